@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def outside_data(name):
+    root = os.environ.get("GOPHERNET_TEST_DATA")
+    if not root or not (Path(root) / name).is_dir():
+        pytest.skip(f"needs data that is not ours to bundle: set GOPHERNET_TEST_DATA to a folder that holds {name}/")
+    return Path(root).resolve() / name
+
+
+@pytest.fixture(scope="session")
+def go_folder():
+    """Holds gophernet/ and gonn/, as the two Go programs left them."""
+    return outside_data("go")
+
+
+@pytest.fixture(scope="session")
+def mnist_folder():
+    return outside_data("mnist")
