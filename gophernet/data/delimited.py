@@ -1,0 +1,170 @@
+"""Reading CSV, TSV and their kin into a table."""
+
+import math
+import re
+from array import array
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from .cells import category_key, clean, count_of, is_number, listing, quote, read_number
+from .layout import Layout, Row, find_layout, is_remark, split_rows
+from .limits import check_size
+from .table import Table, TextColumn
+
+_SUMMARIES = frozenset({"total", "totals", "grand total", "subtotal", "sum", "average", "mean"})
+_CHUNK_CELLS = 100_000
+
+
+def read_delimited(
+    lines: list[str],
+    source: str,
+    *,
+    header: bool | None = None,
+    known: Collection[str] = (),
+    decimal: str | None = None,
+    usual_decimal: str | None = None,
+) -> Table:
+    """Read the table in `lines`.
+
+    `decimal` forces the decimal mark; `usual_decimal` only settles a file that could be read both ways.
+    """
+    layout = find_layout(lines, source, header, known)
+    body = lines[layout.first_line - 1 :]
+    check_size(source, len(body), layout.width)
+    table = None if decimal == "," else _read_plain_numbers(body, layout, source)
+    if table is None:
+        table = _read_cells(body, layout, source)
+        _settle_decimal(table, layout.separator, decimal, usual_decimal)
+    repeated = (
+        sorted({name for name in table.names if table.names.count(name) > 1})
+        if len(set(table.names)) < len(table.names)
+        else []
+    )
+    if repeated:
+        raise ValueError(
+            f"{source} has several columns called {listing(repeated)}. Rename them, or pass --no-header if line 1 is data."
+        )
+    if layout.skipped:
+        where = f"line{'s' * (len(layout.skipped) > 1)} {listing(layout.skipped)}"
+        table.notes.append(f"Skipped {where}: not part of the table")
+    return table
+
+
+def _read_plain_numbers(body: list[str], layout: Layout, source: str) -> Table | None:
+    """The quick and lean way, for a body of nothing but numbers. None if it is anything else."""
+    if layout.separator == ";":  # there, 1.234 may well be a thousand
+        return None
+    line_numbers = [number for number, line in enumerate(body, layout.first_line) if not line.isspace()]
+    rows = [body[number - layout.first_line] for number in line_numbers]
+    for dtype in (np.uint8, np.float64):
+        try:
+            matrix = np.loadtxt(rows, dtype, delimiter=layout.separator.strip(" ") or None, comments=None, ndmin=2)
+        except ValueError:
+            continue
+        if matrix.shape == (len(rows), layout.width):
+            table = Table.of_arrays(source, matrix)
+            table.header, table.line_numbers = layout.header, line_numbers
+            return table
+    return None
+
+
+def _read_cells(body: list[str], layout: Layout, source: str) -> Table:
+    spellings: list[dict[str, int]] = [{} for _ in range(layout.width)]
+    codes = [array("i") for _ in range(layout.width)]
+    line_numbers = array("i")
+    rows = _data_rows(body, layout, source)
+    while chunk := list(islice(rows, 1 + _CHUNK_CELLS // layout.width)):
+        line_numbers.extend(number for number, _ in chunk)
+        for seen, column, cells in zip(spellings, codes, zip(*(cells for _, cells in chunk), strict=True), strict=True):
+            column.extend([seen.setdefault(cell, len(seen)) for cell in cells])
+    header = layout.header or [""] * layout.width
+    # A spreadsheet pads its export with columns that have neither a name nor a value.
+    used = [index for index, seen in enumerate(spellings) if header[index] or any(map(str.strip, seen))]
+    if not line_numbers or not used:
+        raise ValueError(f"{source} has no rows of data.")
+    if layout.header is None:
+        used = list(range(used[0], used[-1] + 1))  # an empty column in between still holds its position
+    return Table(
+        source,
+        [TextColumn(list(spellings[index]), np.frombuffer(codes[index], np.intc)) for index in used],
+        layout.header and [header[index] for index in used],
+        line_numbers,
+    )
+
+
+def _data_rows(body: list[str], layout: Layout, source: str) -> Iterator[Row]:
+    """The rows at the table's width. Remarks, repeated headers, totals and footnotes go to `layout.skipped`."""
+    width = layout.width
+    footer: list[Row] = []  # held back until a later row shows that they were not the end
+    first_cells = set()
+    for number, cells in split_rows(body, layout.separator, source, layout.first_line):
+        first = cells[0].strip().lower()
+        if is_remark(cells, width) or _repeats_header(first, cells, layout.header):
+            layout.skipped.append(number)
+        elif first not in first_cells and first_cells and _may_be_footer(first, cells, width):
+            footer.append((number, cells))
+        else:
+            for row in (*footer, (number, cells)):
+                first_cells.add(row[1][0].strip().lower())
+                yield row if len(row[1]) == width else _at_width(row, layout, source)
+            footer.clear()
+    layout.skipped += [number for number, _ in footer]
+
+
+def _repeats_header(first: str, cells: list[str], header: list[str] | None) -> bool:
+    return header is not None and first == header[0].lower() and [clean(cell) for cell in cells] == header
+
+
+def _may_be_footer(first: str, cells: list[str], width: int) -> bool:
+    if first.rstrip(":") in _SUMMARIES:
+        return True
+    return width > 2 and not any(cells[1:]) and " " in first and not is_number(category_key(first))
+
+
+def _at_width(row: Row, layout: Layout, source: str) -> Row:
+    number, cells = row
+    width = layout.width
+    needed = max((index for index, name in enumerate(layout.header or [], 1) if name), default=width)
+    if len(cells) >= needed and not any(map(str.strip, cells[width:])):
+        return number, (cells + [""] * width)[:width]
+    remedy = (
+        "Put quotes around a value that holds the separator."
+        if len(cells) > width
+        else "Complete the row or remove it."
+    )
+    raise ValueError(
+        f"{source}, line {number}: {count_of(len(cells), 'value')} where the table has {width} columns. {remedy}"
+    )
+
+
+def _settle_decimal(table: Table, separator: str, forced: str | None, usual: str | None) -> None:
+    """Give each column its decimal mark: from its own values, else from the other columns', else from the separator."""
+    columns = [column for column in table.columns if isinstance(column, TextColumn)]
+    evidence = [_decimal_evidence(column.spellings) if forced is None else (forced, None) for column in columns]
+    marks = {mark for mark, _ in evidence if mark}
+    shared = next(iter(marks)) if len(marks) == 1 else usual
+    for name, column, (mark, doubtful) in zip(table.names, columns, evidence, strict=True):
+        if not mark and not shared and doubtful and (separator == ";" or ("," in doubtful and separator != ",")):
+            place = table.place(int((column.codes == column.spellings.index(doubtful)).argmax()))
+            raise ValueError(
+                f"{place}: in {quote(doubtful)} ({name}) the mark could set off decimals or thousands. "
+                "Name the decimal mark with --decimal . or --decimal ,"
+            )
+        column.decimal = mark or shared or "."
+    table.decimal = shared or "."
+
+
+def _decimal_evidence(spellings: Sequence[str]) -> tuple[str | None, str | None]:
+    """The mark that a column's values demand, if any, and a value that could be read both ways."""
+    votes = {".": 0, ",": 0}
+    doubtful = None
+    marked = (text for text in spellings if ("." in text or "," in text) and re.search("[0-9]", text))
+    for text in islice(marked, 2000):
+        readable = [mark for mark in votes if not math.isnan(read_number(text, mark)[0])]
+        if len(readable) == 1:
+            votes[readable[0]] += 1
+        elif readable:
+            doubtful = doubtful or text
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None, doubtful

@@ -1,0 +1,283 @@
+"""What a model remembers of its data, so that later queries, files and pictures are read as training read them."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, get_args
+
+import numpy as np
+
+from .cells import clean, count_of, find_name, listing, quote
+from .features import Category, Number, Target
+from .inputs import Block, Columns
+from .limits import MAX_COLUMNS
+from .table import Table
+
+_FORMAT = 1
+_Record = TypeVar("_Record", Number, Category, Block, Target)
+
+
+class Rows(NamedTuple):
+    """An encoded file: its inputs, its targets if they were asked for, and lines that say what was done to it."""
+
+    x: np.ndarray
+    y: np.ndarray | None
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns data in the training file's units into a network's inputs, and regression outputs back.
+
+    `load_problem` fits one on the training rows. It is saved with the model through `to_dict`.
+    """
+
+    treatment: Columns | Block
+    target: Target
+    file_columns: tuple[str, ...] = ()
+    """Every column of the training file, in order. Empty where that is just a nameless block and then the target."""
+    decimal: str = "."
+
+    @classmethod
+    def plain(
+        cls,
+        inputs: int,
+        labels: Sequence[str],
+        *,
+        input_range: Sequence[float] | None = None,
+        picture: str | None = None,
+    ) -> "Encoder":
+        """An encoder for rows of `inputs` numbers in 0–1. `picture` may be "mnist" or "optdigits"."""
+        low, high = input_range or (0.0, 1.0)
+        shape = (1, math.isqrt(inputs), math.isqrt(inputs)) if picture else ()
+        block = Block(inputs, float(high - low), float(low), 0.0, 1.0, (), shape, picture or "")
+        return cls(block, Target("label", tuple(labels), tuple(map(str, range(len(labels))))))
+
+    @property
+    def task(self) -> str:
+        """Either "classification" or "regression"."""
+        return "classification" if self.target.labels else "regression"
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of each output; empty for regression."""
+        return list(self.target.labels)
+
+    @property
+    def target_name(self) -> str:
+        """The column that is predicted."""
+        return self.target.name
+
+    @property
+    def inputs(self) -> int:
+        """How many inputs the network takes."""
+        return len(self.scale)
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs the network gives."""
+        return len(self.target.labels) or 1
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """(channels, height, width) where rows are images."""
+        return self.treatment.image_shape or None if isinstance(self.treatment, Block) else None
+
+    @property
+    def scale(self) -> np.ndarray:
+        """Each input is `raw * scale + offset`, where `raw` is the file's number, or 0–1 for a category."""
+        return self.treatment.affine()[0].astype(np.float32)
+
+    @property
+    def offset(self) -> np.ndarray:
+        """See `scale`."""
+        return self.treatment.affine()[1].astype(np.float32)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """A regression's outputs or encoded targets as one number a row, in the training file's units."""
+        return np.asarray(outputs, dtype=np.float64).reshape(-1) * self.target.deviation + self.target.mean
+
+    def encode_query(self, text: str) -> np.ndarray:
+        """One row of inputs from `5.1,3.5,red` or `length=5.1,width=3.5,colour=red`."""
+        from .queries import query_table
+
+        table = query_table(text, self._accepted_names(), self.decimal)
+        for name in table.header or ():
+            if find_name(name, self._accepted_names()) is None:
+                raise ValueError(
+                    f"The query names {quote(name)}, which is not a column. Use {listing(self.treatment.names)}."
+                )
+        indices, _ = self._match(table, "query")
+        return self.treatment.encode(table, indices, strict=True, checked=True)[0]
+
+    def encode_file(self, path: str | os.PathLike[str], *, labelled: bool = False) -> Rows:
+        """Encode every row of a file, matching columns by name, or by position if it has no header.
+
+        With `labelled`, the file is test data: it must hold the target, rows without one are left out, and a
+        category that training never saw is counted instead of refused.
+        """
+        return self.encode_table(self.read_table(Path(path)), labelled=labelled)
+
+    def read_table(self, path: Path, decimal: str | None = None) -> Table:
+        """Read a file that should be like the training file. Of a set with a test part, that part."""
+        from .go_files import as_prepared
+        from .reading import is_data_file, read_tables
+
+        first, test = read_tables(path, known=self._accepted_names(), decimal=decimal, usual_decimal=self.decimal)
+        table = test or first
+        if (
+            is_data_file(path)
+            and isinstance(self.treatment, Block)
+            and len(table.columns) == self.inputs + self.outputs
+        ):
+            return as_prepared(table, self.inputs, self.outputs) or table
+        return table
+
+    def encode_table(self, table: Table, *, labelled: bool) -> Rows:
+        """As `encode_file`, for a table that has been read."""
+        indices, target = self._match(table, "labelled" if labelled else "file")
+        x, notes = self.treatment.encode(table, indices, strict=not labelled, checked=True)
+        if not labelled or target is None:
+            return Rows(x, None, table.notes + notes)
+        values = self.target.read(table, target)
+        if (gaps := np.isnan(values)).all():
+            raise ValueError(f"{table.source} has no values in {self.target.name}, so nothing can be scored.")
+        if gaps.any():
+            x, values = x[~gaps], values[~gaps]
+            notes.append(f"Left out {count_of(int(gaps.sum()), 'row')} without a target")
+        return Rows(x, self.target.finish(values), table.notes + notes)
+
+    def encode_picture(self, path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
+        """One row of inputs from a drawing or photo, and the image that the network sees (0–1, ink is 1)."""
+        from .pictures import read_picture
+
+        block = self.treatment
+        if not isinstance(block, Block) or not block.picture:
+            raise ValueError(
+                f"This model was not trained on images, so it cannot read {path}. Give it a query or a table."
+            )
+        image = read_picture(Path(path), block.picture, block.image_shape)
+        return block.scaled(block.low + image.reshape(1, -1) * (block.high - block.low)), image.mean(axis=0)
+
+    def _accepted_names(self) -> list[str]:
+        return list(self.file_columns) or [*self.treatment.names, self.target.name]
+
+    def _match(self, table: Table, purpose: str) -> tuple[list[int], int | None]:
+        """Where the table holds each needed column, and the target if it has one."""
+        needed, target = self.treatment.names, self.target.name
+        named = isinstance(self.treatment, Columns) or bool(self.treatment.header)
+        if table.header and named:
+            exact = {name: index for index, name in enumerate(table.names)}
+            found = [exact[name] if name in exact else find_name(name, table.names) for name in needed]
+            absent = [name for name, index in zip(needed, found, strict=True) if index is None]
+            at = find_name(target, table.names)
+            absent += [target] if purpose == "labelled" and at is None else []
+            if not absent:
+                return [index for index in found if index is not None], at
+            if purpose == "query" or not all(name.startswith("column ") for name in needed):
+                raise ValueError(
+                    f"{table.source} lacks {listing(absent)}. It has {listing(table.names)}; add what is missing."
+                )
+        order = self._order_by_count(table, purpose)
+        position = {name: index for index, name in enumerate(order)}
+        return [position[name] for name in needed], position.get(target)
+
+    def _order_by_count(self, table: Table, purpose: str) -> list[str]:
+        """The names that columns given by position stand for."""
+        needed, target, everything = self.treatment.names, self.target.name, self._accepted_names()
+        count = len(table.columns)
+        if count == len(needed) + 1 and purpose != "query" and (table.target is not None or self.image_shape):
+            from .inference import label_beside_pixels
+
+            at = table.target if table.target is not None else label_beside_pixels(table)
+            if at is not None:
+                return [*needed[:at], target, *needed[at:]]
+        orders = [] if purpose == "labelled" else [needed, [name for name in everything if name != target]]
+        if purpose != "query":
+            wanted = {*needed, target}
+            kept = [name for name in everything if name in wanted]
+            orders = [everything, *orders, kept]
+        for order in orders:
+            if len(order) == count:
+                return order
+        expected = orders[-1] if purpose == "labelled" else needed
+        names = f": {listing(expected)}" if isinstance(self.treatment, Columns) else ""
+        raise ValueError(
+            f"{table.source} has {count_of(count, 'value')} a row, but the model needs {len(expected):,}{names}."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The encoder as plain data that `json` can write."""
+        parts = self.treatment.features if isinstance(self.treatment, Columns) else [self.treatment]
+        return {
+            "format": _FORMAT,
+            "inputs": [{"kind": type(part).__name__.lower(), **_plain(part)} for part in parts],
+            "target": _plain(self.target),
+            "file_columns": list(self.file_columns),
+            "decimal": self.decimal,
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Any) -> "Encoder":
+        """The encoder that `to_dict` described. Raises ValueError if the description is damaged or too new."""
+        version = stored.get("format") if isinstance(stored, dict) else None
+        if isinstance(version, int) and version > _FORMAT:
+            raise ValueError(
+                f"The model's encoder has format {version}, newer than this release reads. Upgrade gophernet."
+            )
+        try:
+            kinds: dict[str, Any] = {"number": Number, "category": Category, "block": Block}
+            parts = [_record(kinds[part["kind"]], part) for part in stored["inputs"]]
+            encoder = cls(
+                parts[0] if isinstance(parts[0], Block) else Columns(tuple(parts)),
+                _record(Target, stored["target"]),
+                _checked(stored["file_columns"], tuple[str, ...]),
+                stored["decimal"],
+            )
+            if version != _FORMAT or not encoder._is_consistent(parts):
+                raise ValueError("its parts disagree")
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
+            raise ValueError(f"The model's encoder is damaged ({error!r}). Train the model again.") from error
+        return encoder
+
+    def _is_consistent(self, parts: list[Any]) -> bool:
+        from .pictures import STYLES
+
+        for part in parts:
+            if part.scale <= 0 or not 0 < part.width <= MAX_COLUMNS:
+                return False
+            if isinstance(part, Category) and not (all(part.categories) and 0 <= part.fill < len(part.categories)):
+                return False
+            if isinstance(part, Block):
+                shape = part.image_shape
+                is_image = len(shape) == 3 and min(shape) > 0 and math.prod(shape) == part.width
+                fits = is_image and part.picture in ("", *STYLES) if shape else not part.picture
+                if len(parts) > 1 or not fits or len(part.header) not in (0, part.width):
+                    return False
+        return (
+            self.decimal in (".", ",")
+            and self.target.deviation > 0
+            and len(self.target.labels) == len(self.target.spellings)
+            and {*self.treatment.names, self.target.name} <= set(self._accepted_names())
+        )
+
+
+def _plain(record: Number | Category | Block | Target) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(record).items()}
+
+
+def _record(kind: type[_Record], stored: dict[str, Any]) -> _Record:
+    return kind(**{field.name: _checked(stored[field.name], field.type) for field in fields(kind)})
+
+
+def _checked(value: Any, kind: Any) -> Any:
+    """A value from JSON as the type that a field declares."""
+    if get_args(kind) and isinstance(value, list):
+        return tuple(_checked(item, get_args(kind)[0]) for item in value)
+    if kind is float and type(value) in (int, float) and math.isfinite(value):
+        return float(value)
+    if kind is not float and type(value) is kind:
+        return clean(value) if kind is str else value
+    raise TypeError(f"{value!r:.40} is of the wrong type")

@@ -1,0 +1,160 @@
+"""Deciding what a table's columns are: which is the target, and which are numbers, categories, pixels or no use."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from .cells import find_name, listing, name_key, quote
+from .limits import MAX_CLASSES
+from .table import Column, Table
+
+NUMBER, CATEGORY = "number", "category"
+
+_TARGET_NAMES = frozenset({"target", "label", "labels"})
+_TARGET_NAMES_AT_AN_END = frozenset({"class", "y", "outcome", "species", "diagnosis", "digit", "result"})
+_CLASS_NAMES = frozenset({"label", "labels", "class", "digit"})
+_IDENTIFIER = r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(names?|number)?|no\.?|nr\.?|#|unnamed: ?\d+)|.*[a-z]I[dD]"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = rf"(?i)(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([T ].*)?"
+_FEW = 20  # distinct whole numbers that still look like classes
+
+
+def column_called(table: Table, name: str, flag: str) -> int:
+    """The column that a user means by a name, a position counted from 1, "first" or "last"."""
+    count = len(table.columns)
+    index = find_name(name, table.names)
+    if index is None and re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= count:
+        index = int(name) - 1 if int(name) > 0 else count + int(name)
+    if index is None:
+        index = {"first": 0, "last": count - 1}.get(name.lower())
+    if index is None:
+        raise ValueError(
+            f"{table.source} has no column {quote(name)} for {flag}. Give one of {listing(table.names)}, "
+            f"or a position from 1 to {count}."
+        )
+    return index
+
+
+def find_target(table: Table) -> int:
+    """The target column where it is evident."""
+    if table.target is not None:
+        return table.target
+    keys = [name_key(name) for name in table.names]
+    last = len(keys) - 1
+    named = [index for index, key in enumerate(keys) if key in _TARGET_NAMES]
+    named = named or [index for index in sorted({0, last}) if keys[index] in _TARGET_NAMES_AT_AN_END]
+    if len(named) == 1:
+        return named[0]
+    if not named:
+        if (beside := label_beside_pixels(table)) is not None:
+            return beside
+        classes = [index for index, column in enumerate(table.columns) if _looks_like_classes(column)]
+        if classes == [last] or (classes == [0] and not table.header):
+            return classes[0]
+    raise ValueError(
+        f"It is not evident which column of {table.source} to predict. Name it with --target: "
+        f"{listing(table.names) if table.header else f'a position from 1 to {last + 1}'}."
+    )
+
+
+def label_beside_pixels(table: Table) -> int | None:
+    """In a square image with a label at one end, that end. A corner pixel is nearly always 0; a label is not."""
+    last = len(table.columns) - 1
+    if not is_square(last):
+        return None
+    first_used, last_used = (np.mean(table.columns[index].numbers != 0) for index in (0, last))
+    if min(first_used, last_used) > 0.25 or max(first_used, last_used) < 0.3:
+        return None
+    return 0 if first_used > last_used else last
+
+
+def is_square(count: int) -> bool:
+    """Whether so many values could be a square image."""
+    return count >= 64 and math.isqrt(count) ** 2 == count
+
+
+def _looks_like_classes(column: Column) -> bool:
+    numbers = column.numbers
+    if 2 * column.words.sum() > len(numbers):
+        return 2 <= len(column.categories[0]) <= len(numbers) / 2
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    whole = bool((distinct == np.round(distinct)).all())
+    return 2 <= len(distinct) <= max(2, min(_FEW, len(numbers) / 3) if whole else min(5, len(numbers) / 10))
+
+
+def is_classification(table: Table, target: int) -> bool:
+    """Whether the target holds classes rather than quantities."""
+    column = table.columns[target]
+    if table.labels or kind_of_values(column) == CATEGORY or _looks_like_classes(column):
+        return True
+    numbers = column.numbers[~np.isnan(column.numbers)]
+    said_so = table.image_shape or is_square(len(table.columns) - 1) or name_key(table.names[target]) in _CLASS_NAMES
+    return bool(said_so and (numbers == np.round(numbers)).all() and len(np.unique(numbers)) <= len(numbers) / 2)
+
+
+def kind_of_values(column: Column) -> str:
+    """NUMBER or CATEGORY. A numeric column with a few stray words is still a NUMBER, so that they get reported."""
+    words, numbers = int(column.words.sum()), int((~np.isnan(column.numbers)).sum())
+    if not words and len(column.units) < 2:
+        return NUMBER
+    names, codes = column.categories
+    strays = len(np.unique(codes[column.words]))
+    if not words:  # 1st, 2nd and 3rd, or else a mixture of units
+        return CATEGORY if len(names) <= _FEW or len(column.units) > 3 else NUMBER
+    if len(names) <= _FEW and words >= 3 * strays:  # 2, 3, 4 and "more"
+        return CATEGORY
+    return NUMBER if 4 * words <= numbers or (strays <= 3 and len(names) - strays > _FEW) else CATEGORY
+
+
+def treatment_of(table: Table, index: int, alone: bool) -> str:
+    """NUMBER, CATEGORY, or the reason to leave the column out. `alone` says that there is no other input."""
+    column, name = table.columns[index], table.names[index]
+    kind = kind_of_values(column)
+    if kind == NUMBER:
+        present = column.numbers[~np.isnan(column.numbers)]
+        filled, distinct = len(present), len(np.unique(present))
+    else:
+        filled, distinct = int((column.categories[1] >= 0).sum()), len(column.categories[0])
+    if distinct < 2 and not (kind == NUMBER and column.words.any()):
+        return "constant" if filled else "empty"
+    if kind == CATEGORY:
+        if 2 * sum(bool(re.fullmatch(_DATE, text)) for text in column.categories[0][:50]) > min(distinct, 50):
+            return "dates"
+        if distinct > MAX_CLASSES or (2 * distinct > filled and distinct > _FEW) or distinct == filled > 5:
+            return "identifier or free text"
+        return CATEGORY
+    if alone or (present != np.round(present)).any():
+        return NUMBER
+    unnamed = table.header is not None and not table.header[index]
+    if re.fullmatch(_IDENTIFIER, name) or (unnamed and index == 0):
+        return "identifier" if 2 * distinct > filled or distinct > 100 else CATEGORY
+    counts_rows = (
+        index == 0 and filled >= 10 and bool((np.diff(present) == 1).all()) and (present[0] in (0, 1) or filled > 200)
+    )
+    return "row numbers" if counts_rows else NUMBER
+
+
+def image_shape_of(table: Table, indices: Sequence[int]) -> tuple[int, ...] | None:
+    """The shape of the image that these columns hold, if they look like pixels."""
+    if table.image_shape and math.prod(table.image_shape) == len(indices):
+        return table.image_shape
+    stems = {re.sub(r"[\d\W_]", "", table.names[index]) for index in indices}
+    if (
+        not is_square(len(indices))
+        or len(stems) > 1
+        or any(2 * table.columns[index].words.sum() > len(table) for index in indices)
+    ):
+        return None
+    values = table.block(indices)
+    sample = values[:: 1 + len(values) // 1000].astype(np.float64)
+    sample = sample[~np.isnan(sample).any(axis=1)]
+    if not len(sample) or sample.min() < 0 or sample.max() > 255:
+        return None
+    # In an image, a pixel resembles the one below it more than it does one half the image away.
+    side = math.isqrt(len(indices))
+    images = sample.reshape(-1, side, side)
+    near = np.abs(images - np.roll(images, 1, axis=1)).mean()
+    far = np.abs(images - np.roll(images, (side // 2, side // 2), axis=(1, 2))).mean()
+    return (1, side, side) if near < 0.8 * far else None

@@ -1,0 +1,120 @@
+"""Separating a handwritten character from its paper, the shadows on it and the table under it."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .morphology import bounds, closing, components, grow, largest_component, quantile, resize, rim
+
+_FAINTEST = 0.04  # of the range from black to white
+_ABOVE_NOISE = 3.0
+
+
+def find_ink(grey: np.ndarray) -> np.ndarray | None:
+    """The character in a grey image (0–1), cropped, with ink 1 and paper 0. None if the image is blank."""
+    grey = _sheet(grey)
+    if not _ink_is_dark(grey):
+        grey = 1 - grey
+    radius = max(grey.shape) // 5 + 1
+    smooth = _smoothed(grey) if min(grey.shape) > 100 else grey
+    darkness = _without_ruling(closing(smooth, radius) - smooth)
+    grain = quantile(darkness, 0.3)  # the closing rides on the brightest specks, which lifts all the paper
+    darkness -= grain
+    peak = quantile(darkness, 1 - min(0.01, max(grey.shape) / 8 / grey.size))
+    if peak < max(_FAINTEST, _ABOVE_NOISE * grain):
+        return None
+    mask = _character(darkness / peak)
+
+    # A stroke along the edge of a tight crop looks like the table beside the paper, unless it joins the character.
+    framed = closing(smooth, radius, outside=quantile(smooth, 0.9)) - smooth - grain
+    if (strong := framed > peak / 2).any():
+        whole = largest_component(strong)
+        if whole[0].any() and whole[-1].any() and 2 * (whole & mask).sum() > mask.sum():
+            darkness, mask = framed, _character(framed / peak)
+
+    # A thin line loses its darkness in smoothing, and a fading pen its own, so each part is judged by its surroundings.
+    ink = np.where(grow(mask, 1), darkness / quantile(darkness[mask], 0.8), 0).clip(0, 1)
+    ink = np.where(mask, np.maximum(ink, 0.51), np.minimum(ink, 0.49))
+    return ink[bounds(grow(mask, 1))]
+
+
+def _smoothed(grey: np.ndarray) -> np.ndarray:
+    padded = np.pad(grey, 1, "edge")
+    padded = padded[:-2] + 2 * padded[1:-1] + padded[2:]
+    return (padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]) / 16
+
+
+def _thumbnail(grey: np.ndarray, side: int) -> np.ndarray:
+    shrink = min(1, side / max(grey.shape))
+    return resize(grey, round(grey.shape[0] * shrink), round(grey.shape[1] * shrink))
+
+
+def _sheet(grey: np.ndarray) -> np.ndarray:
+    """A bright four-cornered sheet that lies within the picture, cut out and straightened. Otherwise the picture."""
+    from PIL import Image
+
+    small = _thumbnail(grey, 96)
+    bright = small > (quantile(rim(small), 0.5) + quantile(small, 0.9)) / 2
+    if min(grey.shape) < 64 or quantile(small, 0.9) - quantile(rim(small), 0.5) < 0.15:
+        return grey
+    sheet = largest_component(bright)
+    filled = np.maximum.accumulate(sheet, axis=1) & np.maximum.accumulate(sheet[:, ::-1], axis=1)[:, ::-1]
+    points = np.argwhere(sheet)[:, ::-1] + 0.5
+    x, y = points.T
+    corners = points[[np.argmin(x + y), np.argmin(x - y), np.argmax(x + y), np.argmax(x - y)]]
+    (a, b), (c, d) = corners[2] - corners[0], corners[3] - corners[1]
+    area = abs(a * d - b * c) / 2
+    height, width = np.hypot(*(corners[1] - corners[0])), np.hypot(*(corners[3] - corners[0]))
+    is_sheet = 0.85 < area / filled.sum() < 1.1 and sheet.sum() > 0.75 * filled.sum() and height < 2 * width
+    if not is_sheet or rim(sheet).mean() > 0.3:
+        return grey
+    zoom = grey.shape[0] / small.shape[0]
+    inner = (corners + 0.08 * (corners.mean(axis=0) - corners)) * zoom
+    size = (round(width * zoom) + 1, round(height * zoom) + 1)
+    return np.asarray(
+        Image.fromarray(grey).transform(size, Image.Transform.QUAD, inner.ravel().tolist(), Image.Resampling.BILINEAR)
+    )
+
+
+def _ink_is_dark(grey: np.ndarray) -> bool:
+    """Ink is what departs furthest from the paper around it."""
+    edge, small = rim(grey), _thumbnail(grey, 40)
+    paper, low, high = quantile(edge, 0.5), quantile(grey, 0.0005), quantile(grey, 0.9995)
+    if np.mean(np.abs(edge - paper) <= 0.1 * (high - low)) > 0.9:  # an even margin is the paper
+        return paper - low > high - paper
+    windows = sliding_window_view(np.pad(small, 12, "symmetric"), (25, 25))[:, :, ::2, ::2].reshape(*small.shape, -1)
+    local = np.partition(windows, 84, axis=2)[:, :, 84]
+    wide = float(np.sum((small - local) ** 3))
+    if abs(wide) > 0.02 * small.size * (high - low) ** 3:
+        return wide < 0
+    # Thin strokes vanish from a thumbnail, but nothing else in a picture is as narrow as they are.
+    smooth, radius = _smoothed(grey), max(grey.shape) // 16 + 1
+    return bool(np.sum((closing(smooth, radius) - smooth) ** 4) > np.sum((closing(-smooth, radius) + smooth) ** 4))
+
+
+def _without_ruling(darkness: np.ndarray) -> np.ndarray:
+    """Take away lines that cross the whole picture, as on ruled or squared paper."""
+    for axis in (0, 1):
+        line = np.sort(darkness, axis=axis).take([darkness.shape[axis] // 20], axis=axis)
+        darkness = darkness - (line - quantile(line, 0.3)).clip(0)
+    return darkness
+
+
+def _character(strength: np.ndarray) -> np.ndarray:
+    """The strongest mark and the marks near it. Specks, and things that come in from the edge, are left out."""
+    labels = components(strength > 0.4)
+    weights = np.bincount(labels.ravel(), np.where(strength > 0.55, strength, 0).ravel())
+    weights[0] = 0
+    at_edge = np.bincount(rim(labels), minlength=len(weights)) > 0
+    main = int(np.argmax(np.where(at_edge, weights / 8, weights)))
+    others = [part for part in np.argsort(-weights)[:30] if weights[part] > 0.03 * weights[main] and part != main]
+    boxes = {part: bounds(labels == part) for part in others if at_edge[main] or not at_edge[part]}
+    mask = labels == main
+    for _ in range(3):  # a broken stroke joins piece by piece
+        box = bounds(mask)
+        size = max(side.stop - side.start for side in box)
+        for part, other in list(boxes.items()):
+            gap = max(max(one.start - two.stop, two.start - one.stop) for one, two in zip(box, other, strict=True))
+            if gap < size * (0.5 if weights[part] > 0.2 * weights[main] else 0.15):
+                mask |= labels == part
+                del boxes[part]
+    return mask

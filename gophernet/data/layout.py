@@ -1,0 +1,203 @@
+"""Finding the table in the first lines of a text file: its separator, its header and its first row of data."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from .cells import category_key, clean, is_missing, is_number, name_key
+
+_SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 200_000
+_JUDGED_COLUMNS = 100
+
+Row = tuple[int, list[str]]  # the line number where it starts, and its cells
+
+
+@dataclass
+class Layout:
+    """How a text file holds its table."""
+
+    separator: str
+    width: int
+    header: list[str] | None
+    first_line: int
+    skipped: list[int]
+    """The lines above the data that are neither blank nor the header."""
+
+
+def split_rows(lines: Iterable[str], separator: str, source: str, first_line: int = 1) -> Iterator[Row]:
+    """The rows that are not blank. A space as separator stands for any run of white space."""
+    if separator == " ":
+        lines = (" ".join(line.split()) for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    number = first_line
+    try:
+        for cells in reader:
+            if first_line + reader.line_num - number > 1 and any(
+                _swallows_rows(cell, separator, len(cells)) for cell in cells
+            ):
+                raise csv.Error("a quotation runs on over the next rows")
+            if any(map(str.strip, cells)):
+                yield number, cells
+            number = first_line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"{source}, line {number}: {error}. Look for a quote mark that is not closed.") from error
+
+
+def _swallows_rows(cell: str, separator: str, width: int) -> bool:
+    """Whether a cell of several lines looks like rows of the table, taken in by an unclosed quote."""
+    later = cell.splitlines()[1:]
+    counts = {line.count(separator) for line in later[:-1] or later}
+    return len(counts) == 1 and min(counts) >= max(width - 1, 1)
+
+
+def is_remark(cells: Sequence[str], width: int) -> bool:
+    """Whether a row is a comment or a code fence. A full row that starts with "#" is data: "#1", "#N/A"."""
+    return cells[0].lstrip().startswith(("#", "//", "```")) and (len(cells) != width or not any(cells[1:]))
+
+
+def find_layout(lines: Sequence[str], source: str, header: bool | None, known: Collection[str]) -> Layout:
+    """Work out the layout. `known` holds column names that are expected; `header` overrides the guess."""
+    separator, rows = _find_separator(lines, source)
+    if not rows:
+        raise ValueError(f"{source} is empty.")
+    width = _usual_width(rows)
+    skipped = [number for number, cells in rows if is_remark(cells, width) or cells[0].lower().startswith("sep=")]
+    rows = [(number, [clean(cell) for cell in cells]) for number, cells in rows if number not in skipped]
+    filled = max((_filled(cells) for _, cells in rows), default=0)
+    while len(rows) > 1 and _is_title(rows[0][1], width, filled):
+        skipped.append(rows.pop(0)[0])
+    at, start = _find_header([cells for _, cells in rows], header, {name_key(name) for name in known})
+    if start >= len(rows):
+        raise ValueError(f"{source} has no rows of data.")
+    skipped += [number for index, (number, _) in enumerate(rows[:start]) if index != at]
+    first_line = rows[start][0]
+    width = _usual_width(rows[start:])
+    names = None if at is None else _fit_header(rows[at][1], rows[start:], width)
+    return Layout(
+        separator, len(names) if names else width, names, first_line, sorted(n for n in skipped if n < first_line)
+    )
+
+
+def _find_separator(lines: Sequence[str], source: str) -> tuple[str, list[Row]]:
+    """The separator that cuts the most rows to one width. Commas come late, since they also stand inside numbers."""
+    count = max(12, _SAMPLE_CHARACTERS // max(map(len, lines[:_SAMPLE_ROWS]), default=1))
+    candidates, errors = [], []
+    for separator in "\t;|, ":
+        try:
+            rows = list(islice(split_rows(lines, separator, source), min(count, _SAMPLE_ROWS)))
+        except ValueError as error:
+            errors.append(error)
+            continue
+        body = [row for row in rows if not is_remark(row[1], -1)] or rows
+        width = _usual_width(body)
+        agreement = sum(len(cells) == width for _, cells in body) / max(len(body), 1)
+        # Cells cut at the wrong mark still hold the right one, or split "0,5 0,25" into "5 0".
+        last = [cell.strip() for _, cells in body[-5:] for cell in cells[:_JUDGED_COLUMNS]]
+        torn = any(re.fullmatch(r"[-0-9.]+( +[-0-9.]+)+", cell) and not is_number(cell) for cell in last)
+        score = 0.0 if width < 2 else 0.4 if torn else 1.0 if agreement > 0.5 else agreement
+        candidates.append((score, separator, rows))
+    best = max(candidates, key=lambda candidate: candidate[0], default=None)
+    if errors and (best is None or best[0] < 1 or best[1] == " "):
+        raise errors[0]
+    assert best is not None
+    return best[1], best[2]
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    counts = Counter(len(cells) for _, cells in rows)
+    return max(
+        counts, key=lambda width: (width > 1 and counts[width] * 4 >= counts[1], counts[width], width), default=0
+    )
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_title(cells: Sequence[str], width: int, filled: int) -> bool:
+    if all(is_number(cell) or not cell for cell in cells):
+        return False
+    return len(cells) < width - 1 or _filled(cells) == 1 < (filled if len(cells) < width else filled - 1)
+
+
+def _find_header(rows: list[list[str]], header: bool | None, known: set[str]) -> tuple[int | None, int]:
+    """The index of the header row, if there is one, and that of the first row of data."""
+    if header is False or not rows:
+        return None, 0
+    lower = rows[len(rows) // 2 :]
+    numeric = [index for index in range(min(len(rows[-1]), _JUDGED_COLUMNS)) if _holds_numbers(lower, index)]
+
+    def is_words(cells: list[str]) -> bool:
+        present = [cells[index] for index in numeric if index < len(cells) and not is_missing(cells[index])]
+        return 2 * sum(not is_number(cell) for cell in present) > len(present)
+
+    def is_sparse(cells: list[str]) -> bool:
+        return 2 * _filled(cells) <= _filled(rows[-1])
+
+    # Titles, group names, the header and units all stand above the first full row of numbers.
+    above = next((index for index, cells in enumerate(rows) if not is_words(cells) and not is_sparse(cells)), 0)
+    worded = [index for index in range(above) if is_words(rows[index])]
+    hits = [len(known & {name_key(cell) for cell in cells if not is_number(cell)}) for cells in rows[: above + 3]]
+    if worded and (2 * max(hits[:above]) >= max(hits)):
+        at = max(worded, key=lambda index: (hits[index], _filled(rows[index])))
+    else:
+        at = 1 if len(rows) > 2 and _filled(rows[0]) < _filled(rows[1]) and _names_columns(rows[1:], numeric) else 0
+        if not (
+            header
+            or _counts_columns(rows[at], rows[at + 1 :])
+            or _names_columns(rows[at:], numeric)
+            or 2 * hits[at] > len(known)
+        ):
+            return None, 0
+    start = at + 1
+    if start < above and is_words(rows[start]) and not any(map(is_number, rows[start])):
+        start += 1  # units
+    return at, start
+
+
+def _holds_numbers(rows: list[list[str]], index: int) -> bool:
+    present = [cells[index] for cells in rows if index < len(cells) and not is_missing(cells[index])]
+    return 2 * sum(map(is_number, present)) > len(present)
+
+
+def _counts_columns(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether the row is 0, 1, 2, …, as pandas names the columns of an array."""
+    numbered = [cell for cell in cells if is_number(cell)]
+    if len(numbered) < max(3, len(cells) - 2) or numbered != [str(index) for index in range(len(numbered))]:
+        return False
+    return len(numbered) > 5 or any("." in cell for row in below for cell in row)
+
+
+def _names_columns(rows: list[list[str]], numeric: list[int]) -> bool:
+    """Whether the first row is all words, none of which comes again in its column."""
+    first, *below = rows
+    if (
+        not below
+        or any(is_number(cell) for cell in first)
+        or len({name_key(cell) for cell in first if cell}) < _filled(first)
+    ):
+        return False
+    if numeric and all(index >= len(first) or is_missing(first[index]) for index in numeric):
+        return False
+    keys = [category_key(cell) for cell in first[:_JUDGED_COLUMNS]]
+    again = (
+        key and key == category_key(cell) for row in below if row != first for key, cell in zip(keys, row, strict=False)
+    )
+    return not any(again)
+
+
+def _fit_header(names: list[str], body: Sequence[Row], width: int) -> list[str]:
+    """The header at the width of the data, where only a trailing separator or R's row names set them apart."""
+    names = [names[0].removeprefix("# "), *names[1:]] if names != ["#"] else names
+    while len(names) > width and not names[-1]:
+        names.pop()
+    used = max(max((index for index, cell in enumerate(cells, 1) if cell), default=0) for _, cells in body)
+    if len(names) == used - 1 == width - 1:
+        first_cells = [cells[0] for _, cells in body]
+        if len(set(first_cells)) == len(first_cells) > 1 and not any(re.search("[.,]", cell) for cell in first_cells):
+            return ["", *names]
+    return names + [""] * (width - len(names)) if len(names) >= used else names

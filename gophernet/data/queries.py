@@ -1,0 +1,58 @@
+"""Reading the one row that a user types."""
+
+import csv
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from .cells import clean, is_number, listing, name_key, quote, read_number
+from .table import Table, TextColumn
+
+
+def query_table(text: str, names: Sequence[str], decimal: str) -> Table:
+    """A table of one row from values, or `name=value` pairs, separated by commas, semicolons or spaces."""
+    cells = _split(text.strip().removeprefix("[").removesuffix("]"))
+    header = None
+    if _is_pair(cells, names):
+        if strays := [cell for cell in cells if "=" not in cell]:
+            raise ValueError(
+                f"The query mixes names and positions at {quote(strays[0])}. Write every value as name=value, "
+                "and separate them with semicolons if a value holds a comma."
+            )
+        header = [cell.partition("=")[0].strip() for cell in cells]
+        cells = [cell.partition("=")[2].strip().strip('"') for cell in cells]
+        if len(set(header)) < len(header):
+            raise ValueError(f"The query names {listing({name for name in header if header.count(name) > 1})} twice.")
+    row = np.zeros(1, dtype=np.int32)
+    return Table("The query", [TextColumn([cell], row, _decimal_for(cell, decimal)) for cell in cells], header)
+
+
+def _split(text: str) -> list[str]:
+    if not text.strip():
+        raise ValueError("The query is empty. Give the values separated by commas, as in -query=0,1,0,0.")
+    separator = next((mark for mark in "\t;," if mark in re.sub('"[^"]*"', "", text)), None)
+    if separator is None:
+        words = text.split()
+        return words if all(map(is_number, words)) else [clean(text).strip('"')]
+    try:
+        cells = next(csv.reader([re.sub(r"[\r\n]", " ", text)], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(f"The query cannot be read ({error}). Look for a quote mark that is not closed.") from error
+    return [clean(cell) for cell in cells]
+
+
+def _is_pair(cells: list[str], names: Sequence[str]) -> bool:
+    """Whether the query names its columns. A category such as "<=50K" holds an equals sign too."""
+    starts = [cell.partition("=")[0] for cell in cells if "=" in cell]
+    if len(starts) == len(cells) and all(start[-1:] not in "<>" for start in starts):
+        return True
+    return bool(starts) and not {name_key(start) for start in starts}.isdisjoint(map(name_key, names))
+
+
+def _decimal_for(cell: str, usual: str) -> str:
+    """People type a decimal point whatever their file had; a comma is read as the file's was, where that is possible."""
+    if "," not in cell:
+        return "."
+    return usual if not math.isnan(read_number(cell, usual)[0]) else ".,".replace(usual, "")

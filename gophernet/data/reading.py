@@ -1,0 +1,48 @@
+"""Reading any supported file or folder into tables."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from .limits import MAX_LINE
+from .table import Table
+from .unpacking import find_encoding, read_bytes
+
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the table as CSV",
+    b"PAR1": "a Parquet file. Save the table as CSV",
+    b"%PDF": "a PDF document. Save the table as CSV",
+    b"\x89PNG": "a picture, not a table. Pictures are for `gophernet predict --file`",
+    b"\xff\xd8\xff": "a picture, not a table. Pictures are for `gophernet predict --file`",
+    b"\x93NUMPY": "a single array. Save inputs and targets together with numpy.savez(path, x=x, y=y)",
+    b"\0\0\x08": "one file of an IDX set. Give the folder that holds its images and labels",
+}
+
+
+def read_tables(path: Path, **text_options: Any) -> tuple[Table, Table | None]:
+    """The table at `path`, and the test table where the format holds one. Options go to `read_delimited`."""
+    from . import arrays, delimited, go_files
+
+    if path.is_dir():
+        return arrays.read_idx_folder(path)
+    content = read_bytes(path)
+    if content.startswith(b"PK\x03\x04"):
+        return arrays.read_npz(content, path)
+    for magic, advice in _OTHER_FORMATS.items():
+        if content.startswith(magic):
+            raise ValueError(f"{path} is {advice}.")
+    encoding = find_encoding(content, path)
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding).readlines()
+    del content  # as large as the file
+    if max(map(len, lines), default=0) > MAX_LINE:
+        raise ValueError(
+            f"{path} has a line of over {MAX_LINE:,} characters, which is the limit. Put each row on a line."
+        )
+    if lines:
+        lines[0] = lines[0].removeprefix("\ufeff")
+    return go_files.read_declared(lines, str(path)) or delimited.read_delimited(lines, str(path), **text_options), None
+
+
+def is_data_file(path: Path) -> bool:
+    """Whether the name is that of a Gophernet `.data` file. Other tables use the suffix too."""
+    return path.name.lower().removesuffix(".gz").endswith(".data")

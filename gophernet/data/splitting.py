@@ -1,0 +1,29 @@
+"""Choosing the rows to hold out."""
+
+import numpy as np
+
+
+def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted indices of the rows to keep and of the `share` to hold out.
+
+    The choice follows from the targets alone, so every run on the same data gets the same split. Integer labels keep
+    their proportions, and every class keeps a row. Float targets are sampled evenly across their range.
+    """
+    if not 0 <= share < 1:
+        raise ValueError(f"The share to hold out must be at least 0 and less than 1, not {share}.")
+    targets = np.asarray(y).reshape(len(y), -1)[:, 0]
+    order = np.lexsort((_scrambled(len(targets)), targets))
+    taken = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
+    starts = np.zeros(1, dtype=np.intp)
+    if targets.dtype.kind != "f":
+        starts = np.unique(targets[order], return_index=True)[1]
+    taken[starts[np.logical_and.reduceat(taken, starts)]] = False
+    return np.sort(order[~taken]), np.sort(order[taken])
+
+
+def _scrambled(count: int) -> np.ndarray:
+    """SplitMix64 of each position. Unlike a NumPy generator's stream, it cannot change between releases."""
+    state = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> 31)
