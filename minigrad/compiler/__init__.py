@@ -1,0 +1,1 @@
+"""Turns a traced step into machine code."""

@@ -1,0 +1,212 @@
+"""A function's work as plain data, found by running it eagerly with a recorder on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from . import primitives as p
+from .autograd import GradCell, Node
+from .modes import Setting, no_grad
+from .tensor import Tensor, as_tensor
+from .transforms import map_leaves
+
+SOURCES = ("argument", "state", "constant")  # ops without inputs
+
+
+class TraceError(RuntimeError):
+    """A function cannot be traced, so it can be neither compiled nor exported. The message says why."""
+
+
+def refuse(cause: str, remedy: str) -> NoReturn:
+    raise TraceError(f"Cannot trace the function: {cause}. {remedy}.")
+
+
+class Op(NamedTuple):
+    """One primitive that is not composite, or one of `SOURCES`. `inputs` are positions in the graph's list of ops."""
+
+    name: str
+    inputs: tuple[int, ...]
+    params: tuple[tuple[str, Any], ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class Graph(NamedTuple):
+    """The structure of a computation, without its values. Equal graphs can share machine code."""
+
+    ops: tuple[Op, ...]
+    results: tuple[int, ...]
+    updates: tuple[tuple[int, int], ...]  # a "state" op, and the op whose value it has afterwards
+
+
+class Result(NamedTuple):
+    """Stands for a tensor in what the function returned."""
+
+    position: int  # in `Graph.results`
+    requires_grad: bool
+
+
+@dataclass
+class Recording:
+    """A graph, and how it connects to the Python program."""
+
+    graph: Graph
+    values: dict[int, Any]  # of each "constant" and "state" op
+    holders: dict[int, Tensor | GradCell]  # where each "state" op's value lives
+    returned: Any  # the function's return value, with a `Result` for each tensor
+    empty_grads: list[GradCell] = field(default_factory=list)  # the function relied on these holding None
+    final_grads: list[tuple[GradCell, int | str | None]] = field(
+        default_factory=list
+    )  # a result's position, or no value
+
+
+GRAD_NOT_KEPT = (
+    "A compiled step used this gradient to update the parameter, and did not keep it. Return p.grad from the step to "
+    "see it, or call zero_grad() to start afresh."
+)
+
+
+class Recorder:
+    """Listens to the tensors while a function runs."""
+
+    refuse = staticmethod(refuse)
+
+    def __init__(self) -> None:
+        self.start = Node(None).serial
+        self.ops: list[Op] = []
+        self.positions: dict[int, int] = {}  # by node serial: holding the nodes would keep every array alive
+        self.values: dict[int, Any] = {}
+        self.state: dict[int, tuple[Tensor, Node]] = {}  # older tensors that were used, each with its first node
+        self.cells: dict[GradCell, tuple[Any, bool]] = {}  # first content, and whether that was read
+
+    def _add(self, name: str, value: Any, inputs: tuple[int, ...] = (), params: dict[str, Any] | None = None) -> int:
+        params = {**params, "shape": value.shape} if params and "shape" in params else params or {}
+        self.ops.append(Op(name, inputs, tuple(params.items()), value.shape, value.dtype))
+        if name in ("constant", "state"):
+            self.values[len(self.ops) - 1] = value
+        return len(self.ops) - 1
+
+    def position(self, tensor: Tensor) -> int:
+        node = tensor.node
+        if node.serial not in self.positions:  # read but not made: a live input
+            self.positions[node.serial] = self._add("state", node.value)
+            self.state[len(self.ops) - 1] = tensor, node
+        return self.positions[node.serial]
+
+    def argument(self, x: Tensor | np.ndarray) -> Tensor:
+        with Setting("recorder", None):
+            tensor = x.detach() if isinstance(x, Tensor) else Tensor(x, copy=False)
+        self.positions[tensor.node.serial] = self._add("argument", tensor.node.value)
+        return tensor
+
+    def created(self, tensor: Tensor) -> None:
+        if tensor.node.serial not in self.positions:
+            self.positions[tensor.node.serial] = self._add("constant", tensor.node.value)
+
+    def assigned(self, tensor: Tensor, node: Node, source: Tensor) -> None:
+        self.position(tensor)
+        self.positions[node.serial] = self.position(source)
+
+    def grad_touched(self, cell: GradCell, read: bool) -> None:
+        if cell.serial < self.start:
+            self.cells.setdefault(cell, (cell.grad, read))
+
+    def record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
+        if op.composite:
+            position = self.position(self._expand(op, operands, params).astype(result.dtype))
+        elif op is p.detach:
+            position = self.position(operands[0])
+        else:
+            inputs = [
+                self.position(x) if isinstance(x, Tensor) else self._add("constant", _typed(x, operands, result))
+                for x in operands
+            ]
+            position = self._add(op.name, result.node.value, tuple(inputs), params)
+        self.positions[result.node.serial] = position
+
+    def _expand(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any]) -> Tensor:
+        try:
+            with no_grad():
+                return as_tensor(op.function(*operands, **params))
+        except (TypeError, AttributeError, ValueError, TraceError) as error:
+            refuse(f"the op {op.name} works on arrays only ({error})", "Write it with functions that minigrad has")
+
+    def finish(self, returned: Any) -> Recording:
+        results: list[int] = []
+
+        def add_result(x: Any) -> Any:
+            if not isinstance(x, Tensor | np.ndarray):
+                return x
+            tensor = as_tensor(x)
+            results.append(self.position(tensor))
+            return Result(len(results) - 1, tensor.requires_grad)
+
+        returned = map_leaves(add_result, returned)
+        changed = {at: tensor for at, (tensor, first) in self.state.items() if tensor.node is not first}
+        if any(tensor.requires_grad != self.state[at][1].requires_grad for at, tensor in changed.items()):
+            refuse("it changes whether an outside tensor needs a gradient", "Use .detach() on what you store there")
+        trained = {tensor.node.cell for tensor in changed.values()}
+        final_grads: list[tuple[GradCell, int | str | None]] = []
+        for cell, (first, read) in self.cells.items():
+            if cell.grad is None:
+                final_grads.append((cell, None))
+            elif cell.grad is not first:
+                final_grads.append(
+                    (cell, add_result(cell.grad).position if read or cell not in trained else GRAD_NOT_KEPT)
+                )
+        in_cells = {first: cell for cell, (first, read) in self.cells.items() if read}
+        updates = tuple((at, self.position(tensor)) for at, tensor in changed.items())
+        holders = {at: in_cells.get(tensor, tensor) for at, (tensor, _) in self.state.items()}
+        empty = [cell for cell, (first, read) in self.cells.items() if read and first is None]
+        return Recording(
+            Graph(tuple(self.ops), tuple(results), updates), self.values, holders, returned, empty, final_grads
+        )
+
+    def undo(self) -> None:
+        for tensor, first in self.state.values():
+            tensor.node = first
+        for cell, (content, _) in self.cells.items():
+            cell.grad = content
+
+
+def _typed(number: float, operands: tuple[Any, ...], result: Tensor) -> np.ndarray:
+    """A Python number in the dtype in which NumPy used it."""
+    if result.dtype != bool:
+        return np.asarray(number).astype(result.dtype)
+    dtype = np.result_type(*[x.dtype if isinstance(x, Tensor) else x for x in operands])
+    fits = dtype.kind not in "iu" or np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+    return np.asarray(number, dtype if fits else None)
+
+
+def record(function: Callable[..., Any], *args: Any) -> Recording:
+    """Run `function` once and return its graph. Every tensor and gradient is then put back as it was.
+
+    The arrays and tensors in `args` become the graph's "argument" ops, in order. Those that need a gradient are the
+    exception: like any tensor that the function reaches by itself, they are "state".
+    """
+    recorder = Recorder()
+    given: list[tuple[Tensor, Node]] = []
+
+    def enter(x: Any) -> Any:
+        if not is_argument(x):
+            return x
+        tensor = recorder.argument(x)
+        given.append((tensor, tensor.node))
+        return tensor
+
+    try:
+        with Setting("recorder", recorder):
+            recording = recorder.finish(function(*map_leaves(enter, args)))
+    finally:
+        recorder.undo()
+    if any(tensor.node is not node for tensor, node in given):
+        refuse("it assigns to an argument", "Return the new value, or reach that tensor through a closure")
+    return recording
+
+
+def is_argument(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic) or (isinstance(x, Tensor) and not x.requires_grad)

@@ -1,0 +1,133 @@
+"""`tensor[index]` and `tensor[index] = values`, by NumPy's rules, out of slices and gathers."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from . import primitives as p
+from .tensor import FUNCTIONS, Tensor, apply, as_tensor
+
+
+class Part(Tensor):
+    """A slice of another tensor. NumPy would write through it; we cannot, so we refuse rather than lose the write."""
+
+    __slots__ = ()
+
+    def __setitem__(self, index: Any, values: Any) -> None:  # type: ignore[override]
+        raise TypeError(
+            "Assigning into a slice would not change the tensor that it came from. Write t[i, j] = ... rather than "
+            "t[i][j] = ..., or .copy() the slice first."
+        )
+
+
+def _parse(index: Any, shape: tuple[int, ...]) -> list[Any]:
+    """One entry for each axis (an int, a slice or an integer tensor), with None and ... left where they stood."""
+    items = [_entry(item) for item in (index if isinstance(index, tuple) else (index,))]
+    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    ellipses = sum(item is ... for item in items)
+    if used > len(shape) or ellipses > 1:
+        raise IndexError(f"Too many indices for a tensor of shape {shape}.")
+    entries: list[Any] = []
+    for item in items if ellipses else [*items, ...]:
+        if item is ...:
+            entries += [..., *[slice(None)] * (len(shape) - used)]
+        elif _is_mask(item):
+            axis = sum(entry is not None and entry is not ... for entry in entries)
+            if not item.ndim or item.shape != shape[axis : axis + item.ndim]:
+                raise IndexError(f"A mask of shape {item.shape} does not fit axis {axis} of shape {shape}.")
+            mask = (
+                item._read("a boolean index, whose result's shape depends on it") if isinstance(item, Tensor) else item
+            )
+            entries += map(Tensor, np.nonzero(mask))
+        else:
+            entries.append(as_tensor(item) if isinstance(item, np.ndarray) else item)
+    return entries
+
+
+def _entry(item: Any) -> Any:
+    if item is None or item is ... or type(item) in (slice, int):
+        return item
+    if isinstance(item, np.integer):
+        return operator.index(item)
+    if not isinstance(item, Tensor):
+        item = np.asarray(item, None if np.size(item) else getattr(item, "dtype", np.int64))
+    if item.dtype.kind not in "iub":
+        raise IndexError(f"An index must hold integers or booleans, not {item.dtype}.")
+    return item
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor | np.ndarray) and item.dtype == bool
+
+
+def _ranges(entries: list[Any], shape: tuple[int, ...]) -> tuple[tuple[range, ...], list[int], dict[int, Tensor]]:
+    """The slice to take, its shape once axes are added and dropped, and the index tensors by their axis in that."""
+    fancy = any(isinstance(entry, Tensor) for entry in entries)
+    ranges: list[range] = []
+    sliced: list[int] = []
+    picks: dict[int, Tensor] = {}
+    for entry in entries:
+        if entry is None:
+            sliced.append(1)
+        elif entry is not ...:
+            size = shape[len(ranges)]
+            if isinstance(entry, int) and not -size <= entry < size:
+                raise IndexError(f"index {entry} is out of bounds for axis {len(ranges)} with size {size}")
+            if isinstance(entry, int) and not fancy:
+                ranges.append(range(entry % size, entry % size + 1))
+                continue
+            if not isinstance(entry, slice):
+                picks[len(sliced)], entry = as_tensor(entry), slice(None)
+            ranges.append(range(size)[entry])
+            sliced.append(len(ranges[-1]))
+    return tuple(ranges), sliced, picks
+
+
+def getitem(x: Tensor, index: Any) -> Tensor:
+    if isinstance(index, Tensor) and index.dtype.kind == "i" and x.ndim:
+        return apply(p.gather, (x, index), {"wrap": True})
+    entries = _parse(index, x.shape)
+    ranges, shape, picks = _ranges(entries, x.shape)
+    out = x if ranges == tuple(map(range, x.shape)) else apply(p.take_slice, (x,), {"ranges": ranges})
+    if out is x and not picks or list(out.shape) != shape:
+        out = out.reshape(shape)
+    if not picks:
+        out.__class__ = Part
+        return out
+    rest = [axis for axis in range(out.ndim) if axis not in picks]
+    if [*picks, *rest] != list(range(out.ndim)):
+        out = out.transpose(*picks, *rest)
+    out = apply(p.gather, (out, *picks.values()), {"wrap": True})
+    # NumPy puts the picked axes first, unless the index arrays stood side by side: then it puts them there.
+    places = [i for i, entry in enumerate(entries) if isinstance(entry, Tensor | int)]
+    before, picked = min(picks), out.ndim - len(rest)
+    if before and places[-1] - places[0] == len(places) - 1:
+        out = out.transpose(*range(picked, picked + before), *range(picked), *range(picked + before, out.ndim))
+    return out
+
+
+def setitem(x: Tensor, index: Any, values: Any) -> None:
+    if index is ...:
+        x.assign(as_tensor(values).astype(x.dtype))
+        return
+    values = as_tensor(values).astype(x.dtype)
+    if _is_mask(index) and values.size == 1 and index.shape == x.shape[: index.ndim]:
+        mask = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))
+        x.assign(apply(p.where, (mask, values.reshape(()), x)))
+        return
+    places = getitem(Tensor(np.arange(x.size).reshape(x.shape)), index)
+    if values.ndim > places.ndim and math.prod(values.shape[: values.ndim - places.ndim]) == 1:
+        values = values.reshape(values.shape[values.ndim - places.ndim :])
+    values = apply(p.broadcast, (values,), {"shape": places.shape}).reshape(places.size)
+    if places.size:
+        # For each element, which value lands on it last, counting from 1.
+        order = np.arange(1, places.size + 1)
+        writer = apply(p.scatter, (order, places.reshape(-1)), {"shape": (x.size,)}).reshape(x.shape)
+        x.assign(apply(p.where, (writer > 0, values[writer - 1], x)))
+
+
+FUNCTIONS.update(getitem=getitem, setitem=setitem)

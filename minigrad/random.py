@@ -1,0 +1,90 @@
+"""Random numbers that come out the same eagerly and compiled.
+
+The state is one counter, held in a tensor. A draw advances it and hashes it with each element's position, using
+ordinary integer ops, so the compiler needs to know nothing about randomness. Each thread has its own stream.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from .functional import cos, log, sqrt
+from .modes import Setting
+from .tensor import Tensor
+
+_GOLDEN = 0x9E3779B97F4A7C15
+_WRAP = 1 << 64
+
+
+class _Stream(threading.local):
+    def __init__(self) -> None:
+        with Setting("recorder", None):  # a thread's first draw may come inside a trace
+            self.counter = Tensor([int.from_bytes(os.urandom(8))], dtype=np.uint64)
+
+
+_stream = _Stream()
+
+
+def seed(value: int) -> None:
+    """Restart this thread's random stream, which weights, shuffling and dropout all draw from."""
+    set_state(_mix64(Tensor([int(value) % _WRAP], dtype=np.uint64)).item())
+
+
+def get_state() -> int:
+    """The stream's position, for `set_state`."""
+    return _stream.counter.item()
+
+
+def set_state(state: int) -> None:
+    """Continue the stream from a position that `get_state` gave."""
+    _stream.counter.assign(np.array([state], np.uint64))
+
+
+def _mix64(x: Tensor) -> Tensor:
+    """The output function of SplitMix64 (Steele, Lea and Flood)."""
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
+    return x ^ (x >> 31)
+
+
+def _next_key() -> Tensor:
+    _stream.counter += _GOLDEN
+    return _mix64(_stream.counter)
+
+
+def _unit(shape: Any, dtype: Any) -> Tensor:
+    """Uniform in [0, 1), in steps of 2⁻²⁴. The hash is MurmurHash3's last stage, with the key mixed in twice."""
+    shape = tuple(shape) if np.iterable(shape) else (shape,)
+    key = _next_key().reshape(())
+    x = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape) * np.uint32(_GOLDEN >> 32) + key.astype(np.uint32)
+    x = (x ^ (x >> 16)) * 0x85EBCA6B + (key >> 32).astype(np.uint32)
+    x = (x ^ (x >> 13)) * 0xC2B2AE35
+    return ((x ^ (x >> 16)) >> 8).astype(np.int32).astype(dtype) * 2.0**-24
+
+
+def uniform(low: float = 0.0, high: float = 1.0, size: Any = (), dtype: Any = np.float64) -> Tensor:
+    """Numbers spread evenly from `low` up to `high`."""
+    return _unit(size, dtype) * (high - low) + low
+
+
+def normal(loc: float = 0.0, scale: float = 1.0, size: Any = (), dtype: Any = np.float64) -> Tensor:
+    """Numbers from a bell curve with mean `loc` and standard deviation `scale`."""
+    return sqrt(-2 * log(1 - _unit(size, dtype))) * cos(2 * math.pi * _unit(size, dtype)) * scale + loc
+
+
+def integers(low: int, high: int, size: Any = ()) -> Tensor:
+    """Whole numbers from `low` up to, and without, `high`."""
+    if high <= low:
+        raise ValueError(f"There are no whole numbers from {low} up to {high}. Make high larger than low.")
+    fine = _unit(size, np.float64) + _unit(size, np.float64) * 2.0**-24
+    return (fine * (high - low)).astype(np.int64) + low
+
+
+def generator() -> np.random.Generator:
+    """A NumPy generator seeded from the stream, for work outside compiled steps, such as shuffling."""
+    return np.random.default_rng(_next_key().item())

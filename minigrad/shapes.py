@@ -1,0 +1,245 @@
+"""NumPy's functions that make tensors and rearrange their elements."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from . import primitives as p
+from .functional import composite, offered, where
+from .tensor import FUNCTIONS, Axis, Tensor, apply, as_tensor
+
+
+def zeros(shape: Any, dtype: Any = None, requires_grad: bool = False, name: str | None = None) -> Tensor:
+    """A tensor of zeros."""
+    return Tensor(np.zeros(shape, dtype), requires_grad, name, copy=False)
+
+
+def ones(shape: Any, dtype: Any = None, requires_grad: bool = False, name: str | None = None) -> Tensor:
+    """A tensor of ones."""
+    return Tensor(np.ones(shape, dtype), requires_grad, name, copy=False)
+
+
+@offered
+def zeros_like(x: Any, dtype: Any = None) -> Tensor:
+    """Zeros in the shape and dtype of `x`."""
+    return zeros(np.shape(x), dtype or as_tensor(x).dtype)
+
+
+@offered
+def ones_like(x: Any, dtype: Any = None) -> Tensor:
+    """Ones in the shape and dtype of `x`."""
+    return ones(np.shape(x), dtype or as_tensor(x).dtype)
+
+
+@offered
+def reshape(x: Any, shape: Any) -> Tensor:
+    """The same elements in a new shape. One size may be −1."""
+    return as_tensor(x).reshape(shape)
+
+
+@offered
+def ravel(x: Any) -> Tensor:
+    """The elements in one row."""
+    return as_tensor(x).reshape(-1)
+
+
+@offered
+def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
+    """The axes in the given order, or reversed."""
+    return as_tensor(x).transpose(axes)
+
+
+@offered
+def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
+    """Exchange two axes."""
+    order = list(range(np.ndim(x)))
+    first, second = normalize_axis_tuple((axis1, axis2), len(order), allow_duplicate=True)
+    order[first], order[second] = second, first
+    return transpose(x, order)
+
+
+@offered
+def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
+    """Move axes to new places, keeping the order of the rest."""
+    return transpose(x, np.moveaxis(_stand_in(range(np.ndim(x))), source, destination).shape)
+
+
+def _stand_in(shape: Sequence[int]) -> np.ndarray:
+    """An array that takes no memory, on which NumPy can work out a shape for us."""
+    return np.broadcast_to(0, tuple(shape))
+
+
+@offered
+def expand_dims(x: Any, axis: int | tuple[int, ...]) -> Tensor:
+    """Add axes of size 1."""
+    return reshape(x, np.expand_dims(_stand_in(np.shape(x)), axis).shape)
+
+
+@offered
+def squeeze(x: Any, axis: Axis = None) -> Tensor:
+    """Drop axes of size 1."""
+    return reshape(x, _stand_in(np.shape(x)).squeeze(axis).shape)
+
+
+@offered
+def broadcast_to(x: Any, shape: Any) -> Tensor:
+    """Repeat `x` to fill `shape`."""
+    return apply(p.broadcast, (as_tensor(x),), {"shape": tuple(shape) if np.iterable(shape) else (shape,)})
+
+
+@offered
+def concatenate(parts: Sequence[Any], axis: int | None = 0) -> Tensor:
+    """Join tensors along an existing axis."""
+    tensors = tuple(map(ravel if axis is None else as_tensor, parts))
+    if not tensors:
+        raise ValueError("There is nothing to join. Give at least one tensor.")
+    return apply(p.concat, tensors, {"axis": normalize_axis_index(axis or 0, tensors[0].ndim)})
+
+
+@composite
+def stack(parts: Sequence[Any], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return concatenate([expand_dims(part, axis) for part in parts], axis)
+
+
+@offered
+def vstack(parts: Sequence[Any]) -> Tensor:
+    """Join tensors as rows."""
+    return concatenate([part if np.ndim(part) > 1 else reshape(part, (1, -1)) for part in parts])
+
+
+@offered
+def hstack(parts: Sequence[Any]) -> Tensor:
+    """Join vectors end to end, or matrices side by side."""
+    return concatenate(parts, 1 if np.ndim(parts[0]) > 1 else None)
+
+
+def _along(x: Tensor, axis: int, index: Any) -> Tensor:
+    return x[(slice(None),) * normalize_axis_index(axis, x.ndim) + (index,)]
+
+
+@offered
+def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Cut into a number of equal parts, or at the given indices."""
+    x = as_tensor(x)
+    length, cuts = x.shape[axis], indices_or_sections
+    if isinstance(cuts, int | np.integer):
+        if cuts < 1 or length % cuts:
+            raise ValueError(f"An axis of {length} does not split into {cuts} equal parts. Give the indices to cut at.")
+        cuts = [length // cuts * i for i in range(1, cuts)]
+    return [_along(x, axis, slice(start, stop)) for start, stop in itertools.pairwise([0, *cuts, length])]
+
+
+@offered
+def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """The elements at `indices` along `axis`, or in the flattened tensor."""
+    return ravel(x)[indices] if axis is None else _along(as_tensor(x), axis, indices)
+
+
+@offered
+def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Tensor:
+    """Pick from each line along `axis` with that line's own indices."""
+    index: list[Any] = list(np.indices(np.shape(x), sparse=True))
+    index[axis] = indices
+    return as_tensor(x)[tuple(index)]
+
+
+@offered
+def flip(x: Any, axis: Axis = None) -> Tensor:
+    """Reverse the order along `axis`, or along every axis."""
+    x = as_tensor(x)
+    return x[tuple(slice(None, None, -1 if i in x._axes(axis) else 1) for i in range(x.ndim))]
+
+
+def _rearranged(function: Callable[..., np.ndarray], x: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """Let NumPy rearrange the elements' positions, and gather from those."""
+    x = as_tensor(x)
+    return ravel(x)[function(np.arange(x.size).reshape(x.shape), *args, **kwargs)]
+
+
+@composite
+def tile(x: Any, reps: Any) -> Tensor:
+    """Repeat the whole tensor."""
+    return _rearranged(np.tile, x, reps)
+
+
+@composite
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
+    """Repeat each element."""
+    return _rearranged(np.repeat, x, repeats, axis)
+
+
+@composite
+def roll(x: Any, shift: Any, axis: Axis = None) -> Tensor:
+    """Shift elements along, wrapping around."""
+    return _rearranged(np.roll, x, shift, axis)
+
+
+@composite
+def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The elements whose indices on two axes are equal, as a last axis."""
+    return _rearranged(np.diagonal, x, offset, axis1, axis2)
+
+
+@composite
+def trace(x: Any, offset: int = 0) -> Tensor:
+    """The sum of the diagonal."""
+    return diagonal(x, offset).sum(-1)
+
+
+@composite
+def tril(x: Any, k: int = 0) -> Tensor:
+    """Zero above the k-th diagonal."""
+    return where(np.tri(*np.shape(x)[-2:], k=k, dtype=bool), x, False)
+
+
+@composite
+def triu(x: Any, k: int = 0) -> Tensor:
+    """Zero below the k-th diagonal."""
+    return where(np.tri(*np.shape(x)[-2:], k=k - 1, dtype=bool), False, x)
+
+
+@composite
+def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Tensor:
+    """Add a border: of a constant, or by NumPy's modes "edge", "reflect", "symmetric" and "wrap"."""
+    x = as_tensor(x)
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        return _rearranged(np.pad, x, pad_width, mode)
+    widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+    if mode != "constant" or np.ndim(constant_values) or np.any(np.less(widths, 0)):
+        raise ValueError(
+            "pad takes widths of 0 or more, and one constant or the mode edge, reflect, symmetric or wrap."
+        )
+    params = {
+        "ranges": tuple(range(before, before + size) for (before, _), size in zip(widths, x.shape, strict=True)),
+        "shape": tuple(before + size + after for (before, after), size in zip(widths, x.shape, strict=True)),
+    }
+    padded = apply(p.unslice, (x,), params)
+    if constant_values == 0:
+        return padded
+    return padded + np.pad(np.zeros(x.shape, x.dtype), widths, constant_values=constant_values)
+
+
+def windows(x: Any, size: tuple[int, ...], stride: tuple[int, ...] | None = None) -> Tensor:
+    """Every window over the last axes: (..., H, W) becomes (..., rows, columns, *size). Nothing is copied."""
+    x, stride = as_tensor(x), stride or (1,) * len(size)
+    if not 0 < len(size) == len(stride) <= x.ndim or min(*size, *stride) < 1:
+        raise ValueError(
+            f"Windows of {size} at stride {stride} need positive sizes, one for each last axis of {x.shape}."
+        )
+    return apply(p.windows, (x,), {"size": tuple(size), "stride": tuple(stride)})
+
+
+def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: function(*[x.numpy() if isinstance(x, Tensor) else x for x in args], **kwargs)
+
+
+# These answer a question about a tensor, so there is no graph to drop.
+FUNCTIONS.update(shape=lambda x: x.shape, ndim=lambda x: x.ndim, copy=Tensor.copy)
+FUNCTIONS["size"] = lambda x, axis=None: x.size if axis is None else x.shape[axis]
+FUNCTIONS.update({function.__name__: _on_values(function) for function in (np.allclose, np.isclose, np.array_equal)})
