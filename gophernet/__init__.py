@@ -1,0 +1,44 @@
+"""Small neural networks that train as native code, built on `minigrad`.
+
+Every name loads on first use, so that a command pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .data import datasets as datasets
+    from .interop.onnx import export_onnx as export_onnx
+    from .nn import *  # noqa: F403
+    from .storage import load as load
+    from .storage import read_metadata as read_metadata
+    from .storage import save as save
+    from .summaries import summary as summary
+    from .training import *  # noqa: F403
+
+_HOMES = {
+    "datasets": "data",
+    "export_onnx": "interop.onnx",
+    "summary": "summaries",
+    **dict.fromkeys(["load", "read_metadata", "save"], "storage"),
+    **dict.fromkeys(["DivergenceError", "EarlyStopping", "History", "fit", "predict"], "training"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name == "__all__":
+        return __dir__()
+    if name == "nn":
+        return import_module(".nn", __name__)
+    # Every layer, loss and optimizer has a capital, so Python's own search for a submodule need not load them.
+    maybe_in_nn = name[:1].isupper() or name in ("one_hot", "clip_grad_norm_", "clip_grad_value_")
+    if name not in _HOMES and not (maybe_in_nn and name in __dir__()):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f".{_HOMES.get(name, 'nn')}", __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*import_module(".nn", __name__).__all__, *_HOMES]

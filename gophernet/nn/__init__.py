@@ -1,0 +1,36 @@
+"""Layers, losses, optimizers and schedules, with PyTorch's names. Each is also offered as `gophernet.NAME`."""
+
+from .activations import GELU, LeakyReLU, ReLU, ScaledTanh, Sigmoid, Softmax, Tanh
+from .attention import MultiheadAttention, SelfAttention
+from .augmentation import RandomAffine
+from .convolution import AvgPool2d, Conv2d, MaxPool2d
+from .layers import Dropout, Embedding, Flatten, Identity, Linear, Unflatten
+from .losses import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    L1Loss,
+    Loss,
+    MSELoss,
+    SquaredError,
+    one_hot,
+)
+from .module import Module, Sequential
+from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+from .optimizers import SGD, Adam, AdamW, Hyperparameter, Optimizer, RMSprop, clip_grad_norm_, clip_grad_value_
+from .parameter import Parameter
+from .schedules import CosineSchedule, OneCycleSchedule, StepSchedule
+
+# fmt: off
+__all__ = [  # noqa: RUF022
+    "Module", "Sequential", "Parameter",
+    "Linear", "Embedding", "Dropout", "Identity", "Flatten", "Unflatten", "Conv2d", "MaxPool2d", "AvgPool2d",
+    "BatchNorm1d", "BatchNorm2d", "LayerNorm", "MultiheadAttention", "SelfAttention", "RandomAffine",
+    "Sigmoid", "Tanh", "ScaledTanh", "ReLU", "LeakyReLU", "GELU", "Softmax",
+    "Loss", "SquaredError", "MSELoss", "L1Loss", "HuberLoss", "CrossEntropyLoss", "BCELoss", "BCEWithLogitsLoss",
+    "one_hot",
+    "Optimizer", "Hyperparameter", "SGD", "Adam", "AdamW", "RMSprop", "clip_grad_norm_", "clip_grad_value_",
+    "CosineSchedule", "StepSchedule", "OneCycleSchedule",
+]
+# fmt: on

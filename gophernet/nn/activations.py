@@ -1,0 +1,79 @@
+"""Activation functions as layers."""
+
+import math
+from typing import Any
+
+import minigrad as mg
+
+from .checks import number
+from .module import Layer
+
+PROBABILITIES = "probabilities"  # the name of Softmax's output, by which CrossEntropyLoss knows it
+
+
+class Sigmoid(Layer):
+    """1 / (1 + e⁻ˣ)"""
+
+    def forward(self, x: Any) -> mg.Tensor:
+        return mg.sigmoid(x)
+
+
+class Tanh(Layer):
+    """The hyperbolic tangent."""
+
+    def forward(self, x: Any) -> mg.Tensor:
+        return mg.tanh(x)
+
+
+class ScaledTanh(Layer):
+    """LeCun's 1.7159 tanh(⅔ x). It takes ±1 to ±1, so targets of ±1 lie where it still has a slope."""
+
+    def forward(self, x: Any) -> mg.Tensor:
+        return 1.7159 * mg.tanh(mg.as_tensor(x) * (2 / 3))
+
+
+class ReLU(Layer):
+    """max(x, 0)"""
+
+    def forward(self, x: Any) -> mg.Tensor:
+        return mg.relu(x)
+
+
+class LeakyReLU(Layer):
+    """x where it is positive, and `negative_slope` × x elsewhere."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        super().__init__()
+        self.negative_slope = number("negative_slope", negative_slope, -math.inf)
+
+    def forward(self, x: Any) -> mg.Tensor:
+        x = mg.as_tensor(x)
+        one = mg.ones((), x.dtype if x.dtype.kind == "f" else None)
+        return x * mg.where(x > 0, one, self.negative_slope)
+
+
+class GELU(Layer):
+    """x Φ(x), where Φ is the normal distribution function, or its usual approximation with `approximate="tanh"`."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        if approximate not in ("none", "tanh"):
+            raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}.')
+        self.approximate = approximate
+
+    def forward(self, x: Any) -> mg.Tensor:
+        x = mg.as_tensor(x)
+        if self.approximate == "tanh":
+            return 0.5 * x * (1 + mg.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        return 0.5 * x * (1 + mg.erf(x * math.sqrt(0.5)))
+
+
+class Softmax(Layer):
+    """Turns scores into probabilities along `dim`. Leave it out of a model that trains with `CrossEntropyLoss`."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, x: Any) -> mg.Tensor:
+        return mg.softmax(x, self.dim).named(PROBABILITIES)

@@ -1,0 +1,287 @@
+"""Losses: one number that says how far predictions are from their targets."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import minigrad as mg
+
+from .activations import PROBABILITIES
+from .checks import number, whole
+from .layers import OutOfRange
+from .module import Layer, as_floats
+from .origins import made_by
+
+
+def one_hot(labels: Any, classes: int | None = None, *, off: float = 0, on: float = 1, dtype: Any = np.float32) -> Any:
+    """An array with a row of `classes` values for each label: `on` at the label's place and `off` elsewhere."""
+    labels = np.asarray(labels)
+    if labels.dtype.kind not in "iub" and (labels.dtype.kind != "f" or np.any(labels != np.floor(labels))):
+        raise ValueError("Labels must be whole numbers. Number them with np.unique(labels, return_inverse=True).")
+    classes = int(labels.max(initial=0)) + 1 if classes is None else whole("classes", classes)
+    if (outside := labels[(labels < 0) | (labels >= classes)]).size:
+        raise OutOfRange(f"With {classes} classes, labels go from 0 to {classes - 1}, but one is {outside[0]}.")
+    targets = np.full((*labels.shape, classes), off, dtype)
+    np.put_along_axis(targets, labels[..., None].astype(np.intp), on, -1)
+    return targets
+
+
+class Loss(Layer):
+    """The base of the losses. A subclass writes `terms`, and gets shape checks, sample weights and reductions.
+
+    Call it as `loss(prediction, target, sample_weight=None)`. Sample weights multiply each row's terms, and do not
+    change what the mean divides by. `reduction` is "mean", "sum" or "none".
+    """
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__()
+        if reduction not in ("mean", "sum", "none"):
+            raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}.')
+        self.reduction = reduction
+
+    def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
+        """The loss of each element, given a prediction and a target of one shape and dtype."""
+        raise NotImplementedError(f"{type(self).__name__} needs a terms method.")
+
+    def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
+        prediction, target = self._paired(prediction, target)
+        terms = self.terms(prediction, target)
+        return self._reduce(terms, terms.size, sample_weight)
+
+    def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
+        prediction = _floats(prediction)
+        target = as_floats(target, prediction.dtype)
+        ours, theirs = prediction.shape, target.shape
+        if ours == theirs:
+            return prediction, target
+        if ours == (*theirs, 1) or theirs == (*ours, 1):  # one value a row, written two ways
+            return prediction, target.reshape(ours)
+        remedy = "Give the model one output for each target value."
+        if theirs in (ours[:-1], (*ours[:-1], 1)):
+            remedy += f" For class labels, use CrossEntropyLoss or gn.one_hot(labels, {ours[-1]})."
+        raise ValueError(f"{type(self).__name__} got predictions of shape {ours} and targets of {theirs}. {remedy}")
+
+    def _reduce(self, terms: mg.Tensor, count: Any, sample_weight: Any) -> mg.Tensor:
+        if sample_weight is not None:
+            weights = as_floats(sample_weight, terms.dtype)
+            if weights.shape != terms.shape[:1]:
+                raise ValueError(f"sample_weight needs one value a row, shape {terms.shape[:1]}, not {weights.shape}.")
+            terms = terms * weights.reshape(weights.shape + (1,) * (terms.ndim - 1))
+        if self.reduction == "none":
+            return terms
+        return terms.sum() if self.reduction == "sum" else terms.sum() / count
+
+
+def _floats(x: Any) -> mg.Tensor:
+    x = mg.as_tensor(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def _weights(name: str, values: Any) -> mg.Tensor | None:
+    if values is None:
+        return None
+    weights = mg.Tensor(values, dtype=np.float64)
+    if not mg.is_tracing() and not (mg.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"{name} must hold finite numbers of 0 or more.")
+    return weights
+
+
+class SquaredError(Loss):
+    """½ Σ (target − prediction)² for each sample, averaged over the batch. This is the classic loss of backprop."""
+
+    def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
+        prediction, target = mg.as_tensor(prediction), mg.as_tensor(target)
+        ranked = prediction if prediction.ndim >= target.ndim else target
+        samples = ranked.shape[0] if ranked.ndim > 1 else 1  # a lone vector is one sample's outputs
+        prediction, target = self._paired(prediction, target)
+        squares = (prediction - target) ** 2
+        if self.reduction == "mean":  # the half goes into the divisor, which saves an op
+            return self._reduce(squares, 2 * samples, sample_weight)
+        halves = 0.5 * squares.sum(tuple(range(1, squares.ndim)) if ranked.ndim > 1 else None)
+        return self._reduce(halves, samples, sample_weight)
+
+
+class MSELoss(Loss):
+    """The mean of (prediction − target)² over all elements."""
+
+    def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
+        return (prediction - target) ** 2
+
+
+class L1Loss(Loss):
+    """The mean of |prediction − target| over all elements."""
+
+    def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
+        return abs(prediction - target)
+
+
+class HuberLoss(Loss):
+    """½ error² for errors up to `delta`, and a straight line beyond, so that outliers weigh less."""
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__(reduction)
+        self.delta = number("delta", delta, math.ulp(0))
+
+    def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
+        error = prediction - target
+        slope = mg.minimum(mg.maximum(error, -self.delta), self.delta)
+        return slope * (error - 0.5 * slope)
+
+
+class BinaryLoss(Loss):
+    """What the two binary cross-entropies share."""
+
+    threshold: float  # the prediction above which the answer is 1
+
+    def __init__(self, weight: Any = None, *, reduction: str = "mean", label_smoothing: float = 0.0) -> None:
+        super().__init__(reduction)
+        self.weight = _weights("weight", weight)
+        self.label_smoothing = number("label_smoothing", label_smoothing, 0, 1)
+
+    def _surprises(self, prediction: mg.Tensor) -> tuple[mg.Tensor, mg.Tensor]:
+        """The loss if the answer is 1, and if it is 0."""
+        raise NotImplementedError
+
+    def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
+        _require_unit_range(target, f"{type(self).__name__} needs targets from 0 to 1. Write the classes as 0 and 1.")
+        if self.label_smoothing:
+            target = target * (1 - self.label_smoothing) + self.label_smoothing / 2
+        if_one, if_zero = self._surprises(prediction)
+        return _weighted(target * if_one + (1 - target) * if_zero, self.weight)
+
+
+def _require_unit_range(x: mg.Tensor, message: str) -> None:
+    if not mg.is_tracing() and x.size and (x.numpy().min() < 0 or x.numpy().max() > 1):
+        raise ValueError(message)
+
+
+def _weighted(terms: mg.Tensor, weights: mg.Tensor | None) -> mg.Tensor:
+    if weights is None:
+        return terms
+    if np.broadcast_shapes(weights.shape, terms.shape) != terms.shape:
+        raise ValueError(f"Weights of shape {weights.shape} do not fit predictions of {terms.shape}. Reshape them.")
+    return terms * weights.astype(terms.dtype)
+
+
+class BCELoss(BinaryLoss):
+    """Binary cross-entropy of probabilities. Prefer `BCEWithLogitsLoss`, which still learns where a sigmoid is flat."""
+
+    threshold = 0.5
+
+    def _surprises(self, prediction: mg.Tensor) -> tuple[mg.Tensor, mg.Tensor]:
+        _require_unit_range(prediction, "BCELoss needs probabilities. For raw scores, use BCEWithLogitsLoss.")
+        least = math.exp(-100) if prediction.dtype == np.float64 else 1e-30  # keeps the loss and its slope finite
+        return -mg.log(prediction + least), -mg.log(1 - prediction + least)
+
+
+class BCEWithLogitsLoss(BinaryLoss):
+    """Binary cross-entropy of raw scores. `pos_weight` multiplies the loss of each output's positive cases."""
+
+    threshold = 0.0
+
+    def __init__(
+        self, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None, label_smoothing: float = 0.0
+    ) -> None:
+        super().__init__(weight, reduction=reduction, label_smoothing=label_smoothing)
+        self.pos_weight = _weights("pos_weight", pos_weight)
+
+    def _surprises(self, prediction: mg.Tensor) -> tuple[mg.Tensor, mg.Tensor]:
+        if made_by(prediction) == "sigmoid":
+            raise ValueError("BCEWithLogitsLoss applies a sigmoid itself. Remove the model's last Sigmoid.")
+        return _weighted(mg.softplus(-prediction), self.pos_weight), mg.softplus(prediction)
+
+
+class CrossEntropyLoss(Loss):
+    """−log of the probability that softmax gives to the right class. It takes raw scores, so end with a `Linear`.
+
+    The targets are integer labels, or probabilities in the scores' shape.
+
+    Args:
+        weight: One weight for each class. With labels, the mean divides by the batch's summed weights.
+        ignore_index: A label that adds nothing, such as padding.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: The share of each target to spread evenly over all classes.
+        dim: The axis of the classes. It is needed only where the shapes fit both axis 1 and the last.
+    """
+
+    def __init__(
+        self,
+        weight: Any = None,
+        *,
+        ignore_index: int | None = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+        dim: int | None = None,
+    ) -> None:
+        super().__init__(reduction)
+        self.weight, self.ignore_index, self.dim = _weights("weight", weight), ignore_index, dim
+        self.label_smoothing = number("label_smoothing", label_smoothing, 0, 1)
+
+    def class_axis(self, scores: tuple[int, ...], target: tuple[int, ...]) -> int:
+        """Which axis of the scores holds the classes, given the two shapes."""
+        last = len(scores) - 1
+        axes = {self.dim % len(scores)} if self.dim is not None else {min(1, last), last}
+        fitting = [axis for axis in axes if axis >= 0 and target in (scores, scores[:axis] + scores[axis + 1 :])]
+        if len(fitting) == 1:
+            return fitting[0]
+        remedy = "Say which axis holds the classes, with dim=1 or dim=-1." if fitting else "Give one label a row."
+        raise ValueError(f"CrossEntropyLoss got scores of shape {scores} and targets of {target}. {remedy}")
+
+    def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
+        scores, target = _floats(prediction), mg.as_tensor(target)
+        if scores.name == PROBABILITIES or made_by(scores) == "softmax":
+            raise ValueError("CrossEntropyLoss applies softmax itself. Remove the model's last Softmax.")
+        shape = scores.shape
+        if len(shape) == 2 and target.shape == (shape[0], 1) and (shape[1] > 1 or target.dtype.kind != "f"):
+            target = target.reshape(shape[0])  # labels in a column
+        soft = target.shape == shape
+        if len(shape) != 2 or target.shape != shape[:1] or self.dim is not None:
+            axis = self.class_axis(shape, target.shape)
+            scores, target = mg.moveaxis(scores, axis, -1), mg.moveaxis(target, axis, -1) if soft else target
+        if self.weight is not None and self.weight.shape != scores.shape[-1:]:
+            raise ValueError(f"weight needs one value for each of {scores.shape[-1]} classes, not {self.weight.shape}.")
+        logs = mg.log_softmax(scores)
+        gains, count = self._of_probabilities(logs, target) if soft else self._of_labels(logs, target)
+        if self.reduction == "mean":  # the minus goes into the divisor, which saves an op
+            return self._reduce(gains, -count, sample_weight)
+        return self._reduce(-gains, count, sample_weight)
+
+    def _of_probabilities(self, logs: mg.Tensor, target: mg.Tensor) -> tuple[mg.Tensor, Any]:
+        target = target.astype(logs.dtype)
+        _require_unit_range(target, "CrossEntropyLoss needs integer labels, or probabilities from 0 to 1.")
+        if self.label_smoothing:
+            target = target * (1 - self.label_smoothing) + self.label_smoothing / logs.shape[-1]
+        gains = (_weighted(logs, self.weight) * target).sum(-1)
+        return gains, gains.size
+
+    def _of_labels(self, logs: mg.Tensor, labels: mg.Tensor) -> tuple[mg.Tensor, Any]:
+        if labels.dtype.kind not in "iu":
+            raise ValueError(f"Class labels must be integers, not {labels.dtype}. Convert them with .astype(int).")
+        counted = None if self.ignore_index is None else labels != self.ignore_index
+        labels = labels if counted is None else labels * counted
+        gains = _at_labels(logs, labels)
+        shares = None if self.weight is None else self.weight.astype(logs.dtype)[labels]
+        gains = gains if shares is None else gains * shares
+        if self.label_smoothing:
+            gains = gains * (1 - self.label_smoothing) + _weighted(logs, self.weight).mean(-1) * self.label_smoothing
+        if counted is not None:
+            gains = mg.where(counted, gains, 0)
+            shares = counted.astype(logs.dtype) if shares is None else shares * counted
+        if shares is None:
+            return gains, gains.size
+        total = shares.sum()
+        return gains, total + (total == 0)  # a batch in which nothing counts has a loss of 0
+
+
+def _at_labels(logs: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
+    classes = logs.shape[-1]
+    try:
+        if logs.ndim == 2:
+            return mg.pick(logs, labels)
+        return mg.pick(logs.reshape(labels.size, classes), labels.reshape(labels.size)).reshape(labels.shape)
+    except IndexError as error:
+        raise OutOfRange(
+            f"The model gives {classes} scores a row, so labels must go from 0 to {classes - 1} ({error}). Number the "
+            "classes from 0, and give the last layer one output for each."
+        ) from None

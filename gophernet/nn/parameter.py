@@ -1,0 +1,57 @@
+"""Trainable tensors, and their first values."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+import minigrad as mg
+
+Shape = tuple[int, ...]
+_blank = ContextVar("blank", default=False)
+
+
+class Parameter(mg.Tensor):
+    """A tensor that training adjusts. Unlike a plain tensor, it stays among `parameters()` while frozen."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, requires_grad: bool = True, name: str | None = None) -> None:
+        super().__init__(data.detach() if isinstance(data, mg.Tensor) else data, requires_grad, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (type(self), *super().__reduce__()[1:])
+
+
+@contextmanager
+def blank_weights() -> Iterator[None]:
+    """Layers made inside this block take no memory and draw no random numbers, for a file is about to fill them."""
+    token = _blank.set(True)
+    try:
+        yield
+    finally:
+        _blank.reset(token)
+
+
+def _initial(shape: Shape, dtype: np.dtype, make: Callable[[], np.ndarray]) -> mg.Tensor:
+    values = np.broadcast_to(dtype.type(0), shape) if _blank.get() else make()
+    return mg.Tensor(values, dtype=dtype, copy=False)
+
+
+def filled(shape: Shape, value: float, dtype: np.dtype) -> mg.Tensor:
+    """One value throughout."""
+    return _initial(shape, dtype, lambda: np.full(shape, value, dtype))
+
+
+def uniform(shape: Shape, fan_in: float, dtype: np.dtype) -> mg.Tensor:
+    """Values spread evenly over ±1/√fan_in."""
+    bound = 1 / math.sqrt(fan_in)
+    return _initial(shape, dtype, lambda: mg.random.generator().uniform(-bound, bound, shape))
+
+
+def normal(shape: Shape, dtype: np.dtype) -> mg.Tensor:
+    """Values from the standard bell curve."""
+    return _initial(shape, dtype, lambda: mg.random.generator().standard_normal(shape))

@@ -1,0 +1,196 @@
+"""Models as safetensors files: the weights under PyTorch's keys, and a JSON header that says how to rebuild them."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import minigrad as mg
+
+from . import nn
+from .files import write_atomically
+from .nn.module import Layer, Module, Sequential
+from .nn.parameter import blank_weights
+
+FORMAT_VERSION = 1
+MAX_LAYERS = 10_000
+MAX_NESTING = 100
+
+FilePath = str | os.PathLike[str]
+_HEADER_KEY = "gophernet"
+_LAYERS = {
+    name: kind
+    for name, kind in vars(nn).items()
+    if isinstance(kind, type) and issubclass(kind, Layer) and not issubclass(kind, nn.Loss)
+}
+
+
+def save(model: Module, path: FilePath, metadata: Any = None) -> None:
+    """Write `model` to one safetensors file, atomically, with any `metadata` that JSON can hold.
+
+    A model with NaN or infinite weights is refused.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"save takes the model and then the path, but its first argument is a {type(model).__name__}.")
+    tensors, parameters = model.tensors(), dict(model.named_parameters())
+    arrays = {key: tensor.numpy() for key, tensor in tensors.items()}
+    for key, values in arrays.items():
+        if not np.isfinite(values).all() and (key in parameters or np.isnan(values).any()):  # masks hold infinities
+            raise ValueError(f"The model was not saved: {key} holds NaN or infinity. Train again with a lower rate.")
+    first_keys = {id(tensor): key for key, tensor in reversed(tensors.items())}
+    header = {
+        "architecture": _faithful_architecture(model),
+        "shared": {key: first_keys[id(x)] for key, x in tensors.items() if first_keys[id(x)] != key},
+        "frozen": [key for key, parameter in parameters.items() if not parameter.requires_grad],
+        "metadata": metadata,
+    }
+    write_file(path, "model", header, arrays)
+
+
+def load(path: FilePath, into: Module | None = None) -> Any:
+    """Read a model, and return it in evaluation mode. No code in the file is run.
+
+    For a `Module` of your own, or weights that PyTorch saved, build the model and pass it as `into`. It keeps its mode.
+    """
+    header, arrays = read_file(path, "model")
+    if into is None and header.get("architecture") is None:
+        raise ValueError(
+            f"{path} holds weights but no layers that can be rebuilt: it comes from a Module of your own, or from "
+            "another program. Build the model, then call gn.load(path, into=model)."
+        )
+    try:
+        model = _rebuild(header) if into is None else into
+        model.load_state_dict(arrays)
+    except ValueError as error:
+        raise ValueError(f"Cannot load {path}. {error}") from None
+    return model
+
+
+def read_metadata(path: FilePath) -> Any:
+    """The `metadata` that `save` was given, or None. The weights are not read."""
+    with _opened(path) as file:
+        return _header(file, path, "model").get("metadata")
+
+
+# Architectures
+
+
+def _describe(module: Any) -> dict[str, Any]:
+    """Raises KeyError at anything that is not a built-in layer."""
+    if type(module) is Sequential:
+        return {"type": "Sequential", "layers": [_describe(layer) for layer in module]}
+    name = {kind: name for name, kind in _LAYERS.items()}[type(module)]
+    return {"type": name, "arguments": module.arguments()}
+
+
+def _build(description: Any, room: Iterator[int], depth: int = 0) -> Module:
+    if next(room, None) is None or depth > MAX_NESTING:
+        raise ValueError(f"It has more than {MAX_LAYERS:,} layers, or nests them more than {MAX_NESTING} deep.")
+    name = description["type"]
+    if name == "Sequential":
+        return Sequential(*[_build(layer, room, depth + 1) for layer in description["layers"]])
+    if name not in _LAYERS:
+        raise ValueError(f"It has a layer {name!r} that this release lacks. Upgrade gophernet.")
+    return _LAYERS[name](**description["arguments"])
+
+
+def _blank_model(architecture: Any) -> Module:
+    with blank_weights():  # so a file that claims a huge layer costs nothing before its shapes are checked
+        return _build(architecture, iter(range(MAX_LAYERS)))
+
+
+def _faithful_architecture(model: Module) -> dict[str, Any] | None:
+    """The model's layers as plain data, or None unless that would rebuild the same tensors."""
+
+    def layout(module: Module) -> dict[str, Any]:
+        return {key: (tensor.shape, tensor.dtype) for key, tensor in module.tensors().items()}
+
+    try:
+        architecture = _describe(model)
+        return architecture if layout(_blank_model(architecture)) == layout(model) else None
+    except (KeyError, ValueError):
+        return None
+
+
+def _rebuild(header: dict[str, Any]) -> Module:
+    try:
+        model = _blank_model(header["architecture"])
+        tensors, modules = model.tensors(), dict(model.named_modules())
+        for key, first in header["shared"].items():
+            owner, _, name = key.rpartition(".")
+            if tensors[key].shape == tensors[first].shape:
+                setattr(modules[owner], name, tensors[first])
+        for key in header["frozen"]:
+            tensors[key].requires_grad = False
+    except (KeyError, TypeError, AttributeError, OverflowError) as error:
+        raise ValueError(f"Its description of the layers is damaged ({error!r}). Save the model again.") from None
+    return model.eval()
+
+
+# Files, of models and of checkpoints
+
+
+def write_file(path: FilePath, kind: str, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+    """Write arrays and a versioned header."""
+    from safetensors.numpy import save as serialize
+
+    text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header}, default=_plain, separators=(",", ":"))
+    contiguous = {key: np.asarray(values, order="C") for key, values in arrays.items()}
+    write_atomically(path, serialize(contiguous, {_HEADER_KEY: text}))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray | mg.Tensor):
+        return value.tolist()
+    raise ValueError(f"Metadata can hold numbers, text, lists and dicts, but not a {type(value).__name__}.")
+
+
+def read_file(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and the arrays. The header is empty if another program wrote the file."""
+    with _opened(path) as file:
+        header, keys = _header(file, path, kind), file.keys()
+        for key in keys:
+            if (dtype := file.get_slice(key).get_dtype()) not in _READABLE:
+                raise ValueError(f"{path} holds {dtype} values, which NumPy lacks. Save the weights as float32.")
+        return header, {key: file.get_tensor(key) for key in keys}
+
+
+_READABLE = {"BOOL", "F16", "F32", "F64", *(f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64))}
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[Any]:
+    from safetensors import SafetensorError, safe_open
+
+    Path(path).open("rb").close()  # Python's errors name the file and the cause; the library's do not
+    try:
+        with safe_open(path, "np") as file:
+            yield file
+    except SafetensorError as error:
+        raise ValueError(
+            f"{path} is not a whole safetensors file ({error}). Copy or save it again; from PyTorch, use "
+            "safetensors.torch.save_file rather than torch.save."
+        ) from None
+
+
+def _header(file: Any, path: FilePath, kind: str) -> dict[str, Any]:
+    text = (file.metadata() or {}).get(_HEADER_KEY)
+    if text is None:
+        return {}
+    try:
+        header = json.loads(text)
+        newer, found = header["version"] > FORMAT_VERSION, header["kind"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise ValueError(f"The header of {path} is damaged. Save it again.") from None
+    if newer:
+        raise ValueError(f"{path} has format version {header['version']}, from a later release. Upgrade gophernet.")
+    if found != kind:
+        raise ValueError(
+            f"{path} is a {found!r} file, not a {kind}. Open models with gn.load, and checkpoints with "
+            "gn.fit(..., checkpoint=path, resume=True)."
+        )
+    return header

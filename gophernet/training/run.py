@@ -1,0 +1,104 @@
+"""A training run, epoch by epoch."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..nn.module import Module
+from ..nn.optimizers import Optimizer
+from ..nn.schedules import Schedule
+from .history import EarlyStopping, History
+from .progress import Progress
+from .samples import Samples
+from .stepping import Stepper
+from .trouble import all_finite, divergence
+
+
+@dataclass
+class Run:
+    """What `fit` was asked to do, checked, and how far it has got."""
+
+    model: Module
+    loss: Callable[..., Any]
+    optimizer: Optimizer
+    samples: Samples
+    validation: Samples | None
+    epochs: int
+    spans: list[tuple[int, int]]
+    schedule: Schedule | None
+    shuffler: np.random.Generator | None
+    stopping: EarlyStopping | None
+    stepper: Stepper
+    history: History
+    progress: Progress | None = None
+    best: dict[str, Any] = field(default_factory=dict)  # the weights of the best epoch
+
+    def __post_init__(self) -> None:
+        self.steps_per_epoch = sum(count for count, _ in self.spans)
+        self.parameters = self.optimizer.parameters
+        self.tensors = list({id(x): x for x in (*self.model.tensors().values(), *self.parameters)}.values())
+        self.in_order = np.arange(len(self.samples))
+
+    def train_epoch(self) -> None:
+        """Go once through the rows, and add to the history. If that diverges, undo it and raise."""
+        history, started = self.history, time.perf_counter()
+        before = [tensor.detach() for tensor in self.tensors]
+        scales = self._scales()
+        try:
+            loss = self._take_steps(scales)
+        except IndexError:
+            self.samples.score(self.model, self.loss)  # native code knows only that an index was bad; this says why
+            raise
+        if not (math.isfinite(loss) and all_finite([parameter.numpy() for parameter in self.parameters])):
+            raise self._undo(before)
+        scores = () if self.validation is None else self.validation.score(self.model, self.loss)
+        if scores and not math.isfinite(scores[0]):
+            raise self._undo(before)
+        history.loss.append(loss)
+        for series, value in zip((history.validation_loss, history.validation_accuracy), scores, strict=False):
+            if value is not None:
+                series.append(value)
+        history.rate.append(self.optimizer.lr * (1 if scales is None else float(scales[-1])))
+        history.seconds.append(time.perf_counter() - started)
+        if self.stopping:
+            self.stopping.judge(history)
+            if self.stopping.restore_best and history.best_epoch == history.epochs:
+                self.best = self.model.state_dict()
+
+    def _scales(self) -> np.ndarray | None:
+        if self.schedule is None:
+            return None
+        count = self.steps_per_epoch
+        steps = np.arange(self.history.epochs * count, (self.history.epochs + 1) * count)
+        scales = np.empty(count)
+        scales[:] = self.schedule(steps, self.epochs * count, count)
+        if not 0 <= scales.min() <= scales.max() < math.inf:
+            raise ValueError("A schedule must return finite factors of 0 or more.")
+        return scales
+
+    def _take_steps(self, scales: np.ndarray | None) -> float:
+        """The epoch's mean loss. It ends early once that is not finite."""
+        order = self.in_order if self.shuffler is None else self.shuffler.permutation(len(self.samples))
+        steps, rows, total = 0, 0, 0.0
+        for count, size in self.spans:
+            batches = order[rows : rows + count * size].reshape(count, size)
+            for taken, summed in self.stepper.run(batches, None if scales is None else scales[steps : steps + count]):
+                steps, rows, total = steps + taken, rows + taken * size, total + summed * size
+                if not math.isfinite(total):
+                    return total
+                if self.progress:
+                    self.progress.update(steps, total / rows)
+        return total / rows
+
+    def _undo(self, before: list[Any]) -> Exception:
+        """Go back to the start of the epoch, and return the error that says why."""
+        for tensor, values in zip(self.tensors, before, strict=True):
+            tensor.data = values
+        self.optimizer.reset()
+        with np.errstate(all="ignore"):
+            broken = not self.history.epochs and not math.isfinite(self.samples.score(self.model, self.loss)[0])
+        return divergence(self.history, self.samples, self.optimizer.lr, broken)
