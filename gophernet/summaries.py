@@ -1,0 +1,88 @@
+"""A table of a model's layers: the shape that each gives, and the parameters that it holds."""
+
+import html
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import minigrad as mg
+from minigrad.show.notation import printable
+
+from .nn import Module
+from .training.prediction import in_mode
+
+
+class Row(NamedTuple):
+    """One module of a summary."""
+
+    name: str
+    """As in `named_modules`: "" for the model itself."""
+    kind: str
+    depth: int
+    shapes: list[tuple[int, ...]]
+    """The distinct shapes that it returned. Empty if it was never called."""
+    parameters: int
+    """Including those of the modules inside it."""
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """What `summary` returns. It prints as a table."""
+
+    rows: list[Row]
+    parameters: int
+    """A parameter that several layers share counts once."""
+    trainable: int
+    bytes: int
+
+    def __repr__(self) -> str:
+        table = [("Layer", "Output", "Parameters")]
+        for row in self.rows:
+            title = "  " * row.depth + printable(f"{row.name}: {row.kind}" if row.name else row.kind)
+            shapes = ", ".join("×".join(map(str, shape)) or "scalar" for shape in row.shapes)
+            table.append((title, shapes or "not called", f"{row.parameters:,}" if row.parameters else ""))
+        first, second, third = (max(map(len, column)) for column in zip(*table, strict=True))
+        lines = [f"{a:<{first}}   {b:<{second}}   {c:>{third}}".rstrip() for a, b, c in table]
+        rule = "─" * len(lines[0])
+        frozen = f", {self.parameters - self.trainable:,} of them frozen" * (self.trainable < self.parameters)
+        size = f"{self.bytes / 1e6:,.1f} MB" if self.bytes >= 1e6 else f"{self.bytes / 1e3:.1f} kB"
+        return "\n".join([lines[0], rule, *lines[1:], rule, f"{self.parameters:,} parameters{frozen} ({size})"])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def summary(model: Module, *inputs: Any) -> Summary:
+    """Run `model` on `inputs` in evaluation mode, and tabulate each layer's output shape and parameter count.
+
+    The model is left as it was.
+    """
+    shapes: dict[int, dict[tuple[int, ...], None]] = {}
+
+    def watched(module: Module, forward: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            output = forward(*args, **kwargs)
+            parts = output if isinstance(output, tuple | list) else [output]
+            shapes.setdefault(id(module), {}).update({x.shape: None for x in parts if hasattr(x, "shape")})
+            return output
+
+        return call
+
+    with ExitStack() as restore, in_mode(model, training=False), mg.no_grad():
+        for module in model.modules():
+            own = vars(module)  # an attribute here hides the class's forward method
+            if "forward" in own:
+                restore.callback(own.update, forward=own["forward"])
+            own["forward"] = watched(module, module.forward)
+            restore.callback(own.pop, "forward")
+        model(*inputs)
+
+    rows, names = [], dict(model.named_modules())
+    for name, module in names.items():
+        depth = sum(other == "" or name.startswith(f"{other}.") for other in names if other != name)
+        count = sum(parameter.size for parameter in module.parameters())
+        rows.append(Row(name, type(module).__name__, depth, list(shapes.get(id(module), ())), count))
+    parameters = model.parameters()
+    trainable = sum(x.size for x in parameters if x.requires_grad)
+    return Summary(rows, rows[0].parameters, trainable, sum(x.size * x.dtype.itemsize for x in parameters))

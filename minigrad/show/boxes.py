@@ -1,0 +1,142 @@
+"""What a drawing shows: the graph's nodes gathered into boxes and groups, folded to some depth."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..autograd import Node
+from .history import History, is_number, scopes
+
+COMFORTABLE = 30  # boxes that fit on a page
+SPARSE = 5  # with fewer boxes than this, a long drawing says more
+DEEPEST = 8  # levels opened without being asked
+MOST_BOXES = 500
+MOST_EDGE_LENGTH = 6_000  # in rows crossed, over all edges: this is what layout time depends on
+
+
+@dataclass(eq=False)
+class Group:
+    """One call of a layer or composite, or the backward pass through that call."""
+
+    label: Any
+    backward: bool
+    size: int = 0  # the number of nodes in it
+    holds_layers: bool = False
+
+    @property
+    def is_layer(self) -> bool:
+        return not isinstance(self.label, str)
+
+
+Path = tuple[Group, ...]
+
+
+@dataclass(eq=False)
+class Box:
+    """One node, or a folded group."""
+
+    path: Path  # the open groups around it
+    folded: Group | None
+    backward: bool
+    nodes: list[Node] = field(default_factory=list)
+    sources: dict[Box, None] = field(default_factory=dict)  # an ordered set
+
+    @property
+    def result(self) -> Node:
+        return self.nodes[-1]
+
+
+class Structure:
+    """Which groups each node of a history lies in."""
+
+    def __init__(self, history: History, backward: list[Node]) -> None:
+        self.history = history
+        self.nodes = history.forward + backward
+        self.backward = set(backward)
+        self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for source in history.inputs(node):
+                if not is_number(source):
+                    self.users[source].append(node)
+        self._groups: dict[tuple[int, bool], Group] = {}
+        self.paths = {node: self._path_of_op(node) for node in self.nodes if history.call(node)}
+        self.paths |= {node: self._path_of_leaf(node) for node in self.nodes if not history.call(node)}
+        for path in self.paths.values():
+            for level, group in enumerate(path):
+                group.size += 1
+                group.holds_layers |= any(inner.is_layer for inner in path[level + 1 :])
+
+    def _path_of_op(self, node: Node) -> Path:
+        backward = node in self.backward
+        call = self.history.call(self.history.serves[node] if backward else node)
+        chain = scopes(call.scope if call else None)
+        return tuple(self._groups.setdefault((id(x), backward), Group(x[0], backward)) for x in chain)
+
+    def _path_of_leaf(self, node: Node) -> Path:
+        """A layer's parameters and nameless constants lie where they are used. The user's own tensors lie outside."""
+        if node not in self.history.owners and (
+            node.name or node.requires_grad or node in (self.history.data, self.history.seed)
+        ):
+            return ()
+        users = [x for x in self.users[node] if (x in self.backward) == (node in self.backward)]
+        levels = zip(*[self.paths[user] for user in users], strict=False)
+        return tuple(level[0] for level in levels if len(set(level)) == 1)
+
+    def boxes(self, depth: int, layers_only: bool = False) -> list[Box]:
+        """The boxes with `depth` levels of groups open, inputs first. A group of one op is never opened.
+
+        With `layers_only`, nor is a group that holds no layer.
+        """
+        found: dict[Group | Node, Box] = {}
+        box_of: dict[Node, Box] = {}
+        for node in self.nodes:
+            path = self.paths[node]
+            closed = (i for i, group in enumerate(path) if group.size == 1 or (layers_only and not group.holds_layers))
+            level = min(next(closed, len(path)), depth)
+            folded = path[level] if level < len(path) else None
+            box = found.pop(folded or node, None) or Box(path[:level], folded, node in self.backward)
+            box_of[node] = found[folded or node] = box  # a box takes its place in the order from its last node
+            box.nodes.append(node)
+            box.sources |= {box_of[x]: None for x in self.history.inputs(node) if box_of.get(x, box) is not box}
+        return list(found.values())
+
+    def fitted(self, depth: int | None) -> list[Box]:
+        """The boxes at `depth`, or at the greatest depth that suits a page."""
+        boxes = self.boxes(depth or 0)
+        if not _can_lay_out(boxes):
+            remedy = "Pass a smaller depth" if depth else "Draw a part of it, or group its steps with mg.scoped"
+            raise ValueError(f"This graph is too large to lay out: it has {len(boxes):,} boxes. {remedy}.")
+        if depth is None:  # a network is best read layer by layer, unless it has hardly any
+            outline = self._opened(boxes, layers_only=True)
+            is_network = any(group.is_layer for group in self._groups.values())
+            boxes = outline if is_network and len(outline) >= SPARSE else self._opened(boxes, layers_only=False)
+        return boxes
+
+    def _opened(self, boxes: list[Box], layers_only: bool) -> list[Box]:
+        for level in range(min(max(map(len, self.paths.values())), DEEPEST)):
+            finer = self.boxes(level + 1, layers_only)
+            if not _can_lay_out(finer) or (len(finer) > COMFORTABLE and len(boxes) >= SPARSE):
+                break
+            boxes = finer
+        return boxes
+
+
+def rows(boxes: list[Box]) -> dict[Box, int]:
+    """For each box, the length of the longest chain that leads to it."""
+    row: dict[Box, int] = {}
+    for box in boxes:
+        row[box] = max((row.get(source, 0) + 1 for source in box.sources), default=0)
+    return row
+
+
+def _can_lay_out(boxes: list[Box]) -> bool:
+    if len(boxes) > MOST_BOXES:
+        return False
+    row = rows(boxes)
+    first_use: dict[Box, int] = {}  # a leaf is drawn beside its first user
+    for box in boxes:
+        for source in box.sources:
+            first_use[source] = min(first_use.get(source, row[box]), row[box])
+    lengths = (row[box] - (row[x] if x.sources else first_use[x] - 1) for box in boxes for x in box.sources)
+    return sum(lengths) <= MOST_EDGE_LENGTH

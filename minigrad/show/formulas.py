@@ -1,0 +1,253 @@
+"""`explain`: the forward and backward graphs as equations. This module decides which values get a line and a name."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import primitives as p
+from ..autograd import Node
+from .expressions import Expression, combine, number
+from .history import History, Output, is_number
+from .notation import Latex, Text, printable, subscript
+
+MOST_VALUES = 20_000  # forward and backward together
+LONGEST = 18  # an expression of more signs gets a line of its own
+SHORT = 3  # one this short, such as t − o, is repeated rather than named
+VIEWS = (p.reshape, p.transpose, p.cast, p.take_slice)
+ARITHMETIC = (
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "scale",
+    "pow",
+    "number",
+    "symbol",
+    "broadcast",
+    "less",
+    "less_equal",
+    "equal",
+)
+LETTERS = {"weight": "W", "bias": "b"}
+
+
+class Equation(NamedTuple):
+    """One line of an explanation."""
+
+    left: str
+    right: str
+    latex: str
+    note: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.left} = {self.right}"
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What `explain` returns. Print it for text; a notebook typesets it.
+
+    Attributes:
+        given: The value of each name that no equation defines.
+        roles: What each of those is: a parameter, an input or a constant.
+        forward: The equations that lead to the output.
+        backward: The equations that lead from there to each parameter's gradient.
+    """
+
+    given: dict[str, np.ndarray]
+    roles: dict[str, str]
+    forward: list[Equation]
+    backward: list[Equation]
+
+    @property
+    def latex(self) -> str:
+        """The equations as one `aligned` environment."""
+        parts = [" \\\\\n".join(line.latex for line in part) for part in (self.forward, self.backward) if part]
+        return "\\begin{aligned}\n" + " \\\\[1.5em]\n".join(parts) + "\n\\end{aligned}"
+
+    def __repr__(self) -> str:
+        given = [(name, "×".join(map(str, x.shape)) or "scalar", self.roles[name]) for name, x in self.given.items()]
+        widths = [max((len(row[i]) for row in given), default=0) for i in (0, 1)]
+        lines = ["Given", *[f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  {role}" for name, shape, role in given]]
+        for title, part in ("Forward", self.forward), ("Backward", self.backward):
+            left = max((len(line.left) for line in part), default=0)
+            right = max((len(line.right) for line in part if line.note), default=0)
+            lines += ["", title, *[f"  {x.left:>{left}} = {x.right:<{right}}    {x.note}".rstrip() for x in part]]
+        return "\n".join(lines)
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex}$$"
+
+
+@dataclass(eq=False)
+class Symbol:
+    node: Node
+    letter: str  # for a name of our own making
+    definition: Expression | None = None
+    name: str = ""
+
+
+class Derivation:
+    """Each node's expression, in terms of the nodes that have a symbol."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.owners = history.owners
+        self.backward = history.differentiate()
+        self.uses: Counter[Node] = Counter()
+        self.multiplied: set[Node] = set()
+        for node in history.forward + self.backward:
+            if (call := history.call(node)) and call.op not in VIEWS:
+                self.uses.update(map(self._viewed, set(call.inputs)))
+                if call.op in (p.matmul, p.einsum):
+                    self.multiplied.update(map(self._viewed, call.inputs))
+        results = [self._viewed(history.gradients[x]) for x in history.parameters() if x in history.gradients]
+        self.final = {node for node in results if not self.uses[node]}  # these have a line already
+        self.uses.update(results)
+        # A δ is a gradient that is used twice or meets a weight. Adding passes it on unchanged, so several nodes may
+        # share it: its site is the one after the bias is added, but before a target is subtracted.
+        self.sites: dict[Node, Node] = {}
+        for node in history.forward:
+            gradient, inputs = history.gradients.get(node), history.inputs(node)
+            if not (gradient and inputs and (self.uses[gradient] > 1 or gradient in self.multiplied)):
+                continue
+            if gradient not in self.sites or all(x.requires_grad for x in inputs):
+                self.sites[gradient] = node
+        self._build()
+        self.sites = {g: node for g, node in self.sites.items() if g in self.symbols and self.symbols[g].letter == "δ"}
+        self._build()  # again, since a site whose gradient proved trivial needs no name
+
+    def _viewed(self, node: Node) -> Node:
+        while (call := self.history.call(node)) and call.op in VIEWS and not node.name:
+            node = call.inputs[0]
+        return node
+
+    def _build(self) -> None:
+        self.expressions: dict[Node, Expression] = {}
+        self.symbols: dict[Node, Symbol] = {}
+        self.site_nodes = set(self.sites.values())
+        for node in self.history.forward + self.backward:
+            expression = self._definition(node)
+            if letter := self._letter(node, expression):
+                self.symbols[node] = Symbol(node, letter, expression)
+                expression = Expression("symbol", (), node.value.shape, self.symbols[node])
+            assert expression is not None
+            self.expressions[node] = expression
+
+    def _definition(self, node: Node) -> Expression | None:
+        shape, call = node.value.shape, self.history.call(node)
+        if node is self.history.seed:
+            return combine("broadcast", [number(1)], {}, shape, False)
+        if call is None:
+            return None if shape or node.name or node.requires_grad or node.value.dtype == bool else number(node.value)
+        args = [number(x.value) if is_number(x) else self.expressions[x] for x in call.inputs]
+        if p.PRIMITIVES.get(call.op.name) is not call.op:  # it may share a primitive's name, but not its algebra
+            return Expression("custom", tuple(args), shape, (call.op.name, call.params))
+        return combine(call.op.name, args, call.params, shape, call.op.kind == "elementwise")
+
+    def _letter(self, node: Node, expression: Expression | None) -> str | None:
+        """The letter for `node`'s symbol, or None if it is written out wherever it is used."""
+        if expression is None:
+            if node in self.owners:
+                name = printable(self.owners[node].name)
+                return LETTERS.get(name, name)
+            return "θ" if node.requires_grad else "x" if node is self.history.data else "c"
+        if node is self.history.root:
+            return "L"
+        if node in self.site_nodes:
+            return "z"
+        if node in self.sites and expression.size > 1:
+            return "δ"
+        repeated = self.uses[node] > 1 and (expression.size > SHORT or expression.op not in ARITHMETIC)
+        if not (node.name or repeated or (expression.size > LONGEST and node not in self.final)):
+            return None
+        if node in self.history.serves:
+            return "v"
+        return "h" if self.site_nodes.intersection(self.history.inputs(node)) and len(expression.args) == 1 else "u"
+
+    def needed(self, roots: list[Expression]) -> list[Symbol]:
+        """The symbols that `roots` mention, directly or not, oldest first."""
+        found: set[Symbol] = set()
+        waiting = list(roots)
+        while waiting:
+            x = waiting.pop()
+            if x.op == "symbol" and x.detail not in found:
+                found.add(x.detail)
+                waiting += [x.detail.definition] * (x.detail.definition is not None)
+            waiting += x.args
+        return sorted(found, key=lambda symbol: symbol.node.serial)
+
+    def christen(self, symbols: list[Symbol]) -> None:
+        """Give each symbol a distinct name: the tensor's own, or a letter numbered in forward order."""
+        own = {x: printable(x.node.name) for x in symbols if x.node.name and x.node not in self.owners}
+        in_order = sorted(symbols, key=lambda x: self.sites.get(x.node, x.node).serial)
+        stems = {x: own.get(x, x.letter) for x in in_order}
+        copies = Counter(stems.values())
+        counts: Counter[str] = Counter()
+        taken = set(copies)
+        own_copies = Counter(own.values())
+        for symbol, stem in stems.items():
+            symbol.name = stem
+            if (own_copies if symbol in own else copies)[stem] > 1:
+                while symbol.name in taken:
+                    counts[stem] += 1
+                    symbol.name = stem + subscript(counts[stem])
+                taken.add(symbol.name)
+
+    def role(self, node: Node) -> str:
+        if node in self.owners:
+            return f"parameter {printable(self.owners[node].path)}"
+        if node.requires_grad:
+            return "parameter"
+        return "input" if node.name or node is self.history.data else "constant"
+
+
+def explain(output: Output) -> Explanation:
+    """The forward equations behind `output`, and each parameter's gradient as the engine derives it.
+
+    The formulas are the engine's own backward pass, tidied by plain algebra. They use the tensors' names, and no
+    `.grad` changes.
+
+    Args:
+        output: A tensor of one number, or a function that returns one. A function's ops on constants are shown too.
+    """
+    history = History(output, MOST_VALUES)
+    if history.root.value.size != 1:
+        raise ValueError(
+            f"explain needs one number, not shape {history.root.value.shape}. Take .sum() or .mean() first."
+        )
+    derivation = Derivation(history)
+    expressions, symbols, sites = derivation.expressions, derivation.symbols, derivation.sites
+    gradients = {x: expressions[history.gradients[x]] for x in history.parameters() if x in history.gradients}
+    named = [expressions[x] for x in history.forward if x in symbols]
+    needed = derivation.needed([*named, *gradients.values()])
+    derivation.christen(needed)
+    text, latex, loss = Text(), Latex(), symbols[history.root].name
+
+    def definition(symbol: Symbol) -> Equation:
+        assert symbol.definition is not None
+        left, note = latex.name(symbol.name), ""
+        if symbol.node in sites:
+            site = symbols[sites[symbol.node]].name
+            left, note = f"{left} = {latex.derivative(loss, site)}", f"(this is {text.derivative(loss, site)})"
+        return Equation(symbol.name, text.write(symbol.definition), f"{left} &= {latex.write(symbol.definition)}", note)
+
+    def gradient(node: Node) -> Equation:
+        name, right = symbols[node].name, gradients[node]
+        return Equation(
+            text.derivative(loss, name), text.write(right), f"{latex.derivative(loss, name)} &= {latex.write(right)}"
+        )
+
+    steps = [(x.node.serial, definition(x)) for x in needed if x.definition and x.node in history.serves]
+    steps += [(history.gradients[x].serial, gradient(x)) for x in gradients]
+    leaves = [x for x in needed if x.definition is None]
+    return Explanation(
+        given={x.name: np.array(x.node.value) for x in leaves},
+        roles={x.name: derivation.role(x.node) for x in leaves},
+        forward=[definition(x) for x in needed if x.definition and x.node not in history.serves],
+        backward=[equation for _, equation in sorted(steps, key=lambda step: step[0])],
+    )

@@ -1,0 +1,174 @@
+"""How an output was made, and how the engine goes back through it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import primitives as p
+from ..autograd import Node, backpropagate
+from ..modes import Scope, Setting, enable_grad, no_grad
+from ..modes import current as thread
+from ..tensor import NUMBERS, Tensor, lift, wrap
+
+Output = Tensor | Callable[[], Tensor]
+
+
+class Call(NamedTuple):
+    op: p.Primitive
+    inputs: tuple[Node, ...]
+    params: dict[str, Any]
+    scope: Scope | None
+
+
+class Owner(NamedTuple):
+    """What the layers call one of their parameters."""
+
+    name: str  # in the innermost layer, such as "weight", unless the user has chosen another
+    path: str  # in the outermost layer, such as "0.weight"
+
+
+class Tape:
+    """A recorder that notes every op, also those on constants, which the graph forgets. It forbids nothing."""
+
+    def __init__(self) -> None:
+        self.calls: dict[Node, Call] = {}
+
+    def record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
+        inputs = tuple(x.node if isinstance(x, Tensor) else Node(x) for x in operands)
+        # Only the random stream hashes wide unsigned integers, and a draw is best shown as a constant.
+        if not any(getattr(x.value, "dtype", None) in (np.uint32, np.uint64) for x in inputs):
+            self.calls[result.node] = Call(op, inputs, params, thread.mode.scope)
+
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    created = assigned = grad_touched = refuse = _ignore
+
+
+def is_number(node: Node) -> bool:
+    return type(node.value) in NUMBERS
+
+
+def scopes(scope: Scope | None) -> list[Scope]:
+    """A scope and those around it, outermost first."""
+    chain = []
+    while scope:
+        chain.append(scope)
+        scope = scope[1]
+    return chain[::-1]
+
+
+class History:
+    """The ops behind one output. `differentiate` adds those of the backward pass."""
+
+    def __init__(self, output: Output, limit: int) -> None:
+        tape = Tape()
+        if callable(output):
+            with Setting("recorder", tape), enable_grad():
+                output = output()
+        if not isinstance(output, Tensor):
+            raise TypeError(f"Expected a tensor, or a function that returns one, not {type(output).__name__}.")
+        self.root = output.node
+        self.limit = limit
+        self.calls = tape.calls
+        self.forward = self.behind([self.root])
+        self.owners = self._find_owners()
+        used = (x for node in self.forward for x in self.inputs(node) if not is_number(x))
+        constants = (x for x in used if not (self.call(x) or x.requires_grad or x in self.owners))
+        self.data = next(constants, None) if self.owners else None  # a network's input, named or not
+        self.gradients: dict[Node, Node] = {}
+        self.serves: dict[Node, Node] = {}  # for each backward op, the forward node whose rule ran it
+        self.seed: Node | None = None
+
+    def call(self, node: Node) -> Call | None:
+        """The op that made `node`, or None for a leaf."""
+        if node not in self.calls:
+            if node.op and node.inputs:
+                self.calls[node] = Call(node.op, node.inputs, node.params, node.scope)
+            elif origin := getattr(node, "origin", None):
+                self.calls[node] = Call(*origin[:4])
+        return self.calls.get(node)
+
+    def inputs(self, node: Node) -> tuple[Node, ...]:
+        call = self.call(node)
+        return call.inputs if call else ()
+
+    def behind(self, roots: Iterable[Node]) -> list[Node]:
+        """The roots and all that they were made from, inputs first, without Python numbers."""
+        found = set(roots)
+        waiting = list(found)
+        while waiting:
+            new = {x for x in self.inputs(waiting.pop()) if x not in found and not is_number(x)}
+            found |= new
+            waiting += new
+            if len(found) > self.limit:
+                raise ValueError(
+                    f"This graph has over {self.limit:,} values, too many to show. Show one step of it, or .detach() "
+                    "the part that you do not need."
+                )
+        return sorted(found, key=lambda node: node.serial)
+
+    def parameters(self) -> list[Node]:
+        return [node for node in self.forward if node.requires_grad and not self.call(node)]
+
+    def _find_owners(self) -> dict[Node, Owner]:
+        """The leaves that belong to a layer: any scope's label that has `named_parameters`."""
+        seen = {id(call.scope): call.scope for node in self.forward if (call := self.call(node))}
+        layers = {id(label): label for scope in seen.values() for label, _ in scopes(scope)}
+        owners: dict[Any, Owner] = {}
+        for layer in layers.values():  # outer layers come first
+            for name, tensor in getattr(layer, "named_parameters", tuple)():
+                key = tensor.node.cell or tensor.node  # the cell outlasts an optimizer's step
+                chosen = tensor.name and not f".{tensor.name}".endswith(f".{name}")
+                owners[key] = Owner(tensor.name if chosen else name, owners[key].path if key in owners else name)
+        return {node: owners[key] for node in self.forward if (key := node.cell or node) in owners}
+
+    def differentiate(self) -> list[Node]:
+        """Run the engine's backward pass with the tape on. Returns the ops that the parameters' gradients need.
+
+        Behind a `where` the engine masks every gradient, in case an unselected slope is NaN. Those masks would bury
+        the formulas, so they are left out unless they matter.
+        """
+        self._go_back(masked=False)
+        if not all(np.isfinite(gradient.value).all() for gradient in self.gradients.values()):
+            self._go_back(masked=True)
+        forward = set(self.forward)
+        return [
+            x
+            for x in self.behind(self.gradients[x] for x in self.parameters() if x in self.gradients)
+            if x not in forward
+        ]
+
+    def _go_back(self, masked: bool) -> None:
+        if not self.root.requires_grad:
+            raise ValueError(
+                "This tensor has no gradient to show. Make its inputs with requires_grad=True, and compute it outside "
+                "no_grad()."
+            )
+        tape = Tape()
+        self.seed = Node(np.ones_like(self.root.value))
+        self.gradients = {}
+        served = self.root
+        with Setting("recorder", tape), no_grad(), np.errstate(all="ignore"):
+            for node, gradient in self._backward_pass(wrap(self.seed), masked):
+                self.serves |= dict.fromkeys(tape.calls, served)
+                self.calls |= tape.calls
+                tape.calls.clear()
+                self.gradients[node], served = gradient.node, node
+
+    def _backward_pass(self, seed: Tensor, masked: bool) -> Iterator[tuple[Node, Tensor]]:
+        """`backpropagate` on a copy of the graph, in which a twin that it does not know can stand for `where`."""
+        where = p.where if masked else dataclasses.replace(p.where)
+        copies: dict[Node, Node] = {}
+        for node in self.forward:
+            inputs = tuple(copies.get(x, x) for x in node.inputs)
+            copies[node] = Node(
+                node.value, node.requires_grad, where if node.op is p.where else node.op, inputs, node.params
+            )
+        originals = {copy: node for node, copy in copies.items()}
+        for copy, gradient in backpropagate(copies[self.root], seed, lambda x: lift(originals.get(x, x))):
+            yield originals[copy], gradient
