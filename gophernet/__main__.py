@@ -1,0 +1,6 @@
+"""`python -m gophernet` is the `gophernet` command."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    main(prog_name="gophernet")

@@ -1,0 +1,98 @@
+"""The `gophernet` command. This package parses and prints; the work is done in `gophernet.experiments`."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import click
+
+from .printing import note, plain
+
+# Each command's module and function. A module loads only when its command runs, which keeps start-up short.
+_COMMANDS = {
+    "train": "training.train",
+    "predict": "predicting.predict",
+    "evaluate": "predicting.evaluate",
+    "runs": "runs.runs",
+    "sweep": "sweeping.sweep",
+    "prepare": "training.prepare",
+    "import": "runs.import_",
+    "graph": "visual.graph",
+    "report": "visual.report",
+    "export": "export.export",
+    "completion": "completion.completion",
+}
+_INTERRUPTED = 130  # as a shell reports Ctrl-C
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Show errors that are the user's to mend, and warnings, as one line each."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            yield
+    except BrokenPipeError:
+        raise  # click ends quietly when a reader such as `head` has had enough
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        raise click.ClickException(plain(cause)) from error
+    except (ValueError, ImportError) as error:
+        raise click.ClickException(plain(str(error))) from error
+    except MemoryError as error:
+        raise click.ClickException("Out of memory. Use fewer rows, nodes or layers, or a smaller batch.") from error
+    except KeyboardInterrupt as error:
+        note("\nInterrupted. Finished runs and trials are kept.")
+        raise click.exceptions.Exit(_INTERRUPTED) from error
+
+
+def with_two_dashes(args: list[str], params: list[click.Parameter]) -> list[str]:
+    """The arguments with Go's `-flag` spelled `--flag`. A flag's value is left as it is."""
+    valued = {name for param in params if isinstance(param, click.Option) and not param.is_flag for name in param.opts}
+    spelled: list[str] = []
+    is_value = False
+    for arg in args:
+        is_go_flag = not is_value and "--" not in spelled and re.match(r"-[a-z][a-z-]+(=|$)", arg)
+        spelled.append(f"-{arg}" if is_go_flag else arg)
+        is_value = not is_value and spelled[-1] in valued
+    return spelled
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, function = _COMMANDS[cmd_name].split(".")
+        return getattr(import_module(f".{module}", __name__), function)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        command = self.get_command(ctx, args[0]) if args else None
+        return super().parse_args(ctx, with_two_dashes(args, command.params if command else []))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with plain_errors():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "gophernet", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="gophernet", message="gophernet %(version)s")
+def main() -> None:
+    """Train small neural networks as native code, and use them.
+
+    Every --flag can also be typed as in Go: -flag=value or -flag value.
+
+    \b
+    Examples:
+      gophernet train digits -hidden=55 -epochs=95 -rate=.1
+      gophernet predict digits --file seven.jpg
+      gophernet train iris.csv --target species
+      gophernet sweep digits -hidden=15,30,55 -rate=.01,.1 --seeds 3
+    """

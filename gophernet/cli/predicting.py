@@ -1,0 +1,149 @@
+"""`gophernet predict` and `gophernet evaluate`."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from gophernet import data
+from gophernet.experiments import evaluation
+from gophernet.experiments.runs import Run
+
+from .options import json_option, run_options
+from .printing import note, say, say_json, say_table
+
+_MOST_CLASSES_SHOWN = 20
+_FILE = click.Path(exists=True, path_type=Path)
+
+
+@click.command(short_help="Answer a query, a table or pictures with the best run.")
+@run_options
+@click.option("--query", "queries", metavar="VALUES", multiple=True, help="One row, by position or as name=value.")
+@click.option("--file", "files", type=_FILE, multiple=True, help="A table or a picture. Repeatable.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the answers as CSV.")
+@json_option
+def predict(run: Run, queries: tuple[str, ...], files: tuple[Path, ...], output: Path | None, as_json: bool) -> None:
+    """Predict with the best run on NAME's latest data. NAME may also be a run's file.
+
+    Values are in the training file's own units. A table's columns are matched by name, and its answers print as CSV.
+
+    \b
+    Examples:
+      gophernet predict fishing -query=0,1,0,0
+      gophernet predict fishing -query=Wind=Strong,Water=Cold,Air=Warm,Forecast=Sunny
+      gophernet predict iris --file rows.csv -o answers.csv
+      gophernet predict mnist --file seven.jpg --file three.png
+    """
+    if not queries and not files:
+        raise click.UsageError("Give -query=VALUES, or --file with a table or a picture.")
+    if output and output.exists() and any(map(output.samefile, (*files, run.path))):
+        raise ValueError(f"{output} is a file being read. Name another with -o.")
+    as_csv = bool(output) or not all(map(data.is_picture, files))
+    (note if as_json or as_csv else say)(f"Using run {run.summary}")
+    answers = [answer for query in queries for answer in _answers(run, run.encoder.encode_query(query), query=query)]
+    images = {}
+    for path in files:
+        if data.is_picture(path):
+            x, images[str(path)] = run.encoder.encode_picture(path)
+        else:
+            x, _, lines = run.encoder.encode_file(path)
+            for line in lines:
+                note(line)
+        answers += _answers(run, x, file=str(path))
+
+    if output:
+        from gophernet.files import write_atomically
+
+        write_atomically(output, _as_csv(answers).encode(errors="replace"))
+        note(f"Wrote {len(answers):,} predictions to {output}")
+    if as_json:
+        say_json({"run": run.id, "name": run.name, "predictions": answers})
+    elif not as_csv:
+        for answer in answers:
+            _say_answer(answer, images.get(answer.get("file", "")))
+    elif not output:
+        say(_as_csv(answers).removesuffix("\n"))
+
+
+def _answers(run: Run, x: np.ndarray, **origin: str) -> list[dict[str, Any]]:
+    return [{**origin, "row": row, **answer} for row, answer in enumerate(run.answers(x), 1)]
+
+
+def _say_answer(answer: dict[str, Any], image: np.ndarray | None) -> None:
+    if image is not None:
+        say(f"\n{answer['file']}, as the network sees it:\n{data.picture_text(image)}")
+    shares = answer.get("probabilities", {})
+    say(f"Prediction: {answer['prediction']}" if shares else f"Prediction: {answer['prediction']:.7g}", bold=True)
+    likeliest = sorted(shares, key=shares.get, reverse=True)[:_MOST_CLASSES_SHOWN]
+    for label in likeliest:
+        bar = "█" * round(20 * shares[label])
+        say(f"  {label:<{max(map(len, likeliest))}}  {shares[label]:6.1%}  {bar}".rstrip())
+
+
+def _as_csv(answers: list[dict[str, Any]]) -> str:
+    from gophernet.experiments.log import as_text
+
+    origins = [answer.get("file") or answer["query"] for answer in answers]
+    rows = [["source", "row", "prediction", *(f"P({label})" for label in answers[0].get("probabilities", ()))]]
+    for origin, answer in zip(origins, answers, strict=True):
+        guess, shares = answer["prediction"], answer.get("probabilities", {})
+        guess = as_text(guess) if shares else f"{guess:.7g}"
+        rows.append([as_text(origin), answer["row"], guess, *(f"{share:.6f}" for share in shares.values())])
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows if len(set(origins)) > 1 else (row[1:] for row in rows))
+    return text.getvalue()
+
+
+@click.command(short_help="Score a run in detail.")
+@run_options
+@click.option("--file", "--test", "file", type=_FILE, help="Score on this labelled file, not the run's test rows.")
+@json_option
+def evaluate(run: Run, file: Path | None, as_json: bool) -> None:
+    """Score the best run of NAME: accuracy, each class and the confusion matrix, or RMSE and R².
+
+    \b
+    Examples:
+      gophernet evaluate digits
+      gophernet evaluate houses --file next-year.csv --json
+    """
+    tell = note if as_json else say
+    tell(f"Using run {run.summary}")
+    x, y, lines = run.encoder.encode_file(file, labelled=True) if file else run.test_rows()
+    assert y is not None
+    tell("\n".join([*lines, f"Scoring {len(y):,} rows of {file or 'its test data'}"]))
+    figures = evaluation.evaluate(run.outputs_for(x), y, run.encoder)
+    if as_json:
+        say_json({"run": run.id, "name": run.name, **figures})
+        return
+    say(
+        evaluation.describe(figures) + (f", mean absolute error {figures['mae']:.6g}" if "mae" in figures else ""),
+        bold=True,
+    )
+    if "classes" in figures:
+        _say_classes(figures["classes"], figures["confusion"])
+
+
+def _say_classes(classes: list[dict[str, Any]], confusion: list[list[int]]) -> None:
+    shares = ("precision", "recall", "f1")
+    say()
+    say_table(
+        ["class", *shares, "rows"],
+        [[each["label"], *(f"{each[name]:.1%}" for name in shares), f"{each['rows']:,}"] for each in classes],
+    )
+    labels = [each["label"] for each in classes]
+    if len(labels) <= _MOST_CLASSES_SHOWN:
+        say("\nConfusion matrix: a row for each true class, a column for each prediction")
+        say_table(["", *labels], [[label, *map(str, row)] for label, row in zip(labels, confusion, strict=True)])
+        return
+    mistakes = [
+        (count, true, guess)
+        for true, row in enumerate(confusion)
+        for guess, count in enumerate(row)
+        if count and true != guess
+    ]
+    say("\nCommonest confusions (--json has the whole matrix)")
+    commonest = sorted(mistakes, reverse=True)[:_MOST_CLASSES_SHOWN]
+    say_table(["true", "predicted", "rows"], [[labels[t], labels[g], str(count)] for count, t, g in commonest], left=2)

@@ -1,0 +1,69 @@
+"""Results go to standard output; progress and remarks go to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+
+def plain(text: str) -> str:
+    """The text without anything that could steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "?", text)
+
+
+def say(text: str = "", *, err: bool = False, bold: bool = False) -> None:
+    """Print a result. It is bold only on a terminal."""
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    click.secho(plain(text).encode(encoding, "replace").decode(encoding), err=err, bold=bold or None)
+
+
+def note(text: str) -> None:
+    """Print a remark that is not part of the result."""
+    say(text, err=True)
+
+
+def say_json(value: Any) -> None:
+    """Print a result as JSON."""
+    click.echo(json.dumps(value, indent=2))
+
+
+def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, left: int = 1) -> None:
+    """Print aligned columns: the first `left` hold words, and the rest numbers."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        cells = (
+            cell.ljust(width) if index < left else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        say("  ".join(cells).rstrip(), bold=row is header)
+
+
+def shows_progress() -> bool:
+    """Whether someone is watching standard error."""
+    return sys.stderr.isatty()
+
+
+@contextmanager
+def counting(what: str, done: int, total: int) -> Iterator[Callable[[], None]]:
+    """Give a function to call as each item ends. It moves a bar on a terminal, and elsewhere prints each tenth."""
+    if shows_progress():
+        from rich import progress
+        from rich.console import Console
+
+        columns = (what, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
+        with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(what, total=total, completed=done)
+            yield lambda: bar.advance(task)
+        return
+
+    def advance() -> None:
+        nonlocal done
+        done += 1
+        if 10 * done // total > 10 * (done - 1) // total:
+            note(f"{what}: {done:,} of {total:,}")
+
+    yield advance

@@ -1,0 +1,91 @@
+"""`gophernet sweep`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gophernet.experiments.recipes import spell
+from gophernet.experiments.sources import Source
+
+from .options import data_options, json_option, out_option, recipe_options
+from .printing import counting, note, say, say_json, say_table, shows_progress
+from .runs import as_record
+from .training import say_trained
+
+if TYPE_CHECKING:
+    from gophernet.experiments.sweeps import Standing, Sweep
+
+
+@click.command(short_help="Try many settings and keep the best.")
+@click.option("--trials", type=int, metavar="N", help="Draw N settings at random in place of the whole grid.")
+@click.option("--seeds", type=click.IntRange(1, 1000), metavar="N", default=1, help="Train each setting N times.")
+@click.option("--jobs", type=click.IntRange(1, 1024), metavar="N", help="Worker processes.  [default: one a core]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the trials on this Dask cluster.")
+@click.option("--top", type=click.IntRange(1), metavar="N", default=15, show_default=True, help="Settings to list.")
+@recipe_options(sweep=True)
+@data_options
+@out_option
+@json_option
+def sweep(
+    source: Source,
+    trials: int | None,
+    seeds: int,
+    jobs: int | None,
+    scheduler: str | None,
+    top: int,
+    preset: str | None,
+    seed: int,
+    out: Path,
+    as_json: bool,
+    **settings: tuple[list[Any], ...],
+) -> None:
+    """Try settings on DATA, rank them on validation rows, then refit the winner and test it once.
+
+    Each setting takes a list (15,30,55) or a range (10..100); pairs are listed as 0,1/-1,1. With --trials and nothing
+    to vary, Gophernet's ranges of nodes, epochs and rate are drawn from. The same command resumes a stopped sweep.
+
+    \b
+    Examples:
+      gophernet sweep digits -hidden=15,30,55 -rate=.01,.1 -activator=sigmoid,tanh --seeds 3
+      gophernet sweep digits --trials 830 -hidden=5..100 -epochs=1..100 -rate=0.01..0.5
+      gophernet sweep digits --preset classic -activator=tanh --targets=0,1/-1,1/-.8,.8
+      gophernet sweep mnist --trials 50 --scheduler tcp://127.0.0.1:8786
+    """
+    from gophernet.experiments.sweeps import plan_sweep, refit_winner, run_trials
+
+    tell = note if as_json else say
+    problem = source.load()
+    tell("\n".join(problem.lines))
+    space = {name: [value for values in lists for value in values] for name, lists in settings.items() if lists}
+    preset = preset or source.usual_preset(problem)
+    plan = plan_sweep(problem, space, out, preset=preset, trials=trials, seeds=seeds, seed=seed)
+    done, total = len(plan.outcomes), len(plan.recipes) * seeds
+    tell(f"Sweeping {total:,} trials" + (f", resuming after {done:,}" if done else ""))
+    with counting("Trials", done, total) as advance:
+        run_trials(plan, problem, source, jobs=jobs, scheduler=scheduler, advance=advance)
+    ranking = plan.ranking()
+    if not as_json:
+        _say_ranking(plan, ranking, top)
+    run = refit_winner(plan, problem, source, progress=shows_progress())
+    if as_json:
+        standings = [standing._asdict() | {"recipe": standing.recipe.to_dict()} for standing in ranking]
+        say_json({"id": plan.id, "metric": plan.metric, "ranking": standings, "winner": as_record(run)})
+    else:
+        say("The winner, refitted on all training rows:")
+        say_trained(run)
+
+
+def _say_ranking(plan: "Sweep", ranking: list["Standing"], top: int) -> None:
+    def figure(value: float | None) -> str:
+        return "diverged" if value is None else f"{value:.2f}%" if plan.metric == "accuracy" else f"{value:.4g}"
+
+    header = ["rank", *(name.replace("_", "-") for name in plan.varied), f"validation {plan.metric}"]
+    rows = [
+        [str(rank), *map(spell, standing.settings.values()), figure(standing.mean)]
+        + ([f"± {figure(standing.spread)}" if standing.mean is not None else ""] if plan.seeds > 1 else [])
+        for rank, standing in enumerate(ranking[:top], 1)
+    ]
+    say()
+    say_table(header + (["over seeds"] if plan.seeds > 1 else []), rows, left=0)
+    say(f"and {len(ranking) - top:,} more: --top lists them\n" if len(ranking) > top else "")

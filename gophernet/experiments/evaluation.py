@@ -1,0 +1,69 @@
+"""Scoring a network's outputs against the truth."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from gophernet.data import Encoder
+
+    from .recipes import Recipe
+
+
+def probabilities(recipe: "Recipe", outputs: np.ndarray) -> np.ndarray:
+    """A classifier's outputs as rows that sum to 1, under a settled recipe.
+
+    Under squared error they are only each output's share of the way from the low target to the high one.
+    """
+    outputs = outputs.astype(np.float64)
+    if recipe.loss == "squared":
+        # Where every output is below the low target, the highest must still come first.
+        low = np.minimum(recipe.targets[0] if recipe.targets else 0, outputs.max(axis=1, keepdims=True) - 1e-3)
+        shares = (outputs - low).clip(0)
+    else:
+        logs = outputs if recipe.loss == "cross-entropy" else -np.logaddexp(0, -outputs)
+        shares = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def score(outputs: np.ndarray, y: np.ndarray, encoder: "Encoder") -> dict[str, float]:
+    """The headline figures: `accuracy` in percent, or `rmse` in the target's units and `r2`."""
+    if encoder.labels:
+        return {"accuracy": 100 * float(np.mean(outputs.argmax(axis=1) == y))}
+    truth = encoder.decode(y)
+    error = float(np.mean((encoder.decode(outputs) - truth) ** 2))
+    # A constant target has no variance to explain; scikit-learn reports the same.
+    return {"rmse": error**0.5, "r2": 1 - error / float(truth.var()) if np.ptp(truth) else float(error == 0)}
+
+
+def evaluate(outputs: np.ndarray, y: np.ndarray, encoder: "Encoder") -> dict[str, Any]:
+    """`score` and `rows`, with `mae` for a regression, or else `classes` and `confusion[true][predicted]`."""
+    figures: dict[str, Any] = {"rows": len(y), **score(outputs, y, encoder)}
+    if not encoder.labels:
+        return figures | {"mae": float(np.mean(np.abs(encoder.decode(outputs) - encoder.decode(y))))}
+    count = encoder.outputs
+    confusion = np.bincount(y * count + outputs.argmax(axis=1), minlength=count**2).reshape(count, count)
+    right, true, predicted = (part.tolist() for part in (confusion.diagonal(), confusion.sum(1), confusion.sum(0)))
+    classes = [
+        {
+            "label": label,
+            "precision": hits / max(guesses, 1),
+            "recall": hits / max(rows, 1),
+            "f1": 2 * hits / max(rows + guesses, 1),
+            "rows": rows,
+        }
+        for label, hits, rows, guesses in zip(encoder.labels, right, true, predicted, strict=True)
+    ]
+    return figures | {"classes": classes, "confusion": confusion.tolist()}
+
+
+def merit(scores: dict[str, float]) -> float:
+    """One number that is higher for the better of two scores on the same rows, and lowest for none."""
+    return scores.get("accuracy", -scores.get("rmse", float("inf")))
+
+
+def describe(scores: dict[str, float]) -> str:
+    """The headline figures as a line of text."""
+    if "accuracy" in scores:
+        return f"Accuracy {scores['accuracy']:.2f}%"
+    return f"RMSE {scores['rmse']:.6g}, R² {scores['r2']:.4f}" if scores else "Untested"

@@ -1,0 +1,153 @@
+"""From a recipe and rows to a trained model, and from a problem to a saved run."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+import minigrad as mg
+from gophernet import nn
+from gophernet.training import DivergenceError, History, fit, predict
+
+from . import networks
+from .evaluation import score
+from .log import update_log
+from .probes import Probe
+from .recipes import Recipe
+from .runs import Run, save_run
+from .sources import Source
+
+if TYPE_CHECKING:
+    from gophernet.data import Encoder, Problem
+
+
+class Trained(NamedTuple):
+    """A model, the settled recipe that made it, and what was seen on the way."""
+
+    model: nn.Sequential
+    recipe: Recipe
+    history: History
+    probes: dict[str, Any] | None
+
+
+def train(
+    recipe: Recipe,
+    x: np.ndarray,
+    y: np.ndarray,
+    *,
+    classes: int,
+    image_shape: Sequence[int] | None = None,
+    sample_weight: np.ndarray | None = None,
+    validation: tuple[np.ndarray, np.ndarray] | None = None,
+    probe: bool = False,
+    progress: bool = False,
+) -> Trained:
+    """Build the recipe's network and fit it. The result follows from the arguments alone.
+
+    Args:
+        recipe: How to build and train. Its `input_range` is the caller's to apply.
+        x: Flat, scaled rows.
+        y: Labels from 0, or a regression's standardised values.
+        classes: The number of classes, or 0 for a regression.
+        image_shape: (channels, height, width), where the rows are images.
+        sample_weight: How much each row counts.
+        validation: Rows like `x` and `y` to score after each epoch.
+        probe: Whether to record each layer's saturation and gradient size over time.
+        progress: Whether to show progress on standard error.
+    """
+    recipe = recipe.settled(len(x), regression=not classes)
+    targets = networks.encode_targets(recipe, y, classes)
+    shape = x.shape[1], classes or targets.shape[1], image_shape
+    networks.check_fit(recipe, len(x), *shape)
+    assert recipe.epochs is not None
+    with seeded(recipe.seed):
+        model, loss = networks.build_network(recipe, *shape), networks.build_loss(recipe)
+        probes = [Probe(model, recipe, x, targets, loss)] if probe else []
+        history = fit(
+            model,
+            x,
+            targets,
+            loss=loss,
+            optimizer=networks.build_optimizer(recipe, model),
+            epochs=recipe.epochs,
+            batch_size=recipe.batch_size,
+            shuffle=recipe.shuffle,
+            schedule=recipe.schedule,
+            validation=validation and (validation[0], networks.encode_targets(recipe, validation[1], classes)),
+            sample_weight=sample_weight,
+            augment=networks.build_augmentation(recipe, image_shape),
+            callbacks=probes,
+            progress=progress,
+        )
+    return Trained(model.eval(), recipe, history, probes[0].result() if probes else None)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw from this seed's stream, and then go on with the caller's."""
+    state = mg.random.get_state()
+    mg.seed(seed)
+    try:
+        yield
+    finally:
+        mg.random.set_state(state)
+
+
+def score_model(model: nn.Module, x: np.ndarray, y: np.ndarray, encoder: "Encoder") -> dict[str, float]:
+    """A model's headline figures on these rows. Raises DivergenceError if its outputs have overflowed."""
+    with np.errstate(all="ignore"):
+        outputs = predict(model, x)
+    if not np.isfinite(outputs).all():
+        raise DivergenceError("Training diverged: the outputs are not finite. Lower -rate.")
+    return score(outputs, y, encoder)
+
+
+def train_run(
+    recipe: Recipe, problem: "Problem", source: Source, out: Path, *, progress: bool = False, sweep: str | None = None
+) -> Run:
+    """Train on `problem`, which is `source` as read with the recipe's input range; test, save in `out` and log."""
+    _require_writable(out)
+    start = time.perf_counter()
+    trained = train(
+        recipe,
+        problem.x,
+        problem.y,
+        classes=len(problem.labels),
+        image_shape=problem.image_shape,
+        probe=True,
+        progress=progress,
+    )
+    seconds, scores = time.perf_counter() - start, {}
+    if problem.x_test is not None and problem.y_test is not None:
+        scores = score_model(trained.model, problem.x_test, problem.y_test, problem.encoder)
+    run = save_run(
+        out,
+        problem.name,
+        trained.model,
+        problem.encoder,
+        trained.recipe,
+        source,
+        scores=scores,
+        seconds=seconds,
+        fingerprint=problem.fingerprint,
+        origin="sweep" if sweep else "train",
+        run_id=sweep,
+        sweep=sweep,
+        history=trained.history.to_dict(),
+        probes=trained.probes,
+    )
+    update_log(out)
+    return run
+
+
+def _require_writable(out: Path) -> None:
+    """Fail before training rather than after it."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise OSError(f"Runs cannot be saved in {out} ({error.strerror}). Name another folder with --out.") from error

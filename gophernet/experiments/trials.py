@@ -1,0 +1,94 @@
+"""One trial of a sweep, and the worker process that runs them: `python -m gophernet.experiments.trials`."""
+
+import os
+import pickle
+import sys
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gophernet import data
+
+from .recipes import Recipe
+
+if TYPE_CHECKING:
+    from gophernet.data import Encoder, Problem
+
+VALIDATION_SHARE = 0.2
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+Trial = tuple[int, Recipe]
+"""A trial's position in its sweep, and its recipe."""
+
+
+class Outcome(NamedTuple):
+    """A trial's accuracy or RMSE on the validation rows, None if it diverged, and its time."""
+
+    score: float | None
+    seconds: float
+
+
+class Validation(NamedTuple):
+    """A problem's training rows in two parts. The test rows are not here, so no trial can see them."""
+
+    x: np.ndarray
+    y: np.ndarray
+    x_held: np.ndarray
+    y_held: np.ndarray
+    encoder: "Encoder"
+
+    @classmethod
+    def of(cls, problem: "Problem") -> "Validation":
+        """Set the validation rows aside."""
+        kept, held = data.split(problem.y, VALIDATION_SHARE)
+        if not len(held):
+            raise ValueError(f"{problem.name} has too few rows to validate on. Add rows, or use gophernet train.")
+        return cls(problem.x[kept], problem.y[kept], problem.x[held], problem.y[held], problem.encoder)
+
+
+RowsByRange = Mapping[tuple[float, float] | None, Validation]
+"""The rows under each input range that a sweep tries."""
+
+
+def run_trial(recipe: Recipe, rows: Validation) -> Outcome:
+    """Train on the kept rows and score on the held ones."""
+    from gophernet.training import DivergenceError
+
+    from .learning import score_model, train
+
+    start, encoder = time.perf_counter(), rows.encoder
+    try:
+        trained = train(recipe, rows.x, rows.y, classes=len(encoder.labels), image_shape=encoder.image_shape)
+        score = score_model(trained.model, rows.x_held, rows.y_held, encoder)["accuracy" if encoder.labels else "rmse"]
+    except DivergenceError:
+        score = None
+    return Outcome(score, time.perf_counter() - start)
+
+
+def run_remote_trial(recipe: Recipe, rows: Validation) -> Outcome:
+    """`run_trial` in a process that we did not start. One thread, as in our own workers, gives the same bits."""
+    os.environ.update(ONE_THREAD)
+    return run_trial(recipe, rows)
+
+
+def serve() -> None:
+    """Read the rows, then answer each recipe with its outcome or its error, until the parent's pipe closes."""
+    requests, replies, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    try:
+        rows = pickle.load(requests)
+        while True:
+            recipe = pickle.load(requests)
+            try:
+                reply: object = tuple(run_trial(recipe, rows[recipe.input_range]))
+            except (ValueError, MemoryError) as error:
+                reply = ValueError(str(error) or "A trial ran out of memory. Lower --jobs.")
+            pickle.dump(reply, replies)
+            replies.flush()
+    except (EOFError, pickle.UnpicklingError, BrokenPipeError):
+        os._exit(0)  # a normal exit would try to flush the broken pipe again
+
+
+if __name__ == "__main__":
+    serve()

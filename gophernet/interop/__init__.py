@@ -1,0 +1,1 @@
+"""Other programs' files: the weights of the two Go programs, and ONNX."""
