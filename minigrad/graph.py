@@ -43,7 +43,8 @@ class Graph(NamedTuple):
     updates: tuple[tuple[int, int], ...]  # a "state" op, and the op whose value it has afterwards
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True)
+class Result:
     """Stands for a tensor in what the function returned."""
 
     position: int  # in `Graph.results`

@@ -1,0 +1,186 @@
+"""Emitting a kernel's expressions and stores at one point of its loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from .builder import INT64, Function, Value
+from .elementwise import OPERATIONS, cast
+from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
+from .layout import is_scattered, panel_depth
+from .tiling import has_padding
+
+BAD_INDEX, BAD_SIZE = 0, 8  # offsets in the arena of what a failed check reports; a size of 0 means that none failed
+
+
+class Turn(NamedTuple):
+    """A loop variable's value: a register, if it is not known, plus a constant."""
+
+    register: Value | None
+    constant: int
+
+    def plus(self, constant: int) -> Turn:
+        return Turn(self.register, self.constant + constant)
+
+
+class Point(NamedTuple):
+    """Where the loops stand. The lanes run over `vector`, and the first `valid` of them are within its range."""
+
+    turns: dict[Var, Turn]
+    vector: Var | None = None
+    valid: int = 1
+
+    def lane(self, position: int) -> Point:
+        assert self.vector
+        return Point({**self.turns, self.vector: self.turns[self.vector].plus(position)})
+
+
+class Evaluator:
+    """Remembers what is already in a register. Across a tile, that alone makes a product reuse its loads."""
+
+    def __init__(self, code: Function, kernel: Kernel) -> None:
+        self.code, self.kernel, self.lanes = code, kernel, kernel.lanes
+        self.known: dict[Any, Any] = {}
+        self.total: Value | None = None
+        self.panels: str | None = None  # the staged factor's copy, once it is made
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        """What is computed inside a loop or a branch is not there outside it."""
+        outer, self.known = self.known, dict(self.known)
+        yield
+        self.known = outer
+
+    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self.known:
+            self.known[key] = make()
+        return self.known[key]
+
+    def base(self, buffer: Buffer) -> str:
+        locate = self.code.load_pointer if buffer.outside else self.code.offset
+        return self.once(buffer, lambda: locate("%arena", buffer.offset))
+
+    def _split(self, place: Affine, point: Point) -> tuple[tuple[tuple[Value, int], ...], int]:
+        """A place as multiples of registers, outermost first, and a constant."""
+        moving, constant = [], place.constant
+        for term, multiple in place.terms:
+            turn = point.turns[term] if isinstance(term, Var) else Turn(self.value(term, Point(point.turns)), 0)
+            constant += turn.constant * multiple
+            if turn.register:
+                moving.append((turn.register, multiple))
+        return tuple(moving), constant
+
+    def pointer(self, base: str, place: Affine, point: Point, dtype: Any) -> str:
+        moving, constant = self._split(place, point)
+        for register, multiple in moving:
+            base = self.once((base, register, multiple), lambda: self.code.offset(base, register * multiple, dtype))  # noqa: B023
+        return self.code.offset(base, constant, dtype)
+
+    def address(self, access: Expr | Store, point: Point) -> str:
+        buffer = access.buffer
+        place = self.once((access, "place"), lambda: combine(access.index, buffer.strides))
+        return self.pointer(self.base(buffer), place, point, buffer.dtype)
+
+    def panel_address(self, panels: str, point: Point) -> str:
+        """The staged copy holds one tile's width of the vector loop after another, each as deep as the sum."""
+        factor, vector = self.kernel.staged, self.kernel.vector
+        assert factor and vector
+        width = step = self.kernel.tile[vector]
+        terms: list[tuple[Var | Expr, int]] = []
+        for var in reversed(panel_depth(self.kernel, factor, vector)):
+            terms.insert(0, (var, step))
+            step *= var.size
+        within = point.turns[vector].constant % width
+        place = Affine(within - within * (step // width), ((vector, step // width), *terms))
+        return self.pointer(panels, place, point, factor.dtype)
+
+    def value(self, expr: Expr, point: Point) -> Value:
+        """A vector if the expression varies across the lanes, and otherwise a scalar."""
+        if expr.op == "total":
+            assert self.total
+            return self.total
+        varies = point.vector in expr.vars
+        key = (expr, varies and point.vector, *[point.turns[var] for var in expr.vars])
+        if key not in self.known:
+            self.known[key] = self._compute(expr, point if varies else Point(point.turns))
+        return self.known[key]
+
+    def spread(self, value: Value, point: Point) -> Value:
+        if point.vector is None or value.lanes == self.lanes:
+            return value
+        return self.once(value, lambda: value.shuffle([0] * self.lanes))
+
+    def _compute(self, expr: Expr, point: Point) -> Value:
+        code = self.code
+        if expr.op == "literal":
+            return code.constant(expr.params, expr.dtype)
+        if expr.op == "load" and expr is self.kernel.staged and self.panels:
+            return code.load(self.panel_address(self.panels, point), expr.dtype, self.lanes)
+        if expr.op == "load":
+            return self.load(expr, point)
+        if expr.op in ("arange", "check") and point.vector:
+            return code.join([self._scalar(expr, point, i) for i in range(point.valid)], self.lanes)
+        if expr.op == "arange":
+            moving, constant = self._split(expr.index[0], point)
+            return sum((register * multiple for register, multiple in moving), code.constant(constant))
+        args = [self.spread(self.value(arg, point), point) for arg in expr.args]
+        if expr.op == "check":
+            return self._check(args[0], **dict(expr.params))
+        return cast(args[0], expr.dtype) if expr.op == "cast" else OPERATIONS[expr.op](*args)
+
+    def _scalar(self, expr: Expr, point: Point, lane: int) -> Value:
+        if expr.op == "check":
+            return self._check(self.value(expr.args[0], point).lane(lane), **dict(expr.params))
+        return self.value(expr, point.lane(lane))
+
+    def _check(self, index: Value, size: int, wrap: bool) -> Value:
+        code = self.code
+        place = (index < 0).choose(index + size, index) if wrap else index
+        with code.when((place < 0) | (place > size - 1)):
+            code.store(index, code.offset("%arena", BAD_INDEX))
+            code.store(code.constant(size, INT64), code.offset("%arena", BAD_SIZE))
+            code.do("ret void")
+        return place
+
+    def _lane_address(self, access: Expr | Store, point: Point, lane: int) -> str:
+        """Places that were computed as a vector are taken from it, since they may depend on the total."""
+        there = point.lane(lane)
+        for place in loaded_places(access.index):
+            if place.op != "load" and point.vector in place.vars:
+                key = (place, False, *[there.turns[var] for var in place.vars])
+                self.known[key] = self.value(place, point).lane(lane)
+        return self.address(access, there)
+
+    def load(self, access: Expr | Store, point: Point) -> Value:
+        code, dtype, lanes = self.code, access.buffer.dtype, self.lanes
+        if point.vector is None:
+            return code.load(self.address(access, point), dtype)
+        if is_scattered(access, point.vector):
+            return code.join(
+                [code.load(self._lane_address(access, point, i), dtype) for i in range(point.valid)], lanes
+            )
+        if point.valid < lanes and access.buffer.role == "table":  # only our own memory has room to read past its end
+            return code.load(self.address(access, point), dtype, point.valid).shuffle(
+                [i % point.valid for i in range(lanes)]
+            )
+        return code.load(self.address(access, point), dtype, lanes)
+
+    def run_stores(self, point: Point, total: Value | None = None) -> None:
+        """All values are computed before any is stored, since state is replaced in place."""
+        self.total = total
+        values = [self.spread(self.value(store.value, point), point) for store in self.kernel.stores]
+        for store, value in zip(self.kernel.stores, values, strict=True):
+            if point.vector and is_scattered(store, point.vector):
+                for i in range(point.valid):
+                    self._write(store, value.lane(i), self._lane_address(store, point, i))
+                continue
+            if point.vector and point.valid < self.lanes and not has_padding(store, point.vector, self.lanes):
+                value = value.shuffle(range(point.valid))
+            self._write(store, value, self.address(store, point))
+
+    def _write(self, store: Store, value: Value, pointer: str) -> None:
+        if store.adds:
+            value = OPERATIONS["add"](self.code.load(pointer, value.dtype, value.lanes), value)
+        self.code.store(value, pointer)

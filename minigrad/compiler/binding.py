@@ -1,0 +1,183 @@
+"""Connects a program to the tensors of one traced function, and runs it."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..autograd import GradCell, Node
+from ..graph import Recording, Result
+from ..primitives import Primitive
+from ..tensor import Tensor, wrap
+from ..transforms import map_leaves
+from . import native, threads
+from .access import BAD_INDEX, BAD_SIZE
+from .kernels import Buffer
+from .program import POOL, SHARE, STREAMS, compile_graph
+
+COMPILED = Primitive("compiled", lambda: None)  # marks a result whose graph is gone, so that backward can say so
+CYCLES_BETWEEN_SIGNALS = 100_000_000  # a scan comes back to Python this often, to let Ctrl-C through
+_skews = itertools.cycle(range(0, 4096, 320))  # arrays that are walked together should not share cache sets
+
+
+def _view(memory: np.ndarray, offset: int, buffer: Buffer) -> np.ndarray:
+    return np.ndarray(buffer.shape, buffer.dtype, memory, offset, [n * buffer.dtype.itemsize for n in buffer.strides])
+
+
+class Resident(Node):
+    """A leaf whose value is in memory that compiled code updates in place, in that code's own layout.
+
+    Reading `value` takes a copy, once. The next step then gives the tensor a new node, so values still never change.
+    While nobody reads, steps cost no copying at all.
+    """
+
+    __slots__ = ("storage", "was_read")
+    storage: np.ndarray | None
+
+    def __init__(self, storage: np.ndarray, old: Node) -> None:
+        super().__init__(None, old.requires_grad)
+        del self.value
+        self.name, self.cell, self.storage, self.was_read = old.name, old.cell, storage, False
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "value" or self.storage is None:
+            raise AttributeError(name)
+        self.value, self.was_read = self.storage.copy(), True
+        return self.value
+
+
+class Slot:
+    """One tensor that the function reads without being given it."""
+
+    __slots__ = ("buffer", "holder", "kind", "node", "storage", "written")
+
+    def __init__(self, holder: Tensor | GradCell, buffer: Buffer | None, written: bool) -> None:
+        self.holder, self.buffer, self.written = holder, buffer, written
+        self.node: Any = None  # the node whose value the program can see
+        self.storage: Any = None
+        self.kind = _kind(self.tensor.node)
+
+    @property
+    def tensor(self) -> Any:
+        return self.holder.grad if isinstance(self.holder, GradCell) else self.holder
+
+
+def _kind(node: Node) -> tuple[Any, ...]:
+    """What a trace relied on, besides the value."""
+    array = node.storage if isinstance(node, Resident) and node.storage is not None else node.value
+    return array.shape, array.dtype, node.requires_grad, node.op and node.serial
+
+
+class Binding:
+    def __init__(self, recording: Recording) -> None:
+        self.program = compile_graph(recording.graph, native.host(), threads.thread_count())
+        plan = self.program.plan
+        self.arena = threads.aligned_zeros(plan.arena_bytes)
+        self.words, self.address = self.arena.view(np.int64), self.arena.ctypes.data
+        self.threads, self.lock = plan.threads, threading.Lock()
+        for position, buffer in plan.sources.items():
+            if buffer.role == "constant":
+                _view(self.arena, buffer.offset, buffer)[...] = recording.values[position]
+        self.arguments = [_view(self.arena, buffer.offset, buffer) for buffer in plan.arguments]
+        self.results = [_view(self.arena, buffer.offset, buffer) for buffer in plan.results]
+        written = {state for state, _ in recording.graph.updates}
+        self.slots = [Slot(holder, plan.sources.get(at), at in written) for at, holder in recording.holders.items()]
+        self.returned, self.empty_grads, self.final_grads = (
+            recording.returned,
+            recording.empty_grads,
+            recording.final_grads,
+        )
+
+    def connect(self) -> bool:
+        """Show the program each tensor's present value. Returns False if the trace no longer applies."""
+        for cell in self.empty_grads:
+            if cell.grad is not None:
+                return False
+        for slot in self.slots:
+            tensor = slot.holder
+            if type(tensor) is GradCell and not isinstance(tensor := tensor.grad, Tensor):
+                return False
+            node = tensor.node  # type: ignore[union-attr]
+            if node is not slot.node or (slot.written and node.was_read):
+                if _kind(node) != slot.kind:
+                    return False
+                self._place(slot, slot.tensor)
+        return True
+
+    def _place(self, slot: Slot, tensor: Tensor) -> None:
+        node, buffer = tensor.node, slot.buffer
+        if buffer is not None:
+            if buffer.role == "table":
+                slot.storage = np.require(node.value, requirements="CA")
+            elif isinstance(node, Resident) and node.storage is not None and _suits(node.storage, buffer):
+                slot.storage = node.storage
+            else:
+                slot.storage = _view(threads.aligned_zeros(buffer.nbytes, next(_skews)), 0, buffer)
+                slot.storage[...] = node.value
+            self.words[buffer.offset // 8] = slot.storage.ctypes.data
+        if slot.written:
+            tensor.node = Resident(slot.storage, node)
+            if isinstance(node, Resident):
+                node.storage = None
+        slot.node = tensor.node
+
+    def _run(self, entry: Callable[..., int], *args: int) -> int:
+        if self.threads == 1:
+            return entry(self.address, *args)
+        pool = threads.pool(self.threads)
+        if not pool.taken.acquire(blocking=False):
+            self.words[POOL // 8] = 0
+            return entry(self.address, *args)
+        try:
+            self.words[POOL // 8], self.words[SHARE // 8] = pool.address, pool.share
+            with pool:
+                return entry(self.address, *args)
+        finally:
+            pool.taken.release()
+
+    def call(self, arrays: list[Any]) -> Any:
+        for view, array in zip(self.arguments, arrays, strict=True):
+            view[...] = array
+        if not self._run(self.program.once):
+            raise self._index_error()
+        return self._deliver([view.copy() for view in self.results])
+
+    def scan(self, sequences: list[np.ndarray]) -> Any:
+        steps = len(sequences[0])
+        streams = [np.ascontiguousarray(sequence) for sequence in sequences]
+        results = [np.empty((steps, *view.shape), view.dtype) for view in self.results]
+        for i, stream in enumerate(streams + results):
+            self.words[STREAMS // 8 + i] = stream.ctypes.data
+        stride = max(1, int(CYCLES_BETWEEN_SIGNALS / self.program.cycles))
+        for first in range(0, steps, stride):
+            stop = min(first + stride, steps)
+            if self._run(self.program.scan, first, stop) < stop:
+                raise self._index_error()
+        return self._deliver(results, stacked=True)
+
+    def _index_error(self) -> IndexError:
+        index, size = self.words[BAD_INDEX // 8], self.words[BAD_SIZE // 8]
+        self.words[BAD_SIZE // 8] = 0
+        return IndexError(f"index {index} is out of bounds for an axis of size {size}")
+
+    def _deliver(self, results: list[np.ndarray], stacked: bool = False) -> Any:
+        for cell, final in self.final_grads:
+            cell.grad = (
+                wrap(Node(results[final][-1].copy() if stacked else results[final])) if type(final) is int else final
+            )
+
+        def fill(x: Any) -> Any:
+            if type(x) is not Result:
+                return x
+            return wrap(Node(results[x.position], x.requires_grad, COMPILED if x.requires_grad else None))
+
+        return fill(self.returned) if type(self.returned) is Result else map_leaves(fill, self.returned)
+
+
+def _suits(storage: np.ndarray, buffer: Buffer) -> bool:
+    same_strides = storage.strides == tuple(n * buffer.dtype.itemsize for n in buffer.strides)
+    return same_strides and storage.base.nbytes >= buffer.nbytes + 256  # type: ignore[union-attr]

@@ -1,0 +1,211 @@
+"""A small writer of LLVM's text form, with Python operators on its values."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+BOOL, BYTE, INT32, INT64 = (np.dtype(name) for name in ("bool", "uint8", "int32", "int64"))
+
+
+def type_name(dtype: np.dtype, lanes: int = 1) -> str:
+    scalar = (
+        "i1"
+        if dtype == BOOL
+        else {4: "float", 8: "double"}[dtype.itemsize]
+        if dtype.kind == "f"
+        else f"i{8 * dtype.itemsize}"
+    )
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def _arithmetic(floats: str, signed: str, unsigned: str = "", swap: bool = False) -> Callable[[Value, Any], Value]:
+    def method(self: Value, other: Any) -> Value:
+        a, b = (self.like(other), self) if swap else (self, self.like(other))
+        op = {"f": floats, "i": signed}.get(self.dtype.kind, unsigned or signed)
+        return self.code.value(f"{op} {a}, {b.name}", BOOL if "cmp" in op else self.dtype, self.lanes)
+
+    return method
+
+
+class Value:
+    """A scalar or vector in a register. Formatting it gives its type and name, as an operand is written."""
+
+    __slots__ = ("code", "dtype", "lanes", "name", "type")
+
+    def __init__(self, code: Function, name: str, dtype: np.dtype, lanes: int = 1) -> None:
+        self.code, self.name, self.dtype, self.lanes, self.type = code, name, dtype, lanes, type_name(dtype, lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, other: Any) -> Value:
+        return other if isinstance(other, Value) else self.code.constant(other, self.dtype, self.lanes)
+
+    # `contract` lets a multiply and an add fuse. No other licence is given, so NaN and infinity behave.
+    __add__ = __radd__ = _arithmetic("fadd contract", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul contract", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub contract", "sub"), _arithmetic("fsub contract", "sub", swap=True)
+    __truediv__, __mod__ = _arithmetic("fdiv", "sdiv", "udiv"), _arithmetic("frem", "srem", "urem")
+    __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
+    __lt__, __gt__ = _arithmetic("fcmp olt", "icmp slt", "icmp ult"), _arithmetic("fcmp ogt", "icmp sgt", "icmp ugt")
+    __le__ = _arithmetic("fcmp ole", "icmp sle", "icmp ule")
+    equals, differs = _arithmetic("fcmp oeq", "icmp eq"), _arithmetic("fcmp une", "icmp ne")
+
+    def __neg__(self) -> Value:
+        return self.code.value(f"fneg {self}", self.dtype, self.lanes) if self.dtype.kind == "f" else 0 - self
+
+    def choose(self, yes: Any, no: Any) -> Value:
+        model = yes if isinstance(yes, Value) else no
+        return self.code.value(f"select {self}, {model.like(yes)}, {model.like(no)}", model.dtype, model.lanes)
+
+    def convert(self, instruction: str, dtype: Any) -> Value:
+        dtype = np.dtype(dtype)
+        return self.code.value(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
+
+    def intrinsic(self, name: str, *others: Value) -> Value:
+        suffix = f"{f'v{self.lanes}' * (self.lanes > 1)}f{8 * self.dtype.itemsize}"
+        return self.code.call(f"llvm.{name}.{suffix}", [self, *others], self.dtype, self.lanes)
+
+    def lane(self, position: int) -> Value:
+        return self if self.lanes == 1 else self.code.value(f"extractelement {self}, i32 {position}", self.dtype)
+
+    def shuffle(self, positions: Sequence[int], other: Value | None = None) -> Value:
+        """Pick lanes from this vector followed by `other`."""
+        if len(positions) == 1:
+            return self.lane(positions[0])
+        if self.lanes == 1:
+            return self.code.join([self], len(positions)).shuffle(positions)
+        picks = f"<{len(positions)} x i32> <{', '.join(f'i32 {position}' for position in positions)}>"
+        return self.code.value(
+            f"shufflevector {self}, {other or f'{self.type} poison'}, {picks}", self.dtype, len(positions)
+        )
+
+
+class Function:
+    """One function's body. Pointers are plain names; everything else is a `Value`."""
+
+    def __init__(self, signature: str, declarations: dict[str, None]) -> None:
+        self.lines = [f"define {signature} nounwind {{", "start:"]
+        self.declarations = declarations  # shared by the module's functions
+        self.block = "start"
+        self.numbers = itertools.count()
+
+    def text(self) -> str:
+        return "\n".join([*self.lines, "}"])
+
+    def do(self, instruction: str) -> None:
+        self.lines.append("  " + instruction)
+
+    def let(self, instruction: str) -> str:
+        name = f"%v{next(self.numbers)}"
+        self.lines.append(f"  {name} = {instruction}")
+        return name
+
+    def value(self, instruction: str, dtype: np.dtype, lanes: int = 1) -> Value:
+        return Value(self, self.let(instruction), dtype, lanes)
+
+    def constant(self, number: Any, dtype: np.dtype = INT64, lanes: int = 1) -> Value:
+        def spell(x: Any) -> str:
+            return "0x" + struct.pack(">d", dtype.type(x)).hex() if dtype.kind == "f" else str(int(x))
+
+        if isinstance(number, list):
+            text = (
+                "<" + ", ".join(f"{type_name(dtype)} {spell(x)}" for x in number) + ">"
+                if lanes > 1
+                else spell(number[0])
+            )
+        else:
+            text = spell(number) if lanes == 1 else f"splat ({type_name(dtype)} {spell(number)})"
+        return Value(self, text, dtype, lanes)
+
+    def join(self, scalars: Sequence[Value], lanes: int) -> Value:
+        """A vector that starts with these scalars, and is zero after them."""
+        if lanes == 1:
+            return scalars[0]
+        vector = self.constant(0, scalars[0].dtype, lanes)
+        for position, scalar in enumerate(scalars):
+            vector = self.value(f"insertelement {vector}, {scalar}, i32 {position}", scalar.dtype, lanes)
+        return vector
+
+    def declare(self, name: str, returns: str, *parameters: str) -> str:
+        self.declarations[f"declare {returns} @{name}({', '.join(parameters)})"] = None
+        return f"call {returns} @{name}"
+
+    def call(self, name: str, args: Sequence[Value], dtype: np.dtype, lanes: int = 1) -> Value:
+        callee = self.declare(name, type_name(dtype, lanes), *(arg.type for arg in args))
+        return self.value(f"{callee}({', '.join(map(str, args))})", dtype, lanes)
+
+    # Memory. Booleans are kept as bytes, as NumPy keeps them.
+
+    def stack(self, nbytes: int) -> str:
+        name = f"%v{next(self.numbers)}"
+        self.lines.insert(2, f"  {name} = alloca [{nbytes} x i8], align 64")
+        return name
+
+    def offset(self, pointer: str, by: Value | int, dtype: np.dtype = BYTE) -> str:
+        if isinstance(by, int) and by == 0:
+            return pointer
+        return self.let(
+            f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {by if isinstance(by, Value) else f'i64 {by}'}"
+        )
+
+    def load(self, pointer: str, dtype: np.dtype, lanes: int = 1) -> Value:
+        if dtype == BOOL:
+            return self.load(pointer, BYTE, lanes).differs(0)
+        return self.value(f"load {type_name(dtype, lanes)}, ptr {pointer}, align {dtype.itemsize}", dtype, lanes)
+
+    def load_pointer(self, base: str, at: int) -> str:
+        return self.let(f"load ptr, ptr {self.offset(base, at)}, align 8")
+
+    def store(self, value: Value, pointer: str) -> None:
+        value = value.convert("zext", BYTE) if value.dtype == BOOL else value
+        self.do(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}")
+
+    # Control
+
+    def label(self) -> str:
+        return f"b{next(self.numbers)}"
+
+    def enter(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.block = label
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        inside, after = self.label(), self.label()
+        self.do(f"br {condition}, label %{inside}, label %{after}")
+        self.enter(inside)
+        yield
+        if not self.lines[-1].startswith("  ret"):
+            self.do(f"br label %{after}")
+        self.enter(after)
+
+    def loop(
+        self,
+        start: Value,
+        stop: Value,
+        step: int,
+        body: Callable[[Value, list[Value]], list[Value]],
+        carried: Sequence[Value] = (),
+    ) -> list[Value]:
+        """Run `body` at least once, handing what it returns to its next turn."""
+        before, head, after = self.block, self.label(), self.label()
+        self.do(f"br label %{head}")
+        self.enter(head)
+        first = len(self.lines)
+        counter, *values = phis = [self.value("", x.dtype, x.lanes) for x in (start, *carried)]
+        results = body(counter, values)
+        following = self.value(f"add nsw {counter}, {step}", INT64)
+        self.do(f"br {following < stop}, label %{head}, label %{after}")
+        first = next(i for i in range(first, len(self.lines)) if self.lines[i] == f"  {counter.name} = ")
+        for i, (phi, old, new) in enumerate(zip(phis, (start, *carried), (following, *results), strict=True)):
+            self.lines[first + i] += f"phi {phi.type} [{old.name}, %{before}], [{new.name}, %{self.block}]"
+        self.enter(after)
+        return results

@@ -1,0 +1,200 @@
+"""Each elementwise primitive as vector instructions, with NumPy's answers for NaN, infinity and zero divisors.
+
+LLVM would turn exp, log and tanh into one C call for each lane, so they are series here.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import ERF_LIMIT, ERF_POLYNOMIAL
+from .builder import BOOL, INT32, INT64, Value
+
+
+class Format(NamedTuple):
+    bits: np.dtype
+    mantissa: int
+    bias: int
+    exp_terms: int  # enough that the first term left out is below half an ulp
+    log_terms: int
+    exp_limit: float  # past ± this, eˣ is 0 or infinite
+
+
+FORMATS = {4: Format(INT32, 23, 127, 7, 4, 105.0), 8: Format(INT64, 52, 1023, 13, 10, 746.0)}
+# ln 2 in two parts. The first has so few bits that a whole multiple of it is exact.
+LN2_HIGH, LN2_LOW = 355 / 512, -2.1219444005469058e-4
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Highest power first. Odd and even powers are summed apart, which halves the chain of dependent steps."""
+    square, halves = x * x, []
+    for own in coefficients[::-1][0::2], coefficients[::-1][1::2]:
+        total = x.like(own[-1])
+        for coefficient in own[-2::-1]:
+            total = total * square + coefficient
+        halves.append(total)
+    return halves[1] * x + halves[0]
+
+
+def at_most(x: Value, limit: float) -> Value:
+    return (x > limit).choose(limit, x)  # a NaN passes through
+
+
+def at_least(x: Value, limit: float) -> Value:
+    return (x < limit).choose(limit, x)
+
+
+def _split_exponent(x: Value) -> tuple[Value, Value]:
+    """Returns n and q such that eˣ = 2ⁿ (1 + q)."""
+    form = FORMATS[x.dtype.itemsize]
+    rounder = x.like(1.5 * 2.0**form.mantissa)  # adding this leaves a whole number in the lowest bits
+    shifted = x * math.log2(math.e) + rounder
+    n = shifted - rounder
+    r = x - n * LN2_HIGH - n * LN2_LOW
+    series = polynomial(r, [1 / math.factorial(k) for k in range(form.exp_terms, 1, -1)])
+    return shifted.convert("bitcast", form.bits) - rounder.convert("bitcast", form.bits), r * r * series + r
+
+
+def _two_to(n: Value, dtype: np.dtype) -> Value:
+    form = FORMATS[dtype.itemsize]
+    return ((n + form.bias) << form.mantissa).convert("bitcast", dtype)
+
+
+def exp(x: Value, limit: float | None = None) -> Value:
+    widest = FORMATS[x.dtype.itemsize].exp_limit
+    n, q = _split_exponent(at_most(at_least(x, -widest), limit or widest))
+    half = n >> 1  # scaling in two steps reaches the denormals and infinity
+    scale = _two_to(half, x.dtype)
+    return (q * scale + scale) * _two_to(n - half, x.dtype)
+
+
+def _moderate_expm1(x: Value) -> Value:
+    n, q = _split_exponent(x)
+    scale = _two_to(n, x.dtype)
+    return scale * q + (scale - 1)
+
+
+def expm1(x: Value) -> Value:
+    return (x > 40).choose(exp(x), _moderate_expm1(at_least(at_most(x, 40), -40))).intrinsic("copysign", x)
+
+
+def tanh(x: Value) -> Value:
+    grown = _moderate_expm1(at_most(x.intrinsic("fabs"), 20) * 2)
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def sigmoid(x: Value) -> Value:
+    odds = exp(x, limit=40)
+    return odds / (odds + 1)
+
+
+def log(x: Value) -> Value:
+    form = FORMATS[x.dtype.itemsize]
+    denormal = x < np.finfo(x.dtype).tiny
+    bits = denormal.choose(x * 2.0**form.mantissa, x).convert("bitcast", form.bits)
+    # x = 2ⁿ (1 + f), with 1 + f between √½ and √2.
+    n = (bits - x.like(math.sqrt(0.5)).convert("bitcast", form.bits)) >> form.mantissa
+    f = (bits - (n << form.mantissa)).convert("bitcast", x.dtype) - 1
+    exponent = cast(cast(n, INT32), x.dtype) - denormal.choose(x.like(form.mantissa), 0)
+    s = f / (f + 2)
+    rest = s * s * polynomial(s * s, [2 / (2 * k + 1) for k in range(form.log_terms, 0, -1)])
+    result = exponent * LN2_HIGH + (exponent * LN2_LOW + (f - s * (f - rest)))
+    return (x > 0).choose((x < math.inf).choose(result, x), x.equals(0).choose(x.like(-math.inf), math.nan))
+
+
+def log1p(x: Value) -> Value:
+    rounded = x + 1
+    return (rounded.equals(1) | x.equals(math.inf)).choose(x, log(rounded) * (x / (rounded - 1)))
+
+
+def erf(x: Value) -> Value:
+    if x.dtype.itemsize == 8:
+        return from_c("erf")(x)
+    x = at_least(at_most(x, ERF_LIMIT), -ERF_LIMIT)
+    return tanh(x * polynomial(x * x, ERF_POLYNOMIAL))
+
+
+def from_c(name: str) -> Callable[..., Value]:
+    def each_lane(*args: Value) -> Value:
+        code, dtype, lanes = args[0].code, args[0].dtype, args[0].lanes
+        function = name + "f" * (dtype.itemsize == 4)
+        return code.join([code.call(function, [arg.lane(i) for arg in args], dtype) for i in range(lanes)], lanes)
+
+    return each_lane
+
+
+def _extreme(better: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def pick(x: Value, y: Value) -> Value:
+        best = better(x, y).choose(x, y)
+        return x.differs(x).choose(x, best) if x.dtype.kind == "f" else best
+
+    return pick
+
+
+def divide_and_remainder(x: Value, y: Value) -> tuple[Value, Value]:
+    """Rounding down, as Python does."""
+    if x.dtype.kind == "f":
+        rest = from_c("fmod")(x, y)
+        quotient = y.equals(0).choose(x / y, ((x - rest) / y + 0.5).intrinsic("floor"))
+    else:  # dividing by 0, or the lowest integer by −1, would trap
+        negates = y.equals(-1) & (y < 0)
+        safe = (y.equals(0) | negates).choose(1, y)
+        quotient, rest = y.equals(0).choose(0, negates.choose(-x, x / safe)), x % safe
+    overshot = ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))
+    return overshot.choose(quotient - 1, quotient), overshot.choose(rest + y, rest)
+
+
+def right_shift(x: Value, y: Value) -> Value:
+    top = 8 * x.dtype.itemsize - 1
+    beyond = (y > top) | (y < 0)
+    return x >> beyond.choose(top, y) if x.dtype.kind == "i" else beyond.choose(0, x >> y)
+
+
+def cast(x: Value, dtype: np.dtype) -> Value:
+    source = x.dtype
+    if source == dtype:
+        return x
+    if dtype == BOOL:
+        return x.differs(0)
+    if dtype.kind == "f":
+        widen = "fpext" if dtype.itemsize > source.itemsize else "fptrunc"
+        return x.convert({"f": widen, "i": "sitofp"}.get(source.kind, "uitofp"), dtype)
+    if source.kind == "f":
+        whole = x.convert("fptosi" if dtype.kind == "i" else "fptoui", dtype)
+        return x.code.value(f"freeze {whole}", dtype, x.lanes)  # out of range it is arbitrary, but must be one number
+    if source.itemsize == dtype.itemsize and source != BOOL:
+        return Value(x.code, x.name, dtype, x.lanes)
+    return x.convert("trunc" if dtype.itemsize < source.itemsize else "sext" if source.kind == "i" else "zext", dtype)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": lambda x, y: x | y if x.dtype == BOOL else x + y,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "floor_divide": lambda x, y: divide_and_remainder(x, y)[0],
+    "mod": lambda x, y: divide_and_remainder(x, y)[1],
+    "floor": lambda x: x.intrinsic("floor") if x.dtype.kind == "f" else x,
+    "abs": lambda x: x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "pow": from_c("pow"),
+    "sin": from_c("sin"),
+    "cos": from_c("cos"),
+    "arctan2": from_c("atan2"),
+    "maximum": _extreme(operator.gt),
+    "minimum": _extreme(operator.lt),
+    "where": Value.choose,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": Value.equals,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    **{function.__name__: function for function in (exp, expm1, log, log1p, tanh, sigmoid, erf, right_shift)},
+}

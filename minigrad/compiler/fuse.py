@@ -1,0 +1,308 @@
+"""Stage 2: turn a simplified graph into as few loop nests as possible.
+
+Views become index arithmetic, and an elementwise op that is needed once becomes part of its user's expression. Any
+other op gets a buffer. If it reads an earlier kernel's result element for element, it joins that kernel, which is how a
+bias, an activation or a whole optimizer update ends up in the epilogue of a matrix product.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..graph import SOURCES, Graph, Op
+from .kernels import Affine, Buffer, Expr, Index, Kernel, Store, Var, combine, variables, walk
+from .simplify import COMPARISONS, ELEMENTWISE, axis_groups
+
+VIEWS = ("transpose", "split", "broadcast", "slice", "windows")
+INLINE = {*ELEMENTWISE, "gather"}
+COSTLY = {
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "tanh",
+    "sigmoid",
+    "erf",
+    "sin",
+    "cos",
+    "arctan2",
+    "pow",
+    "mod",
+    "floor_divide",
+}
+MAX_DEPTH, MAX_STORES = 24, 24  # of one expression and of one kernel, so that each stays quick to compile
+TABLE_BYTES = 1 << 14
+
+MakeStore = Callable[[Index], Store]
+
+
+class Fused(NamedTuple):
+    kernels: list[Kernel]
+    sources: dict[int, Buffer]  # by position in the graph
+    results: list[Buffer]
+
+
+def fuse(graph: Graph) -> Fused:
+    return Fuser(graph).run()
+
+
+def _stored_ops(graph: Graph) -> set[int]:
+    """The ops that need memory, because inlining them is impossible or would repeat their work."""
+    ops = graph.ops
+    users = [0] * len(ops)
+    for i in itertools.chain(*(set(op.inputs) for op in ops), graph.results, (value for _, value in graph.updates)):
+        users[i] += 1
+    repeated, reduced, depth, stored = [False] * len(ops), [False] * len(ops), [0] * len(ops), set()
+    for i, op in reversed(list(enumerate(ops))):
+        again = repeated[i] or users[i] > 1
+        free = op.name in VIEWS or op.name in ("literal", "arange") or (op.name in COMPARISONS and not repeated[i])
+        if not free and (op.name not in INLINE or again or depth[i] > MAX_DEPTH or (reduced[i] and op.name in COSTLY)):
+            stored.add(i)
+        for position, x in enumerate(op.inputs):
+            spread = math.prod(ops[x].shape) < math.prod(op.shape) and op.name in (*INLINE, "broadcast", "windows")
+            repeated[x] |= spread or (free and again) or op.name == "einsum" or (op.name, position) == ("gather", 0)
+            reduced[x] |= op.name in ("sum", "max") or (reduced[i] and i not in stored)
+            depth[x] = max(depth[x], 1 if i in stored else depth[i] + 1)
+        if op.name in VIEWS and depth[i] > 4 * MAX_DEPTH:
+            stored.add(i)
+            depth[op.inputs[0]] = 1
+    return stored
+
+
+class Fuser:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.ops = graph, graph.ops
+        self.buffers: dict[int, Buffer] = {}
+        self.kernels: list[Kernel] = []
+        self.writers: dict[Buffer, list[Kernel]] = {}
+        self.whole: dict[Buffer, tuple[Kernel, Store]] = {}  # buffers that one store fills, each element once
+        self.host: Kernel | None = None  # the kernel that an expression is being built for
+        self.exprs: dict[Any, Expr] = {}
+        self.numbers = itertools.count()
+
+    def run(self) -> Fused:
+        stored, graph = _stored_ops(self.graph), self.graph
+        not_tables = {x for op in self.ops for i, x in enumerate(op.inputs) if (op.name, i) != ("gather", 0)}
+        not_tables.update(graph.results, *graph.updates)
+        for i, op in enumerate(self.ops):
+            if op.name in SOURCES:
+                table = (
+                    op.name == "state" and i not in not_tables and math.prod(op.shape) * op.dtype.itemsize > TABLE_BYTES
+                )
+                role: Any = "table" if table else op.name
+                self.buffers[i] = Buffer(f"{role}{i}", role, op.shape, op.dtype)
+            elif i in stored:
+                buffer = Buffer(f"{op.name}{i}", "temporary", op.shape, op.dtype)
+                self.compute(i, op, buffer)
+                self.buffers[i] = buffer
+        results = [Buffer(f"result{n}", "result", *self.ops[i][3:]) for n, i in enumerate(graph.results)]
+        for buffer, i in [*zip(results, graph.results, strict=True), *((self.buffers[a], b) for a, b in graph.updates)]:
+            self.copy(i, buffer, lambda index: index)
+        loaded = {load.buffer for kernel in self.kernels for load in kernel.loads}
+        for kernel in self.kernels:
+            kernel.stores = [
+                s for s in kernel.stores if s.buffer in loaded or s.buffer.role != "temporary" or s.value.op == "check"
+            ]
+        sources = {i: self.buffers[i] for i, op in enumerate(self.ops) if op.name in SOURCES}
+        return Fused([kernel for kernel in self.kernels if kernel.stores], sources, results)
+
+    # Expressions
+
+    def expr(
+        self,
+        op: str,
+        dtype: Any,
+        args: tuple[Expr, ...] = (),
+        buffer: Any = None,
+        index: Index = (),
+        params: Any = None,
+    ) -> Expr:
+        key = (op, dtype, args, buffer, index, params)
+        if key not in self.exprs:
+            loops = variables(index).union(*(arg.vars for arg in args))
+            self.exprs[key] = Expr(op, dtype, args, tuple(sorted(loops)), buffer, index, params)
+        return self.exprs[key]
+
+    def broadcast(self, x: int, index: Index) -> Expr:
+        shape = self.ops[x].shape
+        own = index[len(index) - len(shape) :]
+        return self.value(x, tuple(Affine() if size == 1 else at for size, at in zip(shape, own, strict=True)))
+
+    def value(self, i: int, index: Index) -> Expr:
+        """Op `i` at `index`."""
+        op = self.ops[i]
+        if i in self.buffers:
+            kernel, store = self.whole.get(self.buffers[i], (None, None))
+            if store and kernel is self.host and store.index == index:
+                return store.value
+            return self.expr("load", op.dtype, buffer=self.buffers[i], index=index)
+        if op.name == "literal":
+            return self.expr("literal", op.dtype, params=op.params[0][1])
+        if op.name == "arange":
+            return self.expr("arange", op.dtype, index=index)
+        if op.name == "broadcast":
+            return self.broadcast(op.inputs[0], index)
+        if op.name in VIEWS:
+            return self.value(op.inputs[0], _through_view(op, index, self.ops[op.inputs[0]].shape))
+        if op.name == "gather":
+            return self.value(op.inputs[0], self.picked(op, index, len(self.ops[op.inputs[0]].shape)))
+        return self.expr(op.name, op.dtype, tuple(self.broadcast(x, index) for x in op.inputs), params=op.params)
+
+    def picked(self, op: Op, index: Index, rank: int) -> Index:
+        """Where in a table of `rank` axes a gather reads, or a scatter writes."""
+        cut = len(index) - (rank - len(op.inputs[1:]))
+        return (*(Affine(0, ((self.broadcast(x, index[:cut]), 1),)) for x in op.inputs[1:]), *index[cut:])
+
+    # Kernels
+
+    def loops(self, shape: tuple[int, ...]) -> Index:
+        return tuple(Affine() if size == 1 else Affine(0, ((Var(next(self.numbers), size), 1),)) for size in shape)
+
+    def compute(self, i: int, op: Op, buffer: Buffer) -> None:
+        params, x = dict(op.params), op.inputs[0]
+        shape = self.ops[x].shape
+        match op.name:
+            case "sum" | "max":
+                index = self.loops(shape)
+                kept = tuple(at for axis, at in enumerate(index) if axis not in params["axis"])
+                self.reduce(buffer, kept, index, self.value(x, index), "add" if op.name == "sum" else "maximum")
+            case "einsum":
+                *terms, output = params["terms"]
+                sizes = dict(zip("".join(terms), shape + self.ops[op.inputs[1]].shape, strict=True))
+                at = dict(zip(sizes, self.loops(tuple(sizes.values())), strict=True))
+                factors = (
+                    self.value(y, tuple(map(at.__getitem__, term))) for y, term in zip(op.inputs, terms, strict=True)
+                )
+                product = self.expr("mul", op.dtype, tuple(factors))
+                self.reduce(buffer, tuple(map(at.__getitem__, output)), tuple(at.values()), product, "add")
+            case "merge":
+                self.copy(x, buffer, lambda index: _flatten(index, shape, op.shape), whole=True)
+            case "concat":
+                start = 0
+                for part in op.inputs:
+                    self.copy(part, buffer, lambda index, start=start: _shift(index, params["axis"], start))  # type: ignore[misc]
+                    start += self.ops[part].shape[params["axis"]]
+            case "cumsum":
+                self.copy(x, buffer, lambda index: index)
+                self.running_total(buffer, params["axis"])
+            case "unslice":
+                self.clear(buffer)
+                self.copy(x, buffer, lambda index: _through_view(op._replace(name="slice"), index, op.shape))
+            case "fold":
+                self.clear(buffer)
+                self.copy(
+                    x, buffer, lambda index: _through_view(op._replace(name="windows"), index, op.shape), adds=True
+                )
+            case "scatter" | "scatter_add":
+                self.clear(buffer)
+                self.copy(x, buffer, lambda index: self.picked(op, index, len(op.shape)), adds=op.name != "scatter")
+            case "check":
+                index = self.loops(op.shape)
+                self.start(index, Store(buffer, index, self.value(i, index)))
+            case _:
+                self.copy(i, buffer, lambda index: index, whole=True)
+
+    def reduce(self, buffer: Buffer, kept: Index, everything: Index, term: Expr, reducer: str) -> None:
+        store = Store(buffer, kept, self.expr("total", buffer.dtype, index=kept, params=buffer.name))
+        kernel = self.start(kept, store)
+        kernel.inner, kernel.term, kernel.reducer = sorted(variables(everything) - variables(kept)), term, reducer
+        kernel.after.update(self.makers(walk([term])))
+        self.whole[buffer] = kernel, store
+
+    def clear(self, buffer: Buffer) -> None:
+        index = self.loops(buffer.shape)
+        self.start(index, Store(buffer, index, self.expr("literal", buffer.dtype, params=0)))
+
+    def running_total(self, buffer: Buffer, axis: int) -> None:
+        if buffer.shape[axis] > 1:
+            index = self.loops(tuple(size - (i == axis) for i, size in enumerate(buffer.shape)))
+            before = self.expr("load", buffer.dtype, buffer=buffer, index=index)
+            self.start(index, Store(buffer, _shift(index, axis, 1), before, adds=True)).ordered = index[axis].bare
+
+    def copy(
+        self, x: int, buffer: Buffer, to: Callable[[Index], Index], adds: bool = False, whole: bool = False
+    ) -> None:
+        """Store each element of op `x` in `buffer`, as part of an earlier kernel if one will take it."""
+        if 0 in self.ops[x].shape:
+            return
+
+        def make(index: Index) -> Store:
+            return Store(buffer, to(index), self.value(x, index), adds)
+
+        index = self.loops(self.ops[x].shape)
+        store = make(index)
+        kernel, store = self.join(index, store, make) or (self.start(index, store), store)
+        if whole:
+            self.whole[buffer] = kernel, store
+
+    def makers(self, exprs: list[Expr]) -> dict[Kernel, None]:
+        return {kernel: None for expr in exprs for kernel in self.writers.get(expr.buffer, ())}
+
+    def start(self, index: Index, store: Store) -> Kernel:
+        kernel = Kernel([at.bare for at in index if at.bare])
+        self.kernels.append(kernel)
+        self.append(kernel, store, self.makers(walk(store.roots)))
+        return kernel
+
+    def append(self, kernel: Kernel, store: Store, makers: dict[Kernel, None]) -> None:
+        kernel.stores.append(store)
+        kernel.after.update(makers)
+        if store.buffer.role == "temporary":  # a load of state means its old value, whoever writes the new one
+            writers = self.writers.setdefault(store.buffer, [])
+            kernel.after.update((writer, None) for writer in writers if writer is not kernel)
+            writers.append(kernel)
+
+    def join(self, index: Index, store: Store, make: MakeStore) -> tuple[Kernel, Store] | None:
+        own = sorted(variables(index))
+        loads = [expr for expr in walk(store.roots) if expr.buffer in self.whole]
+        for load in sorted(loads, key=lambda load: -self.kernels.index(self.whole[load.buffer][0])):
+            kernel, theirs = self.whole[load.buffer]
+            axes = [axis for axis, size in enumerate(load.buffer.shape) if size > 1]
+            loops = [load.index[axis].bare for axis in axes]
+            if len(kernel.stores) >= MAX_STORES or None in loops or sorted(loops) != own:  # type: ignore[type-var]
+                continue
+            if [var.size for var in loops if var] != [load.buffer.shape[axis] for axis in axes]:
+                continue
+            renamed = {var: theirs.index[axis] for var, axis in zip(loops, axes, strict=True)}
+            self.host = kernel
+            joined = make(tuple(renamed.get(at.bare, at) for at in index))
+            self.host = None
+            makers = self.makers(walk(joined.roots, seen=kernel.epilogue))
+            earlier = [*makers, *self.writers.get(store.buffer, ())]
+            if kernel not in makers and not any(other.needs(kernel) for other in earlier):
+                self.append(kernel, joined, makers)
+                return kernel, joined
+        return None
+
+
+def _shift(index: Index, axis: int, by: int) -> Index:
+    return tuple(combine([at], [1], by) if i == axis else at for i, at in enumerate(index))
+
+
+def _flatten(index: Index, fine: tuple[int, ...], coarse: tuple[int, ...]) -> Index:
+    """The same element's index in a shape whose axes are runs of the axes of `fine`."""
+    flat = [Affine()] * len(coarse)
+    for axes, (axis,) in axis_groups(fine, coarse):
+        steps = [math.prod(fine[later] for later in axes if later > i) for i in axes]
+        flat[axis] = combine([index[i] for i in axes], steps)
+    return tuple(flat)
+
+
+def _through_view(op: Op, index: Index, shape: tuple[int, ...]) -> Index:
+    """Where in its input, of `shape`, a view finds the element at `index`."""
+    params = dict(op.params)
+    if op.name == "transpose":
+        return tuple(index[params["axes"].index(axis)] for axis in range(len(shape)))
+    if op.name == "split":
+        return _flatten(index, op.shape, shape)
+    if op.name == "slice":
+        return tuple(combine([at], [r.step], r.start) for at, r in zip(index, params["ranges"], strict=True))
+    lead = len(shape) - len(params["stride"])
+    corners, offsets = index[lead : len(shape)], index[len(shape) :]
+    return (
+        *index[:lead],
+        *(combine(pair, (step, 1)) for *pair, step in zip(corners, offsets, params["stride"], strict=True)),
+    )

@@ -1,0 +1,164 @@
+"""`jit` and `scan`: trace a function, keep its machine code, and notice when the trace no longer applies."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..graph import Recording, is_argument, record, refuse
+from ..modes import current
+from ..shapes import stack
+from ..tensor import Tensor
+from ..transforms import map_leaves
+from .binding import Binding
+from .guards import PLAIN, Snapshot, plain_key
+
+MAX_TRACES = 16  # kept for one function; the machine code has a cache of its own
+
+
+def trace(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapshot) -> Recording:
+    """Record `function`, and make sure that the recording tells the whole story. Nothing is left changed."""
+    recordings = []
+    for _ in range(2):
+        positions = snapshot.generator_positions()
+        try:
+            recordings.append(record(function, *args))
+        finally:
+            changed = snapshot.undo_changes(positions)
+        if changed:
+            refuse(
+                f"it changes {', '.join(changed[:3])}, which machine code would not do again",
+                "Keep changing values in tensors, assign to those in place, and draw from mg.random",
+            )
+    first, second = recordings
+    if not (
+        (first.graph, first.returned) == (second.graph, second.returned)
+        and all(
+            np.asarray(x).tobytes() == np.asarray(second.values[at]).tobytes()
+            for at, x in first.values.items()
+            if at not in first.holders
+        )
+    ):
+        refuse(
+            "two runs on the same input differed, so it depends on a clock, an iterator or a random generator",
+            "Pass such values as arguments, and draw from mg.random",
+        )
+    return second
+
+
+class Compiled:
+    """A function that runs as machine code. `jit` makes one."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self._lock = threading.RLock()
+        self._latest: dict[Any, tuple[Snapshot, Binding]] = {}  # by the arguments' signature
+        self._traces: list[tuple[Any, Snapshot, Binding]] = []
+
+    def _traced_function(self) -> Callable[..., Any]:
+        """All that guards need to see of us, when another compiled function calls this one."""
+        return self.function
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.function,)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        mode = current.mode
+        arrays: list[Any] = []
+        others: list[Any] = []
+        signature = _describe((args, kwargs) if kwargs else args, arrays, others)
+        if mode.recorder or mode.origins is not None or (others and _is_differentiated(others)):
+            return self.function(*args, **kwargs)
+        with self._lock:
+            return self._prepare((mode.grad, bool(kwargs), signature), args, kwargs, others).call(arrays)
+
+    def scan(self, *sequences: Any) -> Any:
+        """Call the function on row i of each sequence, for every i, in one native loop. Returns the stacked results."""
+        mode = current.mode
+        if len({len(sequence) for sequence in sequences}) != 1 or not len(sequences[0]):
+            raise ValueError(f"scan needs sequences of one length, at least 1, not {[len(x) for x in sequences]}.")
+        if (
+            mode.recorder
+            or mode.origins is not None
+            or any(isinstance(x, Tensor) and x.requires_grad and mode.grad for x in sequences)
+        ):
+            tensors = [x if isinstance(x, Tensor) else Tensor(x) for x in sequences]
+            return _stacked([self.function(*rows) for rows in zip(*tensors, strict=True)])
+        arrays = [x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in sequences]
+        rows = tuple(array[0, ...] for array in arrays)
+        with self._lock:
+            return self._prepare((mode.grad, False, _describe(rows, [], [])), rows, {}, []).scan(arrays)
+
+    def _prepare(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], others: list[Any]) -> Binding:
+        latest = self._latest.get(signature)
+        if latest and latest[0].holds() and latest[1].connect():
+            return latest[1]
+        snapshot = Snapshot(self.function, *others)
+        key = (signature, snapshot.key())
+        binding = next(
+            (binding for known, _, binding in reversed(self._traces) if known == key and binding.connect()), None
+        )
+        if binding is None:
+            binding = Binding(trace(lambda args, kwargs: self.function(*args, **kwargs), (args, kwargs), snapshot))
+            binding.connect()
+            self._traces.append((key, snapshot, binding))
+            if len(self._traces) > MAX_TRACES:
+                dropped = self._traces.pop(0)[2]
+                self._latest = {known: pair for known, pair in self._latest.items() if pair[1] is not dropped}
+        self._latest[signature] = snapshot, binding
+        return binding
+
+
+def _describe(tree: Any, arrays: list[Any], others: list[Any]) -> Any:
+    """What a trace depends on in some arguments. Collects their arrays in order, and the objects to guard."""
+    signature = []
+    for x in tree:
+        if type(x) is np.ndarray or is_argument(x):
+            array = x.node.value if isinstance(x, Tensor) else x
+            arrays.append(array)
+            signature.append((array.shape, array.dtype))
+        elif isinstance(x, PLAIN):
+            signature.append(plain_key(x))
+        elif isinstance(x, tuple | list | dict):
+            keys, items = (tuple(x), x.values()) if isinstance(x, dict) else (type(x), x)
+            signature.append((keys, _describe(items, arrays, others)))
+        else:
+            others.append(x)
+            signature.append(id(x))
+    return tuple(signature)
+
+
+def _is_differentiated(others: list[Any]) -> bool:
+    """Is an argument part of a graph that someone will go back through? Only eager ops can join one."""
+    return current.mode.grad and any(isinstance(x, Tensor) and (x.node.op or not x.node.cell) for x in others)
+
+
+def _stacked(results: list[Any]) -> Any:
+    columns: list[list[Any]] = [[] for _ in results]
+    for result, leaves in zip(results, columns, strict=True):
+        map_leaves(leaves.append, result)
+    rows = iter(zip(*columns, strict=True))
+    return map_leaves(lambda x: stack(next(rows)) if isinstance(x, Tensor | np.ndarray) else next(rows)[0], results[0])
+
+
+def jit(function: Callable[..., Any]) -> Compiled:
+    """Compile `function`, which may run a forward pass, `backward` and an optimizer's update, into one native call.
+
+    The result behaves as `function` does, to rounding, or raises `TraceError` to say why it cannot. Array arguments
+    reach the function as tensors. It also has a method `scan(*sequences)`, which is `mg.scan` without tracing again.
+    """
+    return function if isinstance(function, Compiled) else Compiled(function)
+
+
+def scan(function: Callable[..., Any], *sequences: Any) -> Any:
+    """`function(xs[i], ts[i], ...)` for every i, in one native loop. Returns the results stacked along a first axis."""
+    return jit(function).scan(*sequences)

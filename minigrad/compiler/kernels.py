@@ -1,0 +1,185 @@
+"""The form between a graph and machine code: loop nests that load, compute and store."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+
+class Var(NamedTuple):
+    """A loop variable that runs from 0 up to `size`."""
+
+    number: int
+    size: int
+
+
+class Affine(NamedTuple):
+    """A place along one axis: a constant plus multiples of loop variables, or of values that were loaded."""
+
+    constant: int = 0
+    terms: tuple[tuple[Var | Expr, int], ...] = ()
+
+    @property
+    def bare(self) -> Var | None:
+        """The variable, if this is one and nothing more."""
+        if self.constant or len(self.terms) != 1 or self.terms[0][1] != 1:
+            return None
+        return self.terms[0][0] if isinstance(self.terms[0][0], Var) else None
+
+
+Index = tuple[Affine, ...]
+
+
+def combine(places: Iterable[Affine], factors: Iterable[int], constant: int = 0) -> Affine:
+    terms: dict[Var | Expr, int] = {}
+    for place, factor in zip(places, factors, strict=True):
+        constant += place.constant * factor
+        for term, multiple in place.terms:
+            terms[term] = terms.get(term, 0) + multiple * factor
+    return Affine(constant, tuple((term, multiple) for term, multiple in terms.items() if multiple))
+
+
+def variables(index: Index) -> set[Var]:
+    return {
+        var for place in index for term, _ in place.terms for var in ((term,) if isinstance(term, Var) else term.vars)
+    }
+
+
+@dataclass(eq=False)
+class Buffer:
+    """An array in memory. "state" and "table" buffers outlive a call; the rest live in the program's arena.
+
+    A "table" is a large array that is only gathered from, and is read where its owner keeps it.
+    """
+
+    name: str
+    role: Literal["argument", "state", "table", "constant", "temporary", "result"]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    inner: int | None = None  # the axis whose elements are adjacent, once it is chosen
+    strides: tuple[int, ...] = ()  # in elements
+    room: int = 0  # elements along `inner`, with padding
+    nbytes: int = 0
+    offset: int = 0  # in the arena: of the data, or of the pointer to data that lives elsewhere
+
+    @property
+    def outside(self) -> bool:
+        return self.role in ("state", "table")
+
+
+@dataclass(eq=False)
+class Expr:
+    """A value for each point of the loops in `vars`. `op` is an elementwise primitive or one of these:
+
+    "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check".
+    """
+
+    op: str
+    dtype: np.dtype
+    args: tuple[Expr, ...] = ()
+    vars: tuple[Var, ...] = ()
+    buffer: Any = None
+    index: Index = ()
+    params: Any = None
+
+
+def walk(roots: Iterable[Expr], seen: Iterable[Expr] = ()) -> list[Expr]:
+    """The roots and all that they are computed from, operands first, leaving out what is `seen`."""
+    known, found = set(seen), []
+
+    def visit(expr: Expr) -> None:
+        if expr not in known:
+            known.add(expr)
+            for operand in (*expr.args, *loaded_places(expr.index)):
+                visit(operand)
+            found.append(expr)
+
+    for root in roots:
+        visit(root)
+    return found
+
+
+def loaded_places(index: Index) -> list[Expr]:
+    return [term for place in index for term, _ in place.terms if isinstance(term, Expr)]
+
+
+@dataclass(eq=False)
+class Store:
+    buffer: Buffer
+    index: Index
+    value: Expr
+    adds: bool = False  # to what is there, rather than replacing it
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [self.value, *loaded_places(self.index)]
+
+
+@dataclass(eq=False)
+class Kernel:
+    """For each point of `outer`: reduce `term` over `inner`, if there is one, and then carry out the stores."""
+
+    outer: list[Var]
+    stores: list[Store] = field(default_factory=list)
+    inner: list[Var] = field(default_factory=list)
+    term: Expr | None = None
+    reducer: str = "add"
+    ordered: Var | None = None  # a loop whose each turn needs the one before
+    after: dict[Kernel, None] = field(default_factory=dict)  # the kernels that must run first, as an ordered set
+
+    # How the loops run; `layout` and `tiling` choose.
+    vector: Var | None = None  # the outer loop that is spread over a vector's lanes
+    along: Var | None = None  # set if the reduction runs along vectors instead, which are then summed across
+    lanes: int = 1
+    whole_vectors: bool = False  # may the last vector spill into padding?
+    tile: dict[Var, int] = field(default_factory=dict)  # turns of each loop that are unrolled together
+    staged: Expr | None = None  # a factor that each task first copies into the order in which it is read
+    chunks: dict[Var, int] = field(default_factory=dict)  # turns of each loop in one task
+    parallel: bool = False
+    cycles: float = 0.0  # an estimate
+
+    @property
+    def epilogue(self) -> list[Expr]:
+        return walk(root for store in self.stores for root in store.roots)
+
+    @property
+    def reduction(self) -> list[Expr]:
+        return walk([self.term] if self.term else [])
+
+    @property
+    def loads(self) -> list[Expr]:
+        return [expr for expr in self.reduction + self.epilogue if expr.op == "load"]
+
+    @property
+    def factors(self) -> tuple[Expr, ...]:
+        """The two operands, if this is a product of matrices or a convolution."""
+        term = self.term
+        if term and term.op == "mul" and self.reducer == "add" and all(x.op == "load" for x in term.args):
+            return term.args
+        return ()
+
+    @property
+    def checks(self) -> bool:
+        return any(store.value.op == "check" for store in self.stores)
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(-(-var.size // chunk) for var, chunk in self.chunks.items())
+
+    def needs(self, other: Kernel) -> bool:
+        """Must `other` run before this one?"""
+        seen, stack = {self}, [self]
+        while stack:
+            for earlier in stack.pop().after:
+                if earlier not in seen:
+                    seen.add(earlier)
+                    stack.append(earlier)
+        return other in seen and other is not self
+
+
+def volume(loops: Iterable[Var]) -> int:
+    return math.prod(var.size for var in loops)

@@ -1,0 +1,158 @@
+"""Stage 4: choose which loop of each kernel fills a vector, and lay the buffers out to suit.
+
+Kernels choose in running order. Each takes the cheapest loop given the layouts already fixed, and thereby fixes those
+of the buffers that it is first to touch. So weights end up transposed and images channels-last with no rule saying so.
+"""
+
+from __future__ import annotations
+
+from .fuse import COSTLY
+from .kernels import Buffer, Expr, Kernel, Store, Var, loaded_places, variables, volume
+from .schedule import LINE, round_up
+from .target import Target
+
+Access = Expr | Store
+L1_BYTES = 32 << 10
+STAGE_BYTES = 256 << 10  # about half of a small L2 cache
+
+
+def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Target) -> None:
+    for buffer in lasting:
+        if buffer.role in ("argument", "result", "table"):
+            buffer.inner = _last_axis(buffer)
+    # Clearing a buffer suits any layout, so it should not be what decides one.
+    for kernel in sorted(kernels, key=lambda kernel: not kernel.loads):
+        wide = any(expr.dtype == "float64" and expr.vars for expr in kernel.reduction + kernel.epilogue)
+        most = target.vector_bytes // (8 if wide else 4)
+        options: list[tuple[Var | None, Var | None]] = [
+            (vector, along)
+            for vector in [var for var in reversed(kernel.outer) if var != kernel.ordered] or [None]  # type: ignore[list-item]
+            for along in [None, *reversed(kernel.inner)]
+        ]
+        costs = [_cycles(kernel, vector, along, _lanes(vector, along, most)) for vector, along in options]
+        kernel.cycles = min(costs)
+        kernel.vector, kernel.along = options[costs.index(kernel.cycles)]
+        kernel.lanes = _lanes(kernel.vector, kernel.along, most)
+        for access, var in _accesses(kernel, kernel.vector, kernel.along):
+            if access.buffer.inner is None:
+                access.buffer.inner = _own_axis(access, var)
+        for store in kernel.stores:
+            if store.buffer.inner is None:
+                store.buffer.inner = _last_axis(store.buffer)
+    for buffer in {*lasting, *(store.buffer for kernel in kernels for store in kernel.stores)}:
+        _set_strides(buffer, target)
+
+
+def _last_axis(buffer: Buffer) -> int:
+    return max((axis for axis, size in enumerate(buffer.shape) if size > 1), default=len(buffer.shape) - 1)
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def _lanes(vector: Var | None, along: Var | None, most: int) -> int:
+    var = along or vector
+    return min(most, _power_of_two(var.size)) if var else 1
+
+
+def _accesses(kernel: Kernel, vector: Var | None, along: Var | None) -> list[tuple[Access, Var | None]]:
+    """Each load and store, with the loop that its lanes run over."""
+    term: list[tuple[Access, Var | None]] = [(expr, along or vector) for expr in kernel.reduction if expr.op == "load"]
+    return (
+        term + [(expr, vector) for expr in kernel.epilogue if expr.op == "load"] + [(s, vector) for s in kernel.stores]
+    )
+
+
+def _own_axis(access: Access, var: Var | None) -> int | None:
+    """The axis along which `var` moves this access by one element, if it moves it in no other way."""
+    axes = [axis for axis, at in enumerate(access.index) if var in variables((at,))]
+    if len(axes) != 1 or any(var in place.vars for place in loaded_places(access.index)):
+        return None
+    return axes[0] if (var, 1) in access.index[axes[0]].terms else None
+
+
+def is_scattered(access: Access, var: Var | None) -> bool:
+    """Would a vector over `var` have to be moved one element at a time?"""
+    if var not in variables(access.index):
+        return False
+    axis = _own_axis(access, var)
+    return axis is None or access.buffer.inner not in (None, axis)
+
+
+def _work(exprs: list[Access], var: Var | None, lanes: int) -> float:
+    """Roughly the cycles that one vector's worth of these takes."""
+    cycles = 0.0
+    for item in exprs:
+        if isinstance(item, Store) or item.op == "load":
+            cycles += (0.75 * lanes if is_scattered(item, var) else 0.5) * (2 if isinstance(item, Store) else 1)
+        elif item.vars:
+            cycles += 12 if item.op in COSTLY else 4 if item.op in ("div", "sqrt") else 0.4
+    return cycles
+
+
+def _turns(loops: list[Var], var: Var | None, lanes: int) -> float:
+    return volume(loops) * (-(-var.size // lanes) / var.size if var else 1)
+
+
+def vector_factor(kernel: Kernel, vector: Var | None) -> Expr | None:
+    """In a product, the one factor that varies across the lanes. The other's elements are broadcast against it."""
+    varying = [factor for factor in kernel.factors if vector in factor.vars]
+    return varying[0] if len(varying) == 1 else None
+
+
+def reuse(kernel: Kernel, factor: Expr) -> int:
+    """How often each element of a factor is used."""
+    return volume(var for var in kernel.outer if var not in factor.vars)
+
+
+def panel_depth(kernel: Kernel, factor: Expr, vector: Var | None) -> list[Var]:
+    """The loops, besides the vector's, over which a staged factor is copied."""
+    shared = [var for var in kernel.outer if all(var in other.vars for other in kernel.factors)]
+    return [var for var in kernel.outer + kernel.inner if var in factor.vars and var != vector and var not in shared]
+
+
+def can_stage(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
+    return reuse(kernel, factor) > 1 and volume(panel_depth(kernel, factor, vector)) * LINE <= 4 * STAGE_BYTES
+
+
+def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -> float:
+    outputs = _turns(kernel.outer, vector, lanes)
+    cycles = outputs * _work([*kernel.epilogue, *kernel.stores], vector, lanes)
+    if not kernel.term:
+        return cycles
+    turns = _turns(kernel.outer + kernel.inner, along or vector, lanes)
+    each = _work([*kernel.reduction], along or vector, lanes) + 0.3
+    if along:
+        cycles += outputs * 1.5 * lanes
+        if kernel.factors and not any(is_scattered(factor, along) for factor in kernel.factors):
+            each = 0.65 if volume(kernel.inner) * lanes * 4 <= L1_BYTES // 2 else 0.95
+            if min(reuse(kernel, factor) for factor in kernel.factors) == 1:
+                each = 0.95
+    elif factor := vector_factor(kernel, vector):
+        rows = reuse(kernel, factor)
+        if not is_scattered(factor, vector):
+            each = 0.5 + 0.5 / min(rows, 12)
+        elif can_stage(kernel, factor, vector):
+            each = 0.5 + 0.75 * lanes / rows
+        if not any(at.bare == vector for at in factor.index):
+            each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling
+    return cycles + turns * each
+
+
+def _set_strides(buffer: Buffer, target: Target) -> None:
+    inner = buffer.inner = _last_axis(buffer) if buffer.inner is None else buffer.inner
+    size, itemsize = buffer.shape[inner] if buffer.shape else 1, buffer.dtype.itemsize
+    others = [axis for axis in range(len(buffer.shape)) if axis != inner]
+    rows = volume(Var(0, buffer.shape[axis]) for axis in others)
+    buffer.room = size
+    if buffer.role not in ("argument", "result", "table") and size > 1:
+        buffer.room = round_up(size, min(target.vector_bytes // 4, _power_of_two(size)))
+        if size * itemsize > 2 * LINE and rows * size * itemsize > L1_BYTES:
+            # Whole lines, so that threads share none, and an odd number, so that a column spreads over the cache's sets.
+            lines = round_up(size * itemsize, LINE) // LINE
+            buffer.room = max(buffer.room, (lines + (lines % 8 == 0)) * LINE // itemsize)
+    strides, step = [1] * len(buffer.shape), buffer.room
+    for axis in reversed(others):
+        strides[axis], step = step, step * buffer.shape[axis]
+    buffer.strides, buffer.nbytes = tuple(strides), step * itemsize

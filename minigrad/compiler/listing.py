@@ -1,0 +1,111 @@
+"""Each stage of the compiler as text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..graph import Graph
+from . import native
+from .guards import Snapshot
+from .jit import trace
+from .kernels import Affine, Expr, Kernel, Store, Var
+from .program import Plan, make_plan, module_text
+from .threads import thread_count
+
+INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "less_equal": "<=", "equal": "=="}
+
+
+class Stages(NamedTuple):
+    """What a function looks like after each stage. Printing this shows the first four."""
+
+    traced: str
+    simplified: str
+    kernels: str
+    buffers: str
+    llvm: str
+    assembly: str
+
+    def __str__(self) -> str:
+        return "\n\n".join(f"# {name}\n{text}" for name, text in zip(self._fields[:4], self, strict=False))
+
+
+def stages(function: Callable[..., Any], *args: Any) -> Stages:
+    """Take `function(*args)` through the compiler and return each stage as text. No tensor is changed."""
+    function = getattr(function, "function", function)
+    graph = trace(function, args, Snapshot(function)).graph
+    plan = make_plan(graph, native.host(), thread_count())
+    kernels = "\n".join(_kernel_text(number, kernel) for number, kernel in enumerate(plan.kernels))
+    text = module_text(plan)
+    return Stages(
+        _graph_text(graph),
+        _graph_text(plan.simplified),
+        kernels,
+        _buffers_text(plan),
+        text,
+        native.assembly(text, plan.target),
+    )
+
+
+def _graph_text(graph: Graph) -> str:
+    lines = []
+    for position, op in enumerate(graph.ops):
+        settings = [f"{name}={value}" for name, value in op.params if name not in ("traced", "shape")]
+        operands = ", ".join([*(f"%{i}" for i in op.inputs), *settings])
+        lines.append(f"%{position} = {op.name}({operands}): {op.dtype}{list(op.shape)}")
+    lines += [f"%{state} <- %{value}" for state, value in graph.updates]
+    return "\n".join([*lines, "return " + ", ".join(f"%{i}" for i in graph.results)])
+
+
+def _buffers_text(plan: Plan) -> str:
+    buffers = dict.fromkeys(
+        [*plan.sources.values(), *(store.buffer for kernel in plan.kernels for store in kernel.stores)]
+    )
+    return "\n".join(
+        f"{x.name}: {x.dtype}{list(x.shape)}, strides {list(x.strides)}"
+        + ("" if x.outside else f", at byte {x.offset}")
+        for x in buffers
+        if x.nbytes > x.dtype.itemsize
+    )
+
+
+def _kernel_text(number: int, kernel: Kernel) -> str:
+    letters = {var: "ijklmnpqrs"[i % 10] + "'" * (i // 10) for i, var in enumerate(kernel.outer + kernel.inner)}
+    uses = [arg for expr in kernel.epilogue for arg in expr.args] + [store.value for store in kernel.stores]
+    names: dict[Expr, str] = {}
+
+    def place(at: Affine) -> str:
+        terms = [f"{n}*" * (n != 1) + (letters[term] if isinstance(term, Var) else show(term)) for term, n in at.terms]
+        return "+".join(terms + [str(at.constant)] * bool(at.constant or not terms))
+
+    def element(access: Expr | Store) -> str:
+        return access.buffer.name + (f"[{', '.join(map(place, access.index))}]" if access.index else "")
+
+    def show(expr: Expr) -> str:
+        if expr in names or expr.op in ("total", "literal"):
+            return names.get(expr, "total" if expr.op == "total" else str(expr.params))
+        if expr.op in ("load", "arange"):
+            return element(expr) if expr.buffer else place(expr.index[0])
+        args = [show(arg) for arg in expr.args]
+        return f"({args[0]} {INFIX[expr.op]} {args[1]})" if expr.op in INFIX else f"{expr.op}({', '.join(args)})"
+
+    def loops(variables: list[Var]) -> str:
+        return ", ".join(f"{letters[var]} < {var.size}" for var in variables)
+
+    notes = [f"{kernel.lanes} lanes over {letters[var]}" for var in [kernel.along or kernel.vector] if var]
+    notes += [
+        "tile " + " × ".join(f"{kernel.tile[var]}{letters[var]}" for var in kernel.outer if var in kernel.tile)
+    ] * bool(kernel.tile)
+    notes += [f"stages {kernel.staged.buffer.name}"] if kernel.staged else []
+    notes += [f"{kernel.tasks} tasks{' in parallel' * kernel.parallel}"] * (kernel.tasks > 1)
+    lines = [f"kernel {number}" + f": for {loops(kernel.outer)}  ({'; '.join(notes)})" * bool(kernel.outer)]
+    if kernel.term:
+        lines.append(
+            f"total = {'sum' if kernel.reducer == 'add' else 'max'} for {loops(kernel.inner)} of {show(kernel.term)}"
+        )
+    for expr in kernel.epilogue:
+        if expr.args and uses.count(expr) > 1:
+            lines.append(f"t{len(names)} = {show(expr)}")
+            names[expr] = f"t{len(names)}"
+    lines += [f"{element(store)} {'+=' if store.adds else '='} {show(store.value)}" for store in kernel.stores]
+    return "\n    ".join(lines)

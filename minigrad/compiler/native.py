@@ -1,0 +1,76 @@
+"""The one module that talks to LLVM."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from typing import Any
+
+from ..graph import refuse
+from .target import Target
+
+LEVELS = {"sse2": ("x86-64", 16), "avx2": ("x86-64-v3", 32)}
+
+
+@functools.cache
+def _llvm() -> Any:
+    try:
+        from llvmlite import binding
+    except ImportError:
+        refuse("llvmlite, which makes the machine code, is not installed", "Run: pip install llvmlite")
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
+
+
+def host() -> Target:
+    """This processor, or the older kind of x86 that MINIGRAD_CPU names."""
+    return _host(os.environ.get("MINIGRAD_CPU", ""))
+
+
+@functools.cache
+def _host(level: str) -> Target:
+    llvm = _llvm()
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    width = 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
+    target = Target(triple, llvm.get_host_cpu_name(), features.flatten(), width, 32)
+    if level:
+        if not target.is_x86 or level not in LEVELS or LEVELS[level][1] > width:
+            raise ValueError(
+                f"This processor cannot run MINIGRAD_CPU={level}. Use one of {', '.join(LEVELS)}, or unset it."
+            )
+        return Target(triple, LEVELS[level][0], "", LEVELS[level][1], 16)
+    return target._replace(registers=16) if target.is_x86 and width < 64 else target
+
+
+def _prepare(text: str, target: Target) -> tuple[Any, Any]:
+    llvm = _llvm()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=2, jit=True)
+    # No optimisation passes: the emitter has done that work, and code generation alone is several times quicker.
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    return module, machine
+
+
+def assembly(text: str, target: Target) -> str:
+    _llvm().initialize_all_targets()
+    _llvm().initialize_all_asmprinters()
+    module, machine = _prepare(text, target)
+    return machine.emit_assembly(module)
+
+
+class Library:
+    """Machine code, which can be called for as long as this object lives."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        module, machine = _prepare(text, target)
+        module.verify()
+        self.engine = _llvm().create_mcjit_compiler(module, machine)
+        for name in re.findall(r"^declare .*? @(\w+)\(", text, re.MULTILINE):
+            if not _llvm().address_of_symbol(name):  # calling it would kill the process
+                refuse(f"this system's C library has no {name}", "Run the function without compiling it")
+        self.engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self.engine.get_function_address(name)

@@ -1,0 +1,223 @@
+"""Stage 1: rewrite a traced graph into fewer kinds of op, computing nothing twice and nothing unused.
+
+Afterwards every product is an `einsum`, every index has passed a `check`, operands have their op's dtype, and a reshape
+is either a `split` of axes, which is a view, or a `merge`, which moves data.
+"""
+
+from __future__ import annotations
+
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+from ..graph import SOURCES, Graph, Op, refuse
+from ..primitives import PRIMITIVES
+
+Shape = tuple[int, ...]
+INDEX, BOOL = np.dtype(np.int64), np.dtype(bool)
+COMPARISONS = ("less", "less_equal", "equal")
+ELEMENTWISE = {name for name, op in PRIMITIVES.items() if op.kind == "elementwise"}
+LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
+
+
+def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
+    """Returns the new graph, and the traced position of each source op in it."""
+    rewriter = Rewriter()
+    new: list[int] = []
+    for position, op in enumerate(graph.ops):
+        new.append(rewriter.rewrite(position, op, [new[i] for i in op.inputs]))
+    results, updates = [new[i] for i in graph.results], [(new[a], new[b]) for a, b in graph.updates]
+    ops = rewriter.ops
+    live = {*results, *(i for pair in updates for i in pair)}
+    for i in reversed(range(len(ops))):
+        if i in live or ops[i].name in ("check", "argument"):
+            live.update((i, *ops[i].inputs))
+    kept = {old: i for i, old in enumerate(sorted(live))}
+    simple = Graph(
+        tuple(ops[old]._replace(inputs=tuple(kept[i] for i in ops[old].inputs)) for old in kept),
+        tuple(kept[i] for i in results),
+        tuple((kept[state], kept[value]) for state, value in updates),
+    )
+    return simple, {i: dict(op.params)["traced"] for i, op in enumerate(simple.ops) if op.name in SOURCES}
+
+
+def axis_groups(first: Shape, second: Shape) -> list[tuple[list[int], list[int]]]:
+    """Pair up runs of axes that hold the same elements in two shapes. Axes of size 1 belong to no run."""
+    left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (first, second))
+    groups = []
+    while left:
+        ours, theirs = [left.pop(0)], [right.pop(0)]
+        while (gap := math.prod(first[i] for i in ours) - math.prod(second[i] for i in theirs)) != 0:
+            theirs.append(right.pop(0)) if gap > 0 else ours.append(left.pop(0))
+        groups.append((ours, theirs))
+    return groups
+
+
+class Rewriter:
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+        self.known: dict[Op, int] = {}
+
+    def add(self, name: str, inputs: list[int], shape: Any, dtype: np.dtype | None = None, **params: Any) -> int:
+        op = Op(name, tuple(inputs), tuple(params.items()), tuple(shape), dtype or self.ops[inputs[0]].dtype)
+        if op not in self.known:
+            self.known[op] = len(self.ops)
+            self.ops.append(op)
+        return self.known[op]
+
+    def shape(self, x: int) -> Shape:
+        return self.ops[x].shape
+
+    def rewrite(self, position: int, op: Op, inputs: list[int]) -> int:
+        name, params = op.name, dict(op.params)
+        if op.dtype.kind == "f" and op.dtype.itemsize not in (4, 8) or not op.dtype.isnative:
+            refuse(f"there is no machine code for {op.dtype}", "Convert to float32 or float64")
+        if name in SOURCES:
+            return self.add(name, [], op.shape, op.dtype, traced=position)
+        if 0 in op.shape or (name != "concat" and any(0 in self.shape(x) for x in inputs)):
+            return self.literal(0, op.dtype, op.shape)  # an empty sum, or nothing at all
+        if name in ELEMENTWISE:
+            return self.elementwise(name, inputs, op.dtype)
+        if name in ("gather", "scatter", "scatter_add"):
+            sizes = self.shape(inputs[0]) if name == "gather" else op.shape
+            index = [self.check(x, size, params.get("wrap", True)) for x, size in zip(inputs[1:], sizes, strict=False)]
+            return self.add(name, [inputs[0], *index], op.shape)
+        inputs = inputs if name == "argmax" else [self.cast(x, op.dtype) for x in inputs]
+        match name:
+            case "reshape":
+                return self.reshape(inputs[0], op.shape)
+            case "transpose":
+                return self.transpose(inputs[0], params["axes"])
+            case "sum" | "max":
+                return self.reshape(self.reduce(name, inputs[0], params["axis"]), op.shape)
+            case "argmax":
+                return self.reshape(self.argmax(inputs[0], params["axis"]), op.shape)
+            case "matmul":
+                batch = string.ascii_uppercase[: len(op.shape) - 2]
+                left, right = (batch[len(op.shape) - len(self.shape(x)) :] for x in inputs)
+                return self.einsum(*inputs, terms=(left + "mk", right + "kn", batch + "mn"), shape=op.shape)
+            case "einsum":
+                return self.einsum(*inputs, terms=params["terms"], shape=op.shape)
+            case "fold":
+                return self.fold(inputs[0], params["stride"], op.shape)
+        params.pop("shape", None)
+        return self.add(name, inputs, op.shape, **params)
+
+    def literal(self, value: float, dtype: np.dtype, shape: Shape = ()) -> int:
+        return self.add("literal", [], shape, dtype, value=value)
+
+    def cast(self, x: int, dtype: np.dtype) -> int:
+        return x if self.ops[x].dtype == dtype else self.elementwise("cast", [x], dtype)
+
+    def elementwise(self, name: str, inputs: list[int], dtype: np.dtype) -> int:
+        if name == "pow" and dtype.kind != "f":
+            refuse("it raises integers to a power", "Convert them with .astype(float), or multiply")
+        if name == "where":
+            inputs = [self.cast(inputs[0], BOOL), *(self.cast(x, dtype) for x in inputs[1:])]
+        elif name != "cast":
+            common = np.result_type(*(self.ops[x].dtype for x in inputs)) if name in COMPARISONS else dtype
+            inputs = [self.cast(x, common) for x in inputs]
+        # Compute on the small operands, and broadcast afterwards.
+        shape = np.broadcast_shapes(*map(self.shape, inputs))
+        inputs = [self.ops[x].inputs[0] if self.ops[x].name == "broadcast" else x for x in inputs]
+        small = self.add(name, inputs, np.broadcast_shapes(*map(self.shape, inputs)), dtype)
+        return small if self.shape(small) == shape else self.add("broadcast", [small], shape)
+
+    def check(self, index: int, size: int, wrap: bool) -> int:
+        index = self.cast(index, INDEX)
+        strict = Op("check", (index,), (("size", size), ("wrap", False)), self.shape(index), INDEX)
+        return (
+            self.known[strict]
+            if strict in self.known
+            else self.add("check", [index], strict.shape, size=size, wrap=wrap)
+        )
+
+    def reshape(self, x: int, shape: Any) -> int:
+        shape = tuple(shape)
+        while self.shape(x) != shape and self.ops[x].name in ("split", "merge"):
+            x = self.ops[x].inputs[0]
+        if self.shape(x) == shape:
+            return x
+        groups = axis_groups(self.shape(x), shape)
+        if any(len(ours) > 1 for ours, _ in groups):
+            x = self.add("merge", [x], [math.prod(shape[i] for i in theirs) for _, theirs in groups])
+        return x if self.shape(x) == shape else self.add("split", [x], shape)
+
+    def transpose(self, x: int, axes: Any) -> int:
+        if self.ops[x].name == "transpose":
+            earlier = dict(self.ops[x].params)["axes"]
+            x, axes = self.ops[x].inputs[0], [earlier[axis] for axis in axes]
+        if list(axes) == sorted(axes):
+            return x
+        return self.add("transpose", [x], [self.shape(x)[axis] for axis in axes], axes=tuple(axes))
+
+    def _in_parts(self, x: int, axis: int, parts: int) -> int:
+        shape = self.shape(x)
+        return self.add("split", [x], (*shape[:axis], parts, shape[axis] // parts, *shape[axis + 1 :]))
+
+    def reduce(self, name: str, x: int, axes: Any) -> int:
+        """The result may lack axes of size 1."""
+        shape = self.shape(x)
+        axes = [axis for axis in axes if shape[axis] > 1]
+        if not axes:
+            return x
+        kept = [size for axis, size in enumerate(shape) if axis not in axes]
+        if (parts := _parts([shape[axis] for axis in axes], kept)) > 1:
+            inner = tuple(axis + 1 for axis in axes)
+            kept_parts = [*kept[: axes[0]], parts, *kept[axes[0] :]]
+            x, axes = self.add(name, [self._in_parts(x, axes[0], parts)], kept_parts, axis=inner), axes[:1]
+        return self.add(name, [x], kept, axis=tuple(axes))
+
+    def argmax(self, x: int, axis: int) -> int:
+        """The first place that holds the maximum or a NaN, as the maximum of negated places."""
+        shape = self.shape(x)
+        top = self.reshape(self.reduce("max", x, [axis]), (*shape[:axis], 1, *shape[axis + 1 :]))
+        places = self.reshape(
+            self.add("arange", [], [shape[axis]], INDEX), (shape[axis], *[1] * (len(shape) - axis - 1))
+        )
+        places = self.elementwise("neg", [places], INDEX)
+        others = self.elementwise(
+            "where", [self.elementwise("equal", [x, x], BOOL), self.literal(-shape[axis], INDEX), places], INDEX
+        )
+        found = self.elementwise("where", [self.elementwise("equal", [x, top], BOOL), places, others], INDEX)
+        return self.elementwise("neg", [self.reduce("max", found, [axis])], INDEX)
+
+    def einsum(self, *operands: int, terms: tuple[str, ...], shape: Shape) -> int:
+        sizes: dict[str, int] = {}
+        inputs, letters = [], []
+        for x, term in zip(operands, terms[:2], strict=True):
+            own = {letter: size for letter, size in zip(term, self.shape(x), strict=True) if size > 1}
+            sizes.update(own)
+            inputs.append(self.reshape(x, own.values()))
+            letters.append("".join(own))
+        output = "".join(letter for letter in terms[2] if letter in sizes)
+        summed, kept = [letter for letter in sizes if letter not in output], [sizes[letter] for letter in output]
+        if not summed:  # an outer product, as a weight's gradient is for one sample
+            for i, term in enumerate(letters):
+                ordered = self.transpose(inputs[i], [term.index(letter) for letter in output if letter in term])
+                inputs[i] = self.reshape(ordered, [sizes[letter] if letter in term else 1 for letter in output])
+            return self.reshape(self.elementwise("mul", inputs, self.ops[inputs[0]].dtype), shape)
+        if (parts := _parts([sizes[letter] for letter in summed], kept)) > 1:
+            inputs = [self._in_parts(x, term.index(summed[0]), parts) for x, term in zip(inputs, letters, strict=True)]
+            split = (*(term.replace(summed[0], "_" + summed[0]) for term in letters), "_" + output)
+            return self.reshape(self.reduce("sum", self.add("einsum", inputs, [parts, *kept], terms=split), [0]), shape)
+        return self.reshape(self.add("einsum", inputs, kept, terms=(*letters, output)), shape)
+
+    def fold(self, x: int, stride: Shape, shape: Shape) -> int:
+        rank, lead = len(stride), len(shape) - len(stride)
+        if self.shape(x)[len(shape) :] == stride and math.prod(self.shape(x)) == math.prod(shape):
+            # The windows tile the result exactly, as in pooling, so there is nothing to add up.
+            pairs = [axis for i in range(lead, len(shape)) for axis in (i, i + rank)]
+            return self.reshape(self.transpose(x, [*range(lead), *pairs]), shape)
+        return self.add("fold", [x], shape, stride=stride)
+
+
+def _parts(summed: list[int], kept: list[int]) -> int:
+    """Into how many equal parts to cut the first summed axis."""
+    terms = math.prod(summed)
+    if terms < LONG_SUM or math.prod(kept) > 8 * terms:
+        return 1
+    most = min(terms // 512, max(16, math.isqrt(terms) // 8))
+    return max(parts for parts in range(1, most + 1) if summed[0] % parts == 0)

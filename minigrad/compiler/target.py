@@ -1,0 +1,15 @@
+"""The processor that code is made for."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int  # vector registers
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")

@@ -1,0 +1,149 @@
+"""Stage 5: cut each kernel's loops into tiles that fill the registers, and tasks that fit the cache and the cores."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from .fuse import COSTLY
+from .kernels import Expr, Kernel, Store, Var, combine, loaded_places, volume
+from .layout import L1_BYTES, STAGE_BYTES, can_stage, is_scattered, panel_depth, reuse, vector_factor
+from .schedule import round_up
+from .target import Target
+
+PARALLEL_CYCLES = 9_000  # below this, handing work to another core costs more than it saves
+TASK_CYCLES = 400_000  # longer tasks are cut up, so that a core that falls behind can be relieved
+BUSY_ACCUMULATORS = 8  # independent sums that it takes to hide the latency of two multiply-add units
+
+
+def choose_tiles(kernel: Kernel, target: Target, threads: int) -> None:
+    vector = kernel.vector
+    accesses: list[Expr | Store] = [*kernel.stores, *kernel.loads]
+    factor = None if kernel.along else vector_factor(kernel, vector)
+    if factor and can_stage(kernel, factor, vector):
+        large = volume(factor.vars) * factor.dtype.itemsize > 2 * L1_BYTES and reuse(kernel, factor) >= 32
+        if is_scattered(factor, vector) or (large and factor.buffer.room > 4 * kernel.lanes):
+            kernel.staged = factor
+    kernel.whole_vectors = _may_overrun(kernel, accesses)
+    _order_loops(kernel, factor)
+    if factor:
+        kernel.tile = _product_tile(kernel, target.registers)
+    elif vector:
+        cost = sum(12 if expr.op in COSTLY else 1 for expr in kernel.reduction or kernel.epilogue)
+        cost += sum(kernel.lanes for access in accesses if is_scattered(access, vector))
+        most = 1 if kernel.along else max(1, min(8, 48 // cost))
+        count = -(-vector.size // kernel.lanes)
+        kernel.tile = {vector: kernel.lanes * -(-count // -(-count // most))}
+    _choose_tasks(kernel, factor, threads)
+
+
+def stride(access: Expr | Store, var: Var) -> int:
+    return abs(dict(combine(access.index, access.buffer.strides).terms).get(var, 0))
+
+
+def _may_overrun(kernel: Kernel, accesses: list[Expr | Store]) -> bool:
+    """Can the vector loop be rounded up to whole vectors? Stray lanes must land in padding and mean nothing."""
+    vector = kernel.vector
+    if not vector or kernel.along or kernel.checks:
+        return False
+    if any(is_scattered(access, vector) or access.buffer.role == "table" for access in accesses):
+        return False
+    return all(has_padding(store, vector, kernel.lanes) for store in kernel.stores)
+
+
+def has_padding(store: Store, vector: Var, lanes: int) -> bool:
+    buffer = store.buffer
+    assert buffer.inner is not None
+    whole_axis = store.index[buffer.inner].bare == vector and buffer.shape[buffer.inner] == vector.size
+    return whole_axis and buffer.room >= round_up(vector.size, lanes)
+
+
+def _order_loops(kernel: Kernel, factor: Expr | None) -> None:
+    """Walk memory in order: the loops that take the longest strides go outside."""
+    loads = [load for load in kernel.reduction if load.op == "load"]
+    largest: Expr | Store = max(loads or kernel.stores, key=lambda access: access.buffer.nbytes)  # type: ignore[assignment]
+    kernel.inner.sort(key=lambda var: (var == kernel.along, -stride(largest, var)))
+    if factor:
+        other = next(x for x in kernel.factors if x is not factor)
+        kernel.outer.sort(
+            key=lambda var: (var == kernel.vector, var not in other.vars, var not in factor.vars, -stride(other, var))
+        )
+    elif kernel.along:
+        kernel.outer.sort(key=lambda var: -stride(largest, var))
+    else:
+        kernel.outer.sort(key=lambda var: (var == kernel.vector, -stride(largest, var)))
+
+
+def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
+    """Try tiles over the vector loop and up to two more, and take the one that needs the fewest cycles."""
+    vector, lanes, depth = kernel.vector, kernel.lanes, volume(kernel.inner)
+    assert vector
+    counts = {var: -(-var.size // lanes) if var == vector else var.size for var in kernel.outer}
+    others = [
+        var for var in kernel.outer if sum(var in factor.vars for factor in kernel.factors) == 1 and var != vector
+    ]
+
+    def loads(tile: dict[Var, int]) -> list[int]:
+        return [math.prod(n for var, n in tile.items() if var in factor.vars) for factor in kernel.factors]
+
+    def cycles(tile: dict[Var, int]) -> float:
+        total, variants = 0.0, 0
+        pieces = [[(n, counts[var] // n), (counts[var] % n, 1)] for var, n in tile.items()]
+        for choice in itertools.product(*pieces):
+            sizes = {var: n for var, (n, _) in zip(tile, choice, strict=True)}
+            if sums := math.prod(sizes.values()):
+                each = max(sums / 2, sum(loads(sizes)) / 2, 2) + 0.1 * sum(loads(sizes)) + 20 / depth
+                total += each * math.prod(times for _, times in choice)
+                variants += 1
+        # Each variant is more code to compile.
+        return total * (1 + 0.01 * variants) * math.prod(counts[var] for var in counts if var not in tile)
+
+    tiles: list[dict[Var, int]] = []
+    for chosen in itertools.combinations(others[-3:], min(2, len(others))):
+        partial: list[dict[Var, int]] = [{}]
+        for var in (*chosen, vector):
+            partial = [
+                {**tile, var: n}
+                for tile in partial
+                for n in range(1, min(counts[var], (registers - 2) // math.prod(tile.values())) + 1)
+                if var == vector or len(chosen) == 1 or counts[var] % n == 0 or set(tile.values()) <= {1}
+            ]
+        tiles += [tile for tile in partial if math.prod(tile.values()) + min(loads(tile)) + 1 <= registers]
+    best = min(reversed(tiles), key=cycles)
+    return {var: n * (lanes if var == vector else 1) for var, n in best.items()}
+
+
+def _is_separable(kernel: Kernel, var: Var) -> bool:
+    """Do different turns of this loop write to different places, in any order?"""
+    overlapping = [store for store in kernel.stores if store.adds or loaded_places(store.index)]
+    return var != kernel.ordered and all(any(at.bare == var for at in store.index) for store in overlapping)
+
+
+def _choose_tasks(kernel: Kernel, factor: Expr | None, threads: int) -> None:
+    vector = kernel.vector
+    tiles = {var: -(-var.size // kernel.tile.get(var, 1)) for var in kernel.outer}
+    pieces = dict.fromkeys(kernel.outer, 1)
+    depth = panel_depth(kernel, kernel.staged, vector) if kernel.staged else []
+    if kernel.staged and vector:
+        panel = volume(depth) * kernel.tile[vector] * kernel.staged.dtype.itemsize
+        pieces[vector] = -(-tiles[vector] // max(1, STAGE_BYTES // panel))
+    candidates = [var for var in kernel.outer if _is_separable(kernel, var) and tiles[var] > 1 and var not in depth]
+    if (
+        threads > 1
+        and kernel.cycles > PARALLEL_CYCLES
+        and candidates
+        and (not vector or pieces[vector] == 1 or vector in candidates)
+    ):
+        wanted = min(threads, int(2 * kernel.cycles / PARALLEL_CYCLES))
+        wanted *= max(1, min(4, int(kernel.cycles / wanted / TASK_CYCLES)))
+
+        def imbalance(var: Var) -> float:
+            return round(-(-tiles[var] // wanted) * wanted / tiles[var], 1)
+
+        # Cutting the columns shares out the vector factor, which matters when it is the larger one or must be staged.
+        if factor and vector in candidates and (kernel.staged or reuse(kernel, factor) * 2 <= vector.size):
+            candidates.sort(key=lambda var: var != vector and not all(var in x.vars for x in kernel.factors))
+        var = next((var for var in candidates if imbalance(var) <= 1.2), min(candidates, key=imbalance))
+        pieces[var] = min(tiles[var], round_up(pieces[var], wanted))
+        kernel.parallel = True
+    kernel.chunks = {var: -(-tiles[var] // n) * kernel.tile.get(var, 1) for var, n in pieces.items() if n > 1}
