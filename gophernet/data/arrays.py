@@ -4,6 +4,8 @@ import io
 import math
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +36,10 @@ def _check_claim(source: object, shape: tuple[int, ...], dtype: np.dtype, held: 
     claimed = math.prod(shape) * dtype.itemsize
     if claimed != held:
         raise ValueError(
-            f"{source} is truncated or damaged: its header claims {claimed:,} bytes and it holds {held:,}. Copy it again."
+            f"{source} is truncated or damaged: its header claims {claimed:,} bytes and it holds {held:,}. "
+            "Copy it again."
         )
-    if not claimed:
+    if claimed <= 0 or min(shape, default=1) < 1:
         raise ValueError(f"{source} holds no data.")
 
 
@@ -85,20 +88,28 @@ def _unzip_arrays(content: bytes, path: Path) -> dict[str, np.ndarray]:
     import zipfile
     import zlib
 
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-            if not members:
-                raise ValueError(f"{path} is a workbook or an archive, which cannot be read. Save the table as CSV.")
-            check_unpacked(path, len(content), sum(member.file_size for member in members))
-            arrays = {}
-            for member in members:
-                with archive.open(member) as stream:
-                    array = _parse_npy(stream.read(member.file_size), f"{listing([member.filename])} in {path}")
-                arrays[re.sub(r"[-_]|\.npy$", "", member.filename.lower())] = array
-            return arrays
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OverflowError) as error:
-        raise ValueError(f"{path} is a damaged or incomplete archive ({error}). Copy it again.") from error
+    @contextmanager
+    def reporting_damage() -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OverflowError, ValueError, OSError) as error:
+            raise ValueError(f"{path} is a damaged or incomplete archive ({error}). Copy it again.") from error
+
+    with reporting_damage():
+        archive = zipfile.ZipFile(io.BytesIO(content))
+    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    if not members:
+        raise ValueError(f"{path} is a workbook or an archive, which cannot be read. Save the table as CSV.")
+    check_unpacked(path, len(content), sum(member.file_size for member in members))
+    arrays = {}
+    for member in members:
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others unpack without bounds
+            raise ValueError(f"{path} is not compressed as NumPy does it. Save it again with numpy.savez.")
+        with reporting_damage(), archive.open(member) as stream:
+            unpacked = stream.read(member.file_size)
+        name = re.sub(r"[-_]|\.npy$", "", member.filename.lower())
+        arrays[name] = _parse_npy(unpacked, f"{listing([member.filename])} in {path}")
+    return arrays
 
 
 def _parse_npy(content: bytes, source: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 _MISSING = frozenset(
@@ -27,7 +28,7 @@ def clean(text: str) -> str:
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFKC", re.sub(_COLOUR_CODE, "", text)).translate(_TYPOGRAPHY)
         text = "".join(char for char in text if char.isprintable() or char.isspace())
-    return " ".join(text.split())
+    return " ".join(text.split()) if " " in text or not text.isprintable() else text
 
 
 def is_missing(text: str) -> bool:
@@ -103,6 +104,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(texts[:most]) + rest
 
 
+def repeated(items: Iterable[str]) -> list[str]:
+    """The items that occur more than once."""
+    return [item for item, count in Counter(items).items() if count > 1]
+
+
 def count_of(count: int, noun: str) -> str:
-    """ "1 row" or "1,200 rows"."""
+    """A count with its noun: 1 row, or 1,200 rows."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -35,7 +35,8 @@ _DIGITS_TRAINING_ROWS = 3823
 
 def load(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """A built-in set as `x, y, x_test, y_test`: flat float32 rows in 0–1, and int64 labels."""
-    from .problem import Choices, fit_table
+    from .fitting import fit_table
+    from .roles import Choices
 
     train, test = tables(name)
     fitted = fit_table(train, Choices())

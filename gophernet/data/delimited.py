@@ -8,12 +8,13 @@ from itertools import islice
 
 import numpy as np
 
-from .cells import category_key, clean, count_of, is_number, listing, quote, read_number
+from .cells import clean, count_of, is_number, listing, quote, read_number, repeated
 from .layout import Layout, Row, find_layout, is_remark, split_rows
-from .limits import check_size
+from .limits import MAX_TEXT_CELLS, check_size
 from .table import Table, TextColumn
 
-_SUMMARIES = frozenset({"total", "totals", "grand total", "subtotal", "sum", "average", "mean"})
+_TOTALS = frozenset({"total", "totals", "grand total", "subtotal"})
+_SUMMARIES = frozenset({"sum", "average", "mean"})  # these could be categories too
 _CHUNK_CELLS = 100_000
 
 
@@ -33,18 +34,16 @@ def read_delimited(
     layout = find_layout(lines, source, header, known)
     body = lines[layout.first_line - 1 :]
     check_size(source, len(body), layout.width)
-    table = None if decimal == "," else _read_plain_numbers(body, layout, source)
+    table = _read_plain_numbers(
+        body, layout, source, fractions=layout.separator != ";" and "," not in (decimal, usual_decimal)
+    )
     if table is None:
+        check_size(source, len(body), layout.width, MAX_TEXT_CELLS)
         table = _read_cells(body, layout, source)
         _settle_decimal(table, layout.separator, decimal, usual_decimal)
-    repeated = (
-        sorted({name for name in table.names if table.names.count(name) > 1})
-        if len(set(table.names)) < len(table.names)
-        else []
-    )
-    if repeated:
+    if twice := repeated(table.names):
         raise ValueError(
-            f"{source} has several columns called {listing(repeated)}. Rename them, or pass --no-header if line 1 is data."
+            f"{source} has several columns called {listing(twice)}. Rename them, or pass --no-header if line 1 is data."
         )
     if layout.skipped:
         where = f"line{'s' * (len(layout.skipped) > 1)} {listing(layout.skipped)}"
@@ -52,15 +51,18 @@ def read_delimited(
     return table
 
 
-def _read_plain_numbers(body: list[str], layout: Layout, source: str) -> Table | None:
-    """The quick and lean way, for a body of nothing but numbers. None if it is anything else."""
-    if layout.separator == ";":  # there, 1.234 may well be a thousand
-        return None
+def _read_plain_numbers(body: list[str], layout: Layout, source: str, fractions: bool) -> Table | None:
+    """The quick and lean way, for a body of nothing but numbers. None if it is anything else.
+
+    Without `fractions`, 1.234 might be a thousand, so only small whole numbers are taken.
+    """
     line_numbers = [number for number, line in enumerate(body, layout.first_line) if not line.isspace()]
     rows = [body[number - layout.first_line] for number in line_numbers]
-    for dtype in (np.uint8, np.float64):
+    for dtype in (np.uint8, np.float64) if fractions else (np.uint8,):
         try:
-            matrix = np.loadtxt(rows, dtype, delimiter=layout.separator.strip(" ") or None, comments=None, ndmin=2)
+            matrix = np.loadtxt(
+                rows, dtype, delimiter=layout.separator.strip(" ") or None, comments=None, quotechar='"', ndmin=2
+            )
         except ValueError:
             continue
         if matrix.shape == (len(rows), layout.width):
@@ -96,20 +98,22 @@ def _read_cells(body: list[str], layout: Layout, source: str) -> Table:
 
 def _data_rows(body: list[str], layout: Layout, source: str) -> Iterator[Row]:
     """The rows at the table's width. Remarks, repeated headers, totals and footnotes go to `layout.skipped`."""
-    width = layout.width
     footer: list[Row] = []  # held back until a later row shows that they were not the end
-    first_cells = set()
-    for number, cells in split_rows(body, layout.separator, source, layout.first_line):
+    totals_are_data = False
+    previous = None
+    for row in split_rows(body, layout.separator, source, layout.first_line):
+        number, cells = row
         first = cells[0].strip().lower()
-        if is_remark(cells, width) or _repeats_header(first, cells, layout.header):
+        if is_remark(cells, layout.width) or _repeats_header(first, cells, layout.header):
             layout.skipped.append(number)
-        elif first not in first_cells and first_cells and _may_be_footer(first, cells, width):
-            footer.append((number, cells))
+        elif previous is not None and not totals_are_data and _may_be_footer(first, cells, previous, layout.width):
+            footer.append(row)
         else:
-            for row in (*footer, (number, cells)):
-                first_cells.add(row[1][0].strip().lower())
-                yield row if len(row[1]) == width else _at_width(row, layout, source)
+            totals_are_data |= any(held[0].strip().lower() in _TOTALS for _, held in footer)
+            for held in (*footer, row):
+                yield held if len(held[1]) == layout.width else _at_width(held, layout, source)
             footer.clear()
+            previous = first
     layout.skipped += [number for number, _ in footer]
 
 
@@ -117,10 +121,11 @@ def _repeats_header(first: str, cells: list[str], header: list[str] | None) -> b
     return header is not None and first == header[0].lower() and [clean(cell) for cell in cells] == header
 
 
-def _may_be_footer(first: str, cells: list[str], width: int) -> bool:
-    if first.rstrip(":") in _SUMMARIES:
+def _may_be_footer(first: str, cells: list[str], above: str, width: int) -> bool:
+    word = first.rstrip(":")
+    if word in _TOTALS or (word in _SUMMARIES and is_number(above)):
         return True
-    return width > 2 and not any(cells[1:]) and " " in first and not is_number(category_key(first))
+    return " " in first and (width > 2 or len(cells) < width) and not any(cells[1:]) and not is_number(first)
 
 
 def _at_width(row: Row, layout: Layout, source: str) -> Row:

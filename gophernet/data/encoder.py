@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from .cells import clean, count_of, find_name, listing, quote
+from .cells import clean, count_of, find_name, listing
 from .features import Category, Number, Target
 from .inputs import Block, Columns
 from .limits import MAX_COLUMNS
@@ -37,7 +37,7 @@ class Encoder:
     treatment: Columns | Block
     target: Target
     file_columns: tuple[str, ...] = ()
-    """Every column of the training file, in order. Empty where that is just a nameless block and then the target."""
+    """Every column of the training file, in order. Empty where the format itself sets inputs and target apart."""
     decimal: str = "."
 
     @classmethod
@@ -104,11 +104,6 @@ class Encoder:
         from .queries import query_table
 
         table = query_table(text, self._accepted_names(), self.decimal)
-        for name in table.header or ():
-            if find_name(name, self._accepted_names()) is None:
-                raise ValueError(
-                    f"The query names {quote(name)}, which is not a column. Use {listing(self.treatment.names)}."
-                )
         indices, _ = self._match(table, "query")
         return self.treatment.encode(table, indices, strict=True, checked=True)[0]
 
@@ -127,11 +122,8 @@ class Encoder:
 
         first, test = read_tables(path, known=self._accepted_names(), decimal=decimal, usual_decimal=self.decimal)
         table = test or first
-        if (
-            is_data_file(path)
-            and isinstance(self.treatment, Block)
-            and len(table.columns) == self.inputs + self.outputs
-        ):
+        has_targets = len(table.columns) >= self.inputs + self.outputs
+        if is_data_file(path) and isinstance(self.treatment, Block) and not self.file_columns and has_targets:
             return as_prepared(table, self.inputs, self.outputs) or table
         return table
 
@@ -188,10 +180,14 @@ class Encoder:
         """The names that columns given by position stand for."""
         needed, target, everything = self.treatment.names, self.target.name, self._accepted_names()
         count = len(table.columns)
-        if count == len(needed) + 1 and purpose != "query" and (table.target is not None or self.image_shape):
-            from .inference import label_beside_pixels
+        if count == len(needed) + 1 and purpose != "query":
+            at = table.target
+            if at is None and self.image_shape and not self.file_columns:
+                from .inference import label_beside_pixels
 
-            at = table.target if table.target is not None else label_beside_pixels(table)
+                at = label_beside_pixels(table, range(count))
+                if at is None:  # MNIST's CSV has the label first, optdigits has it last
+                    at = 0 if len(needed) == 784 else count - 1
             if at is not None:
                 return [*needed[:at], target, *needed[at:]]
         orders = [] if purpose == "labelled" else [needed, [name for name in everything if name != target]]

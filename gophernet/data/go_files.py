@@ -9,6 +9,8 @@ import numpy as np
 from gophernet.files import write_atomically
 
 from .cells import clean, count_of
+from .inference import is_index
+from .layout import split_rows
 from .limits import MAX_CLASSES
 from .table import Column, Table, TextColumn
 
@@ -21,7 +23,8 @@ def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table 
 
     Either size settles where the targets start. Without one, they are the fewest last columns that are one-hot.
     """
-    width = len(table.columns)
+    first = int(is_index(table))
+    width = len(table.columns) - first
     if width < 2 or any(2 * column.words.sum() > len(table) for column in table.columns):
         return None
     if inputs and outputs and inputs + outputs != width:
@@ -29,7 +32,7 @@ def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table 
             f"{table.source} has {width} values a row, but {inputs} inputs and {outputs} outputs make "
             f"{inputs + outputs}. Correct -input, -output or -labels, or leave them out."
         )
-    matrix = table.block(range(width))
+    matrix = table.block(range(first, first + width))
     outputs = outputs or (width - inputs if inputs else _count_targets(matrix))
     if outputs is None:
         return None
@@ -46,6 +49,8 @@ def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table 
     target = Column(targets.argmax(axis=1) if outputs > 1 else targets[:, 0])
     prepared = Table.of_arrays(table.source, matrix[:, :-outputs], target)
     prepared.line_numbers, prepared.notes, prepared.prepared = table.line_numbers, table.notes, True
+    if first:
+        prepared.notes.append("Left out the first column, which numbers the rows")
     prepared.labels = [str(index) for index in range(outputs)] if outputs > 1 else None
     return prepared
 
@@ -80,8 +85,6 @@ def read_declared(lines: list[str], source: str) -> Table | None:
     start = [text for line in lines[:20] if (text := clean(line).rstrip(",;"))]
     if len(start) < 5 or not (start[0].isdecimal() and start[2].isdecimal()) or start[1].isdecimal():
         return None
-    from .layout import split_rows
-
     separator = ";" if ";" in start[1] else "," if "," in start[1] else " "
     rows = [
         (number, [clean(cell) for cell in cells if cell.strip()])

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -15,9 +16,15 @@ NUMBER, CATEGORY = "number", "category"
 _TARGET_NAMES = frozenset({"target", "label", "labels"})
 _TARGET_NAMES_AT_AN_END = frozenset({"class", "y", "outcome", "species", "diagnosis", "digit", "result"})
 _CLASS_NAMES = frozenset({"label", "labels", "class", "digit"})
-_IDENTIFIER = r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(names?|number)?|no\.?|nr\.?|#|unnamed: ?\d+)|.*[a-z]I[dD]"
+_IDENTIFIER = (
+    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(names?|number)?|no\.?|nr\.?|#|unnamed: ?\d+)"
+    r"|.*[a-z]I[dD]"
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = rf"(?i)(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([T ].*)?"
+_DATE = (
+    r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    rf"|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([T ].*)?"
+)
 _FEW = 20  # distinct whole numbers that still look like classes
 
 
@@ -37,37 +44,44 @@ def column_called(table: Table, name: str, flag: str) -> int:
     return index
 
 
-def find_target(table: Table) -> int:
-    """The target column where it is evident."""
+def spare_name(name: str, taken: Sequence[str]) -> str:
+    """A name like `name` that no column has."""
+    while name_key(name) in map(name_key, taken):
+        name += "'"
+    return name
+
+
+def find_target(table: Table, indices: Sequence[int]) -> int:
+    """The target among these columns, where it is evident."""
     if table.target is not None:
         return table.target
+    first, last = (indices[0], indices[-1]) if indices else (0, 0)
     keys = [name_key(name) for name in table.names]
-    last = len(keys) - 1
-    named = [index for index, key in enumerate(keys) if key in _TARGET_NAMES]
-    named = named or [index for index in sorted({0, last}) if keys[index] in _TARGET_NAMES_AT_AN_END]
+    named = [index for index in indices if keys[index] in _TARGET_NAMES]
+    named = named or [index for index in {first, last} if keys[index] in _TARGET_NAMES_AT_AN_END]
     if len(named) == 1:
         return named[0]
     if not named:
-        if (beside := label_beside_pixels(table)) is not None:
+        if (beside := label_beside_pixels(table, indices)) is not None:
             return beside
-        classes = [index for index, column in enumerate(table.columns) if _looks_like_classes(column)]
-        if classes == [last] or (classes == [0] and not table.header):
+        classes = list(islice((index for index in indices if _looks_like_classes(table.columns[index])), 2))
+        if classes == [last] or (classes == [first] and not table.header):
             return classes[0]
-    raise ValueError(
-        f"It is not evident which column of {table.source} to predict. Name it with --target: "
-        f"{listing(table.names) if table.header else f'a position from 1 to {last + 1}'}."
-    )
+    choices = listing(table.names, 40) if table.header else f"a position from 1 to {len(keys)}"
+    raise ValueError(f"It is not evident which column of {table.source} to predict. Name it with --target: {choices}.")
 
 
-def label_beside_pixels(table: Table) -> int | None:
-    """In a square image with a label at one end, that end. A corner pixel is nearly always 0; a label is not."""
-    last = len(table.columns) - 1
-    if not is_square(last):
+def label_beside_pixels(table: Table, indices: Sequence[int]) -> int | None:
+    """Where these columns are a square image with a label at one end, that end.
+
+    A corner pixel is nearly always 0, and a label is not.
+    """
+    if not is_square(len(indices) - 1):
         return None
-    first_used, last_used = (np.mean(table.columns[index].numbers != 0) for index in (0, last))
-    if min(first_used, last_used) > 0.25 or max(first_used, last_used) < 0.3:
+    first, last = (np.mean(table.columns[index].numbers != 0) for index in (indices[0], indices[-1]))
+    if min(first, last) > 0.25 or max(first, last) < 0.3:
         return None
-    return 0 if first_used > last_used else last
+    return indices[0] if first > last else indices[-1]
 
 
 def is_square(count: int) -> bool:
@@ -80,8 +94,10 @@ def _looks_like_classes(column: Column) -> bool:
     if 2 * column.words.sum() > len(numbers):
         return 2 <= len(column.categories[0]) <= len(numbers) / 2
     distinct = np.unique(numbers[~np.isnan(numbers)])
-    whole = bool((distinct == np.round(distinct)).all())
-    return 2 <= len(distinct) <= max(2, min(_FEW, len(numbers) / 3) if whole else min(5, len(numbers) / 10))
+    if (distinct != np.round(distinct)).any():
+        return 2 <= len(distinct) <= max(2, min(5, len(numbers) / 10))
+    rows_each = 2 if (np.diff(distinct) == 1).all() else 3
+    return 2 <= len(distinct) <= max(2, min(_FEW, len(numbers) / rows_each))
 
 
 def is_classification(table: Table, target: int) -> bool:
@@ -108,8 +124,18 @@ def kind_of_values(column: Column) -> str:
     return NUMBER if 4 * words <= numbers or (strays <= 3 and len(names) - strays > _FEW) else CATEGORY
 
 
-def treatment_of(table: Table, index: int, alone: bool) -> str:
-    """NUMBER, CATEGORY, or the reason to leave the column out. `alone` says that there is no other input."""
+def is_index(table: Table) -> bool:
+    """Whether the first column only numbers the rows."""
+    numbers = table.columns[0].numbers
+    if not (numbers == np.round(numbers)).all() or len(numbers) < 2:
+        return False
+    if table.header and (not table.header[0] or re.fullmatch(_IDENTIFIER, table.header[0])):
+        return len(set(numbers.tolist())) == len(numbers)
+    return len(numbers) >= 10 and bool((np.diff(numbers) == 1).all()) and (numbers[0] in (0, 1) or len(numbers) > 200)
+
+
+def treatment_of(table: Table, index: int) -> str:
+    """NUMBER, CATEGORY, or the reason to leave the column out."""
     column, name = table.columns[index], table.names[index]
     kind = kind_of_values(column)
     if kind == NUMBER:
@@ -125,19 +151,13 @@ def treatment_of(table: Table, index: int, alone: bool) -> str:
         if distinct > MAX_CLASSES or (2 * distinct > filled and distinct > _FEW) or distinct == filled > 5:
             return "identifier or free text"
         return CATEGORY
-    if alone or (present != np.round(present)).any():
-        return NUMBER
-    unnamed = table.header is not None and not table.header[index]
-    if re.fullmatch(_IDENTIFIER, name) or (unnamed and index == 0):
+    if re.fullmatch(_IDENTIFIER, name) and (present == np.round(present)).all():
         return "identifier" if 2 * distinct > filled or distinct > 100 else CATEGORY
-    counts_rows = (
-        index == 0 and filled >= 10 and bool((np.diff(present) == 1).all()) and (present[0] in (0, 1) or filled > 200)
-    )
-    return "row numbers" if counts_rows else NUMBER
+    return NUMBER
 
 
-def image_shape_of(table: Table, indices: Sequence[int]) -> tuple[int, ...] | None:
-    """The shape of the image that these columns hold, if they look like pixels."""
+def image_shape_of(table: Table, indices: Sequence[int]) -> tuple[int, ...]:
+    """The shape of the image that these columns hold, or () if they do not look like pixels."""
     if table.image_shape and math.prod(table.image_shape) == len(indices):
         return table.image_shape
     stems = {re.sub(r"[\d\W_]", "", table.names[index]) for index in indices}
@@ -146,15 +166,14 @@ def image_shape_of(table: Table, indices: Sequence[int]) -> tuple[int, ...] | No
         or len(stems) > 1
         or any(2 * table.columns[index].words.sum() > len(table) for index in indices)
     ):
-        return None
+        return ()
     values = table.block(indices)
     sample = values[:: 1 + len(values) // 1000].astype(np.float64)
-    sample = sample[~np.isnan(sample).any(axis=1)]
-    if not len(sample) or sample.min() < 0 or sample.max() > 255:
-        return None
+    if not 0 <= values.min() <= values.max() <= 255:  # a gap fails this too
+        return ()
     # In an image, a pixel resembles the one below it more than it does one half the image away.
     side = math.isqrt(len(indices))
     images = sample.reshape(-1, side, side)
     near = np.abs(images - np.roll(images, 1, axis=1)).mean()
     far = np.abs(images - np.roll(images, (side // 2, side // 2), axis=(1, 2))).mean()
-    return (1, side, side) if near < 0.8 * far else None
+    return (1, side, side) if near < 0.8 * far or side == 28 else ()

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .morphology import bounds, closing, components, grow, largest_component, quantile, resize, rim
+from .morphology import bounds, closing, components, grow, largest_component, quantile, resize, rim, stroke_width
 
 _FAINTEST = 0.04  # of the range from black to white
+_BOLD = 0.3  # ink this dark is neither a shadow nor a ruled line
 _ABOVE_NOISE = 3.0
 
 
@@ -23,15 +24,21 @@ def find_ink(grey: np.ndarray) -> np.ndarray | None:
     if peak < max(_FAINTEST, _ABOVE_NOISE * grain):
         return None
     mask = _character(darkness / peak)
+    if peak < _BOLD and not _is_writing(mask, darkness / peak):
+        return None
 
     # A stroke along the edge of a tight crop looks like the table beside the paper, unless it joins the character.
     framed = closing(smooth, radius, outside=quantile(smooth, 0.9)) - smooth - grain
     if (strong := framed > peak / 2).any():
         whole = largest_component(strong)
-        if whole[0].any() and whole[-1].any() and 2 * (whole & mask).sum() > mask.sum():
+        spans = whole[0].any() and whole[-1].any() and 2 * (whole & mask).sum() > mask.sum()
+        as_dark = quantile(framed[whole], 0.5) > 0.8 * quantile(
+            framed[mask], 0.5
+        )  # a shadow is paler than the ink in it
+        if spans and as_dark and stroke_width(whole) < 0.35 * len(whole):
             darkness, mask = framed, _character(framed / peak)
 
-    # A thin line loses its darkness in smoothing, and a fading pen its own, so each part is judged by its surroundings.
+    # The mask is the ink above 0.5, even where a pen faded. The greys below keep a small picture's edges smooth.
     ink = np.where(grow(mask, 1), darkness / quantile(darkness[mask], 0.8), 0).clip(0, 1)
     ink = np.where(mask, np.maximum(ink, 0.51), np.minimum(ink, 0.49))
     return ink[bounds(grow(mask, 1))]
@@ -64,8 +71,11 @@ def _sheet(grey: np.ndarray) -> np.ndarray:
     (a, b), (c, d) = corners[2] - corners[0], corners[3] - corners[1]
     area = abs(a * d - b * c) / 2
     height, width = np.hypot(*(corners[1] - corners[0])), np.hypot(*(corners[3] - corners[0]))
-    is_sheet = 0.85 < area / filled.sum() < 1.1 and sheet.sum() > 0.75 * filled.sum() and height < 2 * width
-    if not is_sheet or rim(sheet).mean() > 0.3:
+    four_cornered = 0.85 < area / filled.sum() < 1.1 and bright[filled].mean() > 0.75
+    marked = (filled & ~bright).any() or height < 2 * width or area > 0.3 * small.size  # or else it is a bold white 1
+    # The lit side of a shadow has corners too, but does not lie between two opposite edges.
+    enclosed = not (sheet[[0, -1]].mean(axis=1).max() > 0.5 and sheet[:, [0, -1]].mean(axis=0).max() > 0.5)
+    if not (four_cornered and marked and enclosed and rim(sheet).mean() < 0.5):
         return grey
     zoom = grey.shape[0] / small.shape[0]
     inner = (corners + 0.08 * (corners.mean(axis=0) - corners)) * zoom
@@ -77,18 +87,18 @@ def _sheet(grey: np.ndarray) -> np.ndarray:
 
 def _ink_is_dark(grey: np.ndarray) -> bool:
     """Ink is what departs furthest from the paper around it."""
-    edge, small = rim(grey), _thumbnail(grey, 40)
-    paper, low, high = quantile(edge, 0.5), quantile(grey, 0.0005), quantile(grey, 0.9995)
-    if np.mean(np.abs(edge - paper) <= 0.1 * (high - low)) > 0.9:  # an even margin is the paper
+    paper, low, high = quantile(rim(grey), 0.5), quantile(grey, 0.0005), quantile(grey, 0.9995)
+    is_paper = np.abs(grey - paper) <= 0.1 * (high - low)
+    marks = np.abs(grey - paper) > 0.5 * (high - low)
+    tightly_cropped = all(side.any() for side in (marks[0], marks[-1], marks[:, 0], marks[:, -1]))
+    if rim(is_paper).mean() > 0.9 or (tightly_cropped and (is_paper | marks).mean() > 0.85):
         return paper - low > high - paper
-    windows = sliding_window_view(np.pad(small, 12, "symmetric"), (25, 25))[:, :, ::2, ::2].reshape(*small.shape, -1)
-    local = np.partition(windows, 84, axis=2)[:, :, 84]
-    wide = float(np.sum((small - local) ** 3))
-    if abs(wide) > 0.02 * small.size * (high - low) ** 3:
-        return wide < 0
-    # Thin strokes vanish from a thumbnail, but nothing else in a picture is as narrow as they are.
-    smooth, radius = _smoothed(grey), max(grey.shape) // 16 + 1
-    return bool(np.sum((closing(smooth, radius) - smooth) ** 4) > np.sum((closing(-smooth, radius) + smooth) ** 4))
+    # A wide median follows the light and the straight edges of shadows, but not the strokes.
+    small = _thumbnail(grey, 64)
+    windows = sliding_window_view(np.pad(small, 15, "edge"), (31, 31))[:, :, ::3, ::3].reshape(*small.shape, 121)
+    departure = small - np.partition(windows, 60, axis=2)[:, :, 60]
+    inward = np.outer(*(np.sin(np.pi * (np.arange(side) + 0.5) / side) for side in small.shape))
+    return bool(np.sum(inward * departure**3) < 0)
 
 
 def _without_ruling(darkness: np.ndarray) -> np.ndarray:
@@ -97,6 +107,14 @@ def _without_ruling(darkness: np.ndarray) -> np.ndarray:
         line = np.sort(darkness, axis=axis).take([darkness.shape[axis] // 20], axis=axis)
         darkness = darkness - (line - quantile(line, 0.3)).clip(0)
     return darkness
+
+
+def _is_writing(mask: np.ndarray, strength: np.ndarray) -> bool:
+    """Whether a faint mark is a stroke: a shadow fades out slowly, and ruled lines only run across."""
+    reach = max(3, max(mask.shape) // 80)
+    around = grow(mask, reach + 1) & ~grow(mask, reach)
+    crisp = around.any() and quantile(strength[around], 0.75) < 0.2
+    return bool(crisp and np.sum(mask[:, 1:] != mask[:, :-1]) > 0.25 * np.sum(mask[1:] != mask[:-1]))
 
 
 def _character(strength: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from .features import Category, Number
 from .limits import check_size
 from .table import Table
 
-_WHOLE_TOPS = {"mnist": 255, "object": 255, "optdigits": 16}
+# The darkest pixel in the published files of the sets that are trained on in 0–1.
+_PUBLISHED_TOPS = {"mnist": 255, "object": 255, "optdigits": 16}
 
 
 @dataclass(frozen=True)
@@ -112,20 +113,23 @@ class Block:
     ) -> tuple[np.ndarray, list[str]]:
         """The inputs for every row. `checked` refuses numbers on another scale."""
         values = complete_block(table, indices)
-        return self.scaled(values, self._divisor(table, values) if checked else table.divisor), []
+        if table.divisor > 1 and self.high == 1:
+            return self.scaled(values, table.divisor), []
+        if checked:
+            low, high = float(values.min()), float(values.max())
+            top = _PUBLISHED_TOPS.get(self.picture, 0)
+            if table.matrix is not None and self.high == 1 and low >= 0 and top / 2 < high <= top:
+                return self.scaled(values, top), [f"Divided the pixels by {top}, as in training"]
+            self._refuse_other_scale(table, low, high)
+        return self.scaled(values), []
 
-    def _divisor(self, table: Table, values: np.ndarray) -> int:
-        """What brings the values into the training file's units."""
-        low, high, span = float(values.min()), float(values.max()), self.high - self.low
-        top = _WHOLE_TOPS.get(self.picture, 0)
-        if table.matrix is not None and self.high == 1 and low >= 0 and top / 2 < high <= top:
-            return top  # a file of the data set as it is published
+    def _refuse_other_scale(self, table: Table, low: float, high: float) -> None:
+        span = self.high - self.low
         if high > self.high + span or low < self.low - span or (self.high >= 16 and 0 < high <= self.high / 15):
             raise ValueError(
                 f"{table.source} is on a different scale: its values run from {low:g} to {high:g}, but ran from "
                 f"{self.low:g} to {self.high:g} in training. Give values in the training file's units."
             )
-        return 1
 
     def scaled(self, values: np.ndarray, divisor: int = 1) -> np.ndarray:
         """Values in the training file's units as inputs."""

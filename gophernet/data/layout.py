@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from .cells import category_key, clean, is_missing, is_number, name_key
+from .limits import check_size
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 200_000
@@ -65,6 +66,7 @@ def find_layout(lines: Sequence[str], source: str, header: bool | None, known: C
     if not rows:
         raise ValueError(f"{source} is empty.")
     width = _usual_width(rows)
+    check_size(source, len(rows), width)
     skipped = [number for number, cells in rows if is_remark(cells, width) or cells[0].lower().startswith("sep=")]
     rows = [(number, [clean(cell) for cell in cells]) for number, cells in rows if number not in skipped]
     filled = max((_filled(cells) for _, cells in rows), default=0)
@@ -99,12 +101,19 @@ def _find_separator(lines: Sequence[str], source: str) -> tuple[str, list[Row]]:
         last = [cell.strip() for _, cells in body[-5:] for cell in cells[:_JUDGED_COLUMNS]]
         torn = any(re.fullmatch(r"[-0-9.]+( +[-0-9.]+)+", cell) and not is_number(cell) for cell in last)
         score = 0.0 if width < 2 else 0.4 if torn else 1.0 if agreement > 0.5 else agreement
+        if separator == " " and score == agreement == 1 and _only_numbers_hold_marks(body[-5:]):
+            score = 2.0
         candidates.append((score, separator, rows))
     best = max(candidates, key=lambda candidate: candidate[0], default=None)
-    if errors and (best is None or best[0] < 1 or best[1] == " "):
+    if best is None or (errors and (best[0] < 1 or (best[1] == " " and not all(map(is_number, best[2][-1][1]))))):
         raise errors[0]
-    assert best is not None
     return best[1], best[2]
+
+
+def _only_numbers_hold_marks(rows: Sequence[Row]) -> bool:
+    """Whether rows cut at spaces have commas, and all of them are inside numbers."""
+    marked = [cell for _, cells in rows for cell in cells[:_JUDGED_COLUMNS] if re.search("[,;|]", cell)]
+    return bool(marked) and all(map(is_number, marked))
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
@@ -146,12 +155,11 @@ def _find_header(rows: list[list[str]], header: bool | None, known: set[str]) ->
         at = max(worded, key=lambda index: (hits[index], _filled(rows[index])))
     else:
         at = 1 if len(rows) > 2 and _filled(rows[0]) < _filled(rows[1]) and _names_columns(rows[1:], numeric) else 0
-        if not (
-            header
-            or _counts_columns(rows[at], rows[at + 1 :])
-            or _names_columns(rows[at:], numeric)
-            or 2 * hits[at] > len(known)
-        ):
+        # Where names are expected, they decide; a short file of categories repeats nothing either.
+        by_name = 2 * hits[at] > len(known)
+        by_look = (hits[at] or not known or numeric) and _names_columns(rows[at:], numeric)
+        alone = len(rows) == 1 and not known and not any(map(is_number, rows[0]))
+        if not (header or alone or by_name or by_look or _counts_columns(rows[at], rows[at + 1 :])):
             return None, 0
     start = at + 1
     if start < above and is_words(rows[start]) and not any(map(is_number, rows[start])):

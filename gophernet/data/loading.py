@@ -2,12 +2,15 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from . import datasets
 from .cells import count_of, listing, quote
-from .problem import Choices, Problem, fingerprint, fit_table
+from .fitting import fit_table
+from .problem import Problem, fingerprint
+from .roles import Choices
 from .table import Table
 
 Source = str | os.PathLike[str]
@@ -61,7 +64,8 @@ def load_problem(
         from .go_files import as_prepared
         from .reading import is_data_file, read_tables
 
-        known = [name for name in (target, *(ordered or ()), *ignore, *categorical, *numeric) if name]
+        mentioned = (target, *(ordered or ()), *ignore, *categorical, *numeric)
+        known = [text for text in mentioned if text and not re.fullmatch(r"(column )?-?\d+|first|last", text)]
         table, own_test = read_tables(path, header=header, known=known, decimal=decimal)
         origin = str(path)
         if is_data_file(path):
@@ -78,8 +82,10 @@ def load_problem(
     choices = Choices(target, task, labels, ordered or {}, ignore, categorical, numeric, input_range, holdout)
     fitted = fit_table(table, choices)
     encoder = fitted.encoder
+    if table.prepared and not table.labels:
+        outputs = None  # it counted the row's one target value, which may yet hold several classes
     for flag, given, actual in (("input", inputs, encoder.inputs), ("output", outputs, encoder.outputs)):
-        if given is not None and given != actual and not (flag == "output" and given == 1 and table.prepared):
+        if given is not None and given != actual:
             raise ValueError(
                 f"-{flag}={given} does not fit {origin}, which has {count_of(actual, flag)}. Leave the flag out."
             )

@@ -34,8 +34,8 @@ _SUFFIXES = (
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
 _WORKING_SIDE = 512
 # Stroke widths as a share of the character's size. Thinner or thicker ones are redrawn to the nearer end.
-_STROKES = {"mnist": (0.11, 0.2), "optdigits": (0.15, 0.2)}
-_OPTDIGITS_STRETCH = 1.5
+_STROKES = {"mnist": (0.11, 0.2), "optdigits": (0.13, 0.2)}
+_OPTDIGITS_STRETCH = 1.3  # the most that a narrow digit is widened, so that a 1 stays a bar
 
 
 def is_picture(path: str | os.PathLike[str]) -> bool:
@@ -147,22 +147,39 @@ def _placed(image: np.ndarray, side: int, centre: tuple[float, ...]) -> np.ndarr
     return square
 
 
+def _centre_of_mass(image: np.ndarray) -> tuple[float, float]:
+    row, column = (float((image * position).sum() / image.sum()) for position in np.indices(image.shape))
+    return row, column
+
+
 def _like_mnist(ink: np.ndarray, side: int) -> np.ndarray:
     """Fit a 20-pixel box, keeping the proportions, and put the centre of mass in the middle of 28 pixels."""
     digit = _fitted(_redrawn(ink, "mnist"), max(1, round(side * 20 / 28)))
-    centre = tuple(float((digit * position).sum() / digit.sum()) for position in np.indices(digit.shape))
-    return _placed(digit, side, centre)
+    return _placed(digit, side, _centre_of_mass(digit))
 
 
 def _like_optdigits(ink: np.ndarray) -> np.ndarray:
-    """Stretch to 20 pixels by 32, centre in a 32-pixel square, and count the ink in each block of 4 by 4."""
-    mask = _redrawn(ink, "optdigits")
-    width = min(20, max(1, round(32 * _OPTDIGITS_STRETCH * mask.shape[1] / mask.shape[0])))
-    return resize(_placed(resize(mask, 32, width), 32, (16, width / 2)), 8, 8)
+    """Stand the digit upright, stretch it to 20 pixels by 32 in a 32-pixel square, and sum blocks of 4 by 4."""
+    mask = _redrawn(_upright(ink), "optdigits")
+    digit = resize(mask, 32, min(20, round(32 * _OPTDIGITS_STRETCH * mask.shape[1] / mask.shape[0])))
+    return resize(_placed(digit, 32, (16, _centre_of_mass(digit)[1] + 0.5)), 8, 8)
+
+
+def _upright(ink: np.ndarray) -> np.ndarray:
+    """Shear the rows until the ink leans neither way."""
+    zoom = max(1, 100 // max(ink.shape))
+    ink = resize(ink, ink.shape[0] * zoom, ink.shape[1] * zoom)
+    height, width = ink.shape
+    rows, columns = (at - at.mean() for at in np.nonzero(ink > ink.max() / 2))
+    slant = np.clip(rows @ columns / max(rows @ rows, 1), -1, 1)
+    sheared = np.zeros((height, width + 2 * height), dtype=np.float32)
+    starts = height - np.rint(slant * np.arange(height)).astype(int)
+    np.put_along_axis(sheared, starts[:, None] + np.arange(width), ink, axis=1)
+    return sheared[bounds(sheared > 0)]
 
 
 def _object(colour: np.ndarray, side: int) -> np.ndarray | None:
-    """As Fashion-MNIST was made: trim the plain background, fit the longer side, and show the object bright on black."""
+    """As Fashion-MNIST was made: trim the background, fit the longer side, and show the object bright on black."""
     background = [quantile(rim(plane), 0.5) for plane in colour.transpose(2, 0, 1)]
     difference = np.abs(colour - background).mean(axis=2)
     mask = difference > max(0.05, 2 * quantile(rim(difference), 0.9))

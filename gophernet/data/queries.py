@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .cells import clean, is_number, listing, name_key, quote, read_number
+from .cells import clean, find_name, is_number, listing, name_key, quote, read_number, repeated
 from .table import Table, TextColumn
 
 
@@ -23,10 +23,21 @@ def query_table(text: str, names: Sequence[str], decimal: str) -> Table:
             )
         header = [cell.partition("=")[0].strip() for cell in cells]
         cells = [cell.partition("=")[2].strip().strip('"') for cell in cells]
-        if len(set(header)) < len(header):
-            raise ValueError(f"The query names {listing({name for name in header if header.count(name) > 1})} twice.")
+        header = _known(header, names)
     row = np.zeros(1, dtype=np.int32)
     return Table("The query", [TextColumn([cell], row, _decimal_for(cell, decimal)) for cell in cells], header)
+
+
+def _known(typed: list[str], names: Sequence[str]) -> list[str]:
+    """The typed column names in the model's spelling."""
+    header = []
+    for name in typed:
+        if (index := find_name(name, names)) is None:
+            raise ValueError(f"The query names {quote(name)}, which is not a column. The columns are {listing(names)}.")
+        header.append(names[index])
+    if twice := repeated(header):
+        raise ValueError(f"The query names {listing(twice)} twice. Give each column once.")
+    return header
 
 
 def _split(text: str) -> list[str]:
@@ -52,7 +63,7 @@ def _is_pair(cells: list[str], names: Sequence[str]) -> bool:
 
 
 def _decimal_for(cell: str, usual: str) -> str:
-    """People type a decimal point whatever their file had; a comma is read as the file's was, where that is possible."""
+    """People type a decimal point whatever their file had. A comma is read as in the file, if it can be."""
     if "," not in cell:
         return "."
     return usual if not math.isnan(read_number(cell, usual)[0]) else ".,".replace(usual, "")

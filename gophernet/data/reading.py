@@ -1,12 +1,10 @@
 """Reading any supported file or folder into tables."""
 
-import io
 from pathlib import Path
 from typing import Any
 
-from .limits import MAX_LINE
 from .table import Table
-from .unpacking import find_encoding, read_bytes
+from .unpacking import read_bytes, text_lines
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the table as CSV",
@@ -31,15 +29,8 @@ def read_tables(path: Path, **text_options: Any) -> tuple[Table, Table | None]:
     for magic, advice in _OTHER_FORMATS.items():
         if content.startswith(magic):
             raise ValueError(f"{path} is {advice}.")
-    encoding = find_encoding(content, path)
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding).readlines()
+    lines = text_lines(content, path)
     del content  # as large as the file
-    if max(map(len, lines), default=0) > MAX_LINE:
-        raise ValueError(
-            f"{path} has a line of over {MAX_LINE:,} characters, which is the limit. Put each row on a line."
-        )
-    if lines:
-        lines[0] = lines[0].removeprefix("\ufeff")
     return go_files.read_declared(lines, str(path)) or delimited.read_delimited(lines, str(path), **text_options), None
 
 

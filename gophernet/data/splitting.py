@@ -11,6 +11,8 @@ def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
     """
     if not 0 <= share < 1:
         raise ValueError(f"The share to hold out must be at least 0 and less than 1, not {share}.")
+    if not len(y):
+        return np.arange(0), np.arange(0)
     targets = np.asarray(y).reshape(len(y), -1)[:, 0]
     order = np.lexsort((_scrambled(len(targets)), targets))
     taken = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0

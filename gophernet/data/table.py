@@ -13,10 +13,13 @@ from .limits import MAX_MAGNITUDE
 class Column:
     """A column that holds only numbers."""
 
-    units: Sequence[str] = ()
-
     def __init__(self, values: np.ndarray) -> None:
         self._values = values
+
+    @property
+    def units(self) -> list[str]:
+        """The units typed beside the numbers."""
+        return []
 
     @property
     def numbers(self) -> np.ndarray:
@@ -60,23 +63,28 @@ class TextColumn(Column):
         return cls(list(seen), codes)
 
     @cached_property
-    def _parsed(self) -> list[tuple[float, str]]:
-        return [read_number(text, self.decimal) for text in self.spellings]
+    def _parsed(self) -> tuple[np.ndarray, list[str]]:
+        values, units = np.empty(len(self.spellings)), set()
+        for index, text in enumerate(self.spellings):
+            values[index], unit = read_number(text, self.decimal)
+            units.add(unit)
+        return values, sorted(units - {""})
 
-    @cached_property
-    def units(self) -> list[str]:  # type: ignore[override]
-        """The units typed beside the numbers."""
-        return sorted({unit for _, unit in self._parsed if unit})
+    @property
+    def units(self) -> list[str]:
+        return self._parsed[1]
 
-    @cached_property
+    @property
     def numbers(self) -> np.ndarray:
-        return np.array([value for value, _ in self._parsed], dtype=np.float64)[self.codes]
+        return self._parsed[0][self.codes]
 
     @cached_property
     def words(self) -> np.ndarray:
-        # Among numbers, a dash is how people write "no value".
-        filled = np.array([not is_missing(text) and text != "-" for text in self.spellings], dtype=bool)
-        return filled[self.codes] & np.isnan(self.numbers)
+        is_word = np.isnan(self._parsed[0])
+        for index in np.flatnonzero(is_word):
+            text = self.spellings[index]
+            is_word[index] = not is_missing(text) and text != "-"  # among numbers, a dash means "no value"
+        return is_word[self.codes]
 
     @cached_property
     def categories(self) -> tuple[list[str], np.ndarray]:

@@ -1,12 +1,18 @@
 """Getting at a file's content."""
 
 import gzip
+import io
 import zlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from . import limits
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 _CHUNK = 2**22
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]  # what spreadsheets save
 
 
 def read_bytes(path: Path) -> bytes:
@@ -17,14 +23,13 @@ def read_bytes(path: Path) -> bytes:
             content = file.read(path.stat().st_size or limits.MAX_BYTES + 1)  # a pipe has no size
             _check_length(path, len(content))
             return content
-        packed = path.stat().st_size
         chunks, length = [], 0
         try:
             with gzip.GzipFile(fileobj=file) as stream:
                 while chunk := stream.read(_CHUNK):
                     chunks.append(chunk)
                     length += len(chunk)
-                    check_unpacked(path, packed, length)
+                    check_unpacked(path, file.tell() if file.seekable() else length, length)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{path} is a damaged or incomplete gzip file ({error}). Copy it again.") from error
     return b"".join(chunks)
@@ -45,11 +50,25 @@ def _check_length(path: Path, length: int) -> None:
         raise ValueError(f"{path} is too large: the limit is {limits.MAX_BYTES:,} bytes unpacked. Use a part of it.")
 
 
-def find_encoding(content: bytes, path: Path) -> str:
-    """The encoding of the text in `content`."""
+def text_lines(content: bytes, path: Path) -> list[str]:
+    """The lines of a text file, whatever its encoding and line ends."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(content, preemptive_behaviour=False).best()
-    if match is None:
+    for start in range(0, len(content) - limits.MAX_LINE, limits.MAX_LINE):
+        if all(content.find(end, start, start + limits.MAX_LINE) < 0 for end in (b"\n", b"\r")):
+            raise ValueError(f"{path} has a line of over {limits.MAX_LINE:,} bytes, the limit. Put each row on a line.")
+    if (content.count(b"\n") or content.count(b"\r")) > limits.MAX_ROWS:
+        raise ValueError(f"{path} has over {limits.MAX_ROWS:,} lines, which is the limit. Use a part of it.")
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    if not matches:
         raise ValueError(f"{path} is not text, nor any other format that can be read. Save the table as CSV in UTF-8.")
-    return match.encoding
+    encoding = min(matches, key=_implausibility).encoding
+    del matches  # each holds a decoded copy
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding).readlines()
+    return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
+
+
+def _implausibility(match: "CharsetMatch") -> tuple[bool, float]:
+    """A table has too little prose to judge by: unaided, the library takes "não" in UTF-8 for Korean."""
+    encodings = match.could_be_from_charset
+    return "utf_8" not in encodings, match.chaos - 0.3 * ("cp1252" in encodings)
