@@ -56,6 +56,8 @@ def _read_plain_numbers(body: list[str], layout: Layout, source: str, fractions:
 
     Without `fractions`, 1.234 might be a thousand, so only small whole numbers are taken.
     """
+    if not all(map(str.isascii, body)):  # NumPy's integer parser misreads other characters, or crashes on them
+        return None
     line_numbers = [number for number, line in enumerate(body, layout.first_line) if not line.isspace()]
     rows = [body[number - layout.first_line] for number in line_numbers]
     for dtype in (np.uint8, np.float64) if fractions else (np.uint8,):

@@ -127,7 +127,7 @@ def kind_of_values(column: Column) -> str:
 def is_index(table: Table) -> bool:
     """Whether the first column only numbers the rows."""
     numbers = table.columns[0].numbers
-    if not (numbers == np.round(numbers)).all() or len(numbers) < 2:
+    if len(numbers) < 2 or not (np.isfinite(numbers) & (numbers == np.round(numbers))).all():
         return False
     if table.header and (not table.header[0] or re.fullmatch(_IDENTIFIER, table.header[0])):
         return len(set(numbers.tolist())) == len(numbers)

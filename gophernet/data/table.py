@@ -1,6 +1,7 @@
 """A table as it was read, before anything is decided about its columns."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -51,7 +52,9 @@ class TextColumn(Column):
     """A column of cells, kept as its distinct spellings so that each is parsed once."""
 
     def __init__(self, spellings: Sequence[str], codes: np.ndarray, decimal: str = ".") -> None:
-        self.spellings = [clean(text) for text in spellings]
+        joined = "".join(spellings)
+        is_clean = joined.isascii() and joined.isprintable() and " " not in joined
+        self.spellings = list(spellings) if is_clean else list(map(clean, spellings))
         self.codes = codes
         self.decimal = decimal
 
@@ -64,6 +67,9 @@ class TextColumn(Column):
 
     @cached_property
     def _parsed(self) -> tuple[np.ndarray, list[str]]:
+        if self.decimal == "." and "_" not in "".join(self.spellings):
+            with suppress(ValueError):  # usually, all are plain numbers
+                return np.array([float(text or "nan") for text in self.spellings]), []
         values, units = np.empty(len(self.spellings)), set()
         for index, text in enumerate(self.spellings):
             values[index], unit = read_number(text, self.decimal)

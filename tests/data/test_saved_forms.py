@@ -162,3 +162,9 @@ def test_mixed_units_are_refused(write):
 def test_a_few_words_keep_their_letters(write, encoding, labels):
     rows = [["x", "label"], *([str(i % 7), labels[i % 2]] for i in range(40))]
     assert load_problem(write(text(rows).encode(encoding))).labels == labels
+
+
+@pytest.mark.parametrize("letter", ["Ѐ", "中", "\U000e0100", "\U0002f800"])
+def test_a_letter_is_never_read_as_a_pixel(write, letter):
+    with pytest.raises(ValueError, match=r"line 3: .* is not a number"):
+        load_problem(write(f"1,0\n2,1\n{letter},0\n4,1\n5,0\n7,1\n"), target="2")
