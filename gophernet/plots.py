@@ -89,7 +89,7 @@ def plot_lines(
         colour = COLOURS[1] if list(lines) == ["validation"] else None  # as it is beside a training curve
         handles += axes.plot(epochs or range(1, len(values) + 1), values, color=colour, marker=marker, markersize=3.5)
     axes.set(title=printable(title), xlabel="epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     if legend:
         axes.legend(handles, [printable(label) for label in lines], fontsize=9)
     return np.concatenate(series)

@@ -9,7 +9,7 @@ from ..autograd import Node
 from .history import History, is_number, scopes
 
 COMFORTABLE = 30  # boxes that fit on a page
-SPARSE = 5  # with fewer boxes than this, a long drawing says more
+SPARSE = 4  # with fewer boxes than this, a long drawing says more
 DEEPEST = 8  # levels opened without being asked
 MOST_BOXES = 500
 MOST_EDGE_LENGTH = 6_000  # in rows crossed, over all edges: this is what layout time depends on

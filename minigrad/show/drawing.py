@@ -48,8 +48,8 @@ def _text(text: str, size: float, colour: str, bold: bool = False) -> str:
     return f'<font point-size="{size}" color="{colour}">{f"<b>{escaped}</b>" if bold else escaped}</font>'
 
 
-def _figure(value: Any) -> str:
-    return f"{float(value):.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
+def _figure(value: Any, digits: int = 3) -> str:
+    return f"{float(value):.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
 
 
 def _values(value: np.ndarray) -> str:
@@ -88,9 +88,8 @@ class Painter:
                 self.results.setdefault(self.history.gradients[node], []).append(node)
         self.sizes = {box: _size(gradients[box.result]) for box in boxes if heat and box.result in gradients}
         powers = [math.log10(size) for size in self.sizes.values() if 0 < size < math.inf] or [0]
-        top = math.ceil(max(powers))
-        step = max(1, math.ceil((top - min(powers)) / (len(HEAT) - 1)))
-        self.scale = [top - step * i for i in reversed(range(len(HEAT)))]  # the power of ten for each colour
+        lowest = min(*powers, max(powers) - 3)  # a narrow range must not look like a vanishing gradient
+        self.scale = np.linspace(lowest, max(powers), len(HEAT))  # the power of ten for each colour
 
     def role(self, box: Box) -> str:
         node = box.result
@@ -173,7 +172,7 @@ class Painter:
 
     def legend(self) -> str:
         steps = zip(HEAT, self.scale, strict=True)
-        cells = [f'<td bgcolor="{colour}">{_text(_figure(10.0**power), 10, INK)}</td>' for colour, power in steps]
+        cells = [f'<td bgcolor="{colour}">{_text(_figure(10.0**power, 1), 10, INK)}</td>' for colour, power in steps]
         title = _text("gradient size", 10, MUTED)
         return f'<<table border="0" cellspacing="0" cellpadding="4"><tr><td>{title}</td>{"".join(cells)}</tr></table>>'
 

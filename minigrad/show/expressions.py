@@ -117,6 +117,8 @@ def _div(x: Expression, y: Expression) -> Expression | None:
         return None
     if bottom.is_number() and isinstance(b, float):
         return _scale(a, _plain("div", top, y))
+    if top.op == "div" and not bottom.is_number():
+        return _scale(a / b, _div(top.args[0], _mul(top.args[1], bottom)) or _plain("div", top, bottom))
     return _scale(a / b, top if bottom.is_number() else _plain("div", top, bottom))
 
 
@@ -199,6 +201,8 @@ def _matmul(a: Expression, b: Expression, shape: Shape) -> Expression:
 def _sum(x: Expression, axis: tuple[int, ...], keepdims: bool, shape: Shape) -> Expression:
     if not axis:
         return x
+    if x.op == "broadcast" and not x.args[0].shape:
+        return _broadcast(_scale(math.prod(x.shape[i] for i in axis), x.args[0]), shape)
     if len(axis) == len(x.shape):
         return _broadcast(Expression("sum", (x,), ()), shape)
     return Expression("sum", (x,), shape, {"axis": axis} | ({"keepdims": True} if keepdims else {}))

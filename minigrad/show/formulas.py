@@ -66,7 +66,7 @@ class Explanation:
     @property
     def latex(self) -> str:
         """The equations as one `aligned` environment."""
-        parts = [" \\\\\n".join(line.latex for line in part) for part in (self.forward, self.backward) if part]
+        parts = [" \\\\[0.5em]\n".join(line.latex for line in part) for part in (self.forward, self.backward) if part]
         return "\\begin{aligned}\n" + " \\\\[1.5em]\n".join(parts) + "\n\\end{aligned}"
 
     def __repr__(self) -> str:

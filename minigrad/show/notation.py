@@ -86,6 +86,9 @@ class Text:
             return base + exponent[0].translate(str.maketrans(DIGITS, SUPERSCRIPTS))
         return f"{base}^{self.within(exponent, ATOM)}"
 
+    def root(self, text: str) -> str:
+        return f"sqrt({text})"
+
     def decimal(self, value: float) -> str:
         return f"{value:.7g}"
 
@@ -123,6 +126,8 @@ class Text:
                 return self.divide(self.form(args[0]), self.form(args[1]))
             case "pow":
                 return self.power(self.operand(args[0], ATOM), self.form(args[1])), POWER
+            case "sqrt":
+                return self.root(self.write(args[0])), ATOM
             case "T":
                 return self.transposed(args[0]), POWER
             case "matmul" | "dot" | "outer":
@@ -208,6 +213,9 @@ class Latex(Text):
 
     def power(self, base: str, exponent: tuple[str, int]) -> str:
         return f"{base}^{{{exponent[0]}}}"
+
+    def root(self, text: str) -> str:
+        return rf"\sqrt{{{text}}}"
 
     def decimal(self, value: float) -> str:
         figure, _, exponent = super().decimal(value).partition("e")

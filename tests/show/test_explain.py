@@ -58,7 +58,7 @@ def same_shape(a, b):
 
 
 def product(a, b):
-    if a.ndim and b.ndim and a.shape[-1] == b.shape[max(b.ndim - 2, 0)]:
+    if a.ndim and b.ndim and a.ndim + b.ndim < 6 and a.shape[-1] == b.shape[max(b.ndim - 2, 0)]:
         return a @ b
     return a.reshape(-1, 1)[:3] @ b.reshape(1, -1)[:, :3]
 
@@ -80,6 +80,7 @@ STEPS = [
     *[lambda a, b, f=f: f(a) for f in (mg.sigmoid, mg.tanh, mg.relu, mg.softplus, mg.erf, mg.abs, mg.neg, mg.mean)],
     lambda a, b: 0.5 * (1 - a) - 0.3,
     lambda a, b: a / 7 + a,
+    lambda a, b: a / (2 + mg.cos(a)) / (-3 * mg.exp(mg.sin(same_shape(a, b)))),
     lambda a, b: 1 / (1 + a * a) / 0.3,
     lambda a, b: mg.tanh(a) ** 3,
     lambda a, b: mg.log(a**2 + 1) - mg.sqrt(mg.exp(mg.sin(a))),
