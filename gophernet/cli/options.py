@@ -207,7 +207,8 @@ def recipe_options(*, sweep: bool) -> Callable[[Command], Command]:
             "--preset",
             type=click.Choice(list(PRESETS), case_sensitive=False),
             metavar="NAME",
-            help=f"One of {', '.join(PRESETS)}. It sets the defaults below.  [default: table for a table]",
+            help=f"One of {', '.join(PRESETS)}. It sets what the flags below do not.  "
+            "[default: table for your own tables, else default]",
         ),
         *(option(name, text) for name, text in _RECIPE_HELP.items()),
         click.option("--seed", type=Setting("seed"), default="0", show_default=True, help="Of every random choice."),

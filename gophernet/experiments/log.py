@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,32 +41,27 @@ class Sheet:
     separator: str = ","
     encoding: str = "utf_8"
     line_end: str = "\n"
-    mark: str = ""
-    """The byte-order mark, where the encoding leaves it in the text."""
 
     @classmethod
     def read(cls, path: Path) -> "Sheet":
         """Read a log. A file that is absent or blank is an empty one."""
-        from charset_normalizer import from_bytes
-
         if path.exists() and path.stat().st_size > MAX_LOG_BYTES:
             raise ValueError(f"{path} is too large: the limit is {MAX_LOG_BYTES:,} bytes. Move it away.")
         content = path.read_bytes() if path.exists() else b""
         if not content.strip():
             return cls([], [], [])
-        if (match := from_bytes(content, preemptive_behaviour=False).best()) is None:
-            raise ValueError(f"{path} is not text, so it is not a log of runs. Move it away.")
-        encoding = match.encoding.replace("ascii", "utf_8")
-        text = content.decode(encoding)
-        mark, line_end = "\ufeff" * text.startswith("\ufeff"), "\r\n" if "\r\n" in text else "\n"
+        # Escapes carry the bytes of any code page through unchanged, which a guess at the code page would not.
+        encoding = json.detect_encoding(content)
+        text = content.decode(encoding, "surrogateescape")
+        line_end = "\r\n" if "\r\n" in text else "\n"
         for separator in ",;\t|":
             try:
-                rows = list(csv.reader(io.StringIO(text.removeprefix(mark), newline=""), delimiter=separator))
+                rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=separator))
             except csv.Error:
                 continue
             for at, cells in enumerate(rows):
                 if {"name", "activator"} <= {name_key(cell) for cell in cells[:100]}:
-                    return cls(rows[:at], cells, rows[at + 1 :], separator, encoding, line_end, mark)
+                    return cls(rows[:at], cells, rows[at + 1 :], separator, encoding, line_end)
         raise ValueError(f"{path} has no header with Name and Activator, so it is not a log of runs. Move it away.")
 
     def records(self) -> Iterator[dict[str, str]]:
@@ -97,7 +93,7 @@ class Sheet:
         padded = [cells + [""] * (len(self.header) - len(cells)) for cells in self.rows if cells]
         writer = csv.writer(text, delimiter=self.separator, lineterminator=self.line_end)
         writer.writerows([*self.above, self.header, *padded])
-        write_atomically(path, (self.mark + text.getvalue()).encode(self.encoding, "backslashreplace"))
+        write_atomically(path, text.getvalue().encode(self.encoding, "surrogateescape"))
 
 
 def as_text(cell: str) -> str:

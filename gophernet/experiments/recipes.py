@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
-from typing import Any, cast
+from typing import Any
 
 ACTIVATORS = ("sigmoid", "tanh", "lecun-tanh", "relu", "gelu")
 
@@ -133,8 +133,8 @@ def checked(name: str, value: Any) -> Any:
     if name in LIMITS:
         low, high = LIMITS[name]
         whole = isinstance(low, int)
-        kind: type = Integral if whole else Real
-        if not isinstance(value, bool) and isinstance(value, kind) and low <= cast(float, value) <= high:
+        is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+        if is_number and low <= value <= high:
             return type(low)(value)
         wanted = f"a whole number from {low:,} to {high:,}" if whole else f"a number from {low:g} to {high:g}"
     elif name in PAIRS:

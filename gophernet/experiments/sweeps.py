@@ -10,7 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gophernet.files import write_atomically
+
 from . import spaces
+from .log import update_log
 from .recipes import PRESETS, Recipe
 from .runs import Run, file_stem, new_id, run_path, runs_called
 from .sources import Source
@@ -122,8 +125,6 @@ def plan_sweep(
     seed: int = 0,
 ) -> Sweep:
     """Start the sweep over a grid, or over `trials` random points, or open it where it stopped."""
-    from gophernet.files import write_atomically
-
     from .networks import check_fit
 
     if not spaces.varied(space) and trials is not None:
@@ -205,6 +206,7 @@ def refit_winner(sweep: Sweep, problem: "Problem", source: Source, *, progress: 
 
     out, best = sweep.path.parent.parent, sweep.ranking()[0]
     if (path := run_path(out, problem.name, sweep.id)).exists():
+        update_log(out)
         return Run.read(path)
     if best.mean is None:
         raise ValueError("Every setting diverged. Sweep lower values of -rate.")

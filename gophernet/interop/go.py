@@ -85,10 +85,12 @@ def _import_gophernet(folder: Path, out: Path) -> Iterator[Run]:
         raise ValueError(f"{folder / LOG_NAME} lacks Gophernet's column {absent[0]}. Import the log as Go wrote it.")
     find_data = cache(_find_data)
     weight_files = {path.name.casefold(): path for path in folder.glob("*.wgt")}
-    for row in sheet.records():
-        if row.get("run"):  # one of ours, in a log that the two programs share
-            continue
+    rows = [row for row in sheet.records() if not row.get("run")]  # a log that the two programs share has ours too
+    last = {(row["name"], row["endtime"]): row for row in rows}
+    for row in rows:
         try:
+            if row != last[row["name"], row["endtime"]]:
+                raise ValueError("a run that ended in the same second overwrote its weights.")
             yield _import_row(row, weight_files, out, lambda *shape: find_data(folder, *shape))
         except ValueError as error:
             warnings.warn(f"Skipped the run {quote(row['name'])} of {row['endtime']:.20}: {error}", stacklevel=2)
@@ -114,7 +116,7 @@ def _import_row(row: dict[str, str], weight_files: dict[str, Path], out: Path, f
     name, weights = paths[0].name.rsplit("-", 2)[0], [read_matrix(path) for path in paths]
     widths = [inputs, *[hidden] * (layers - 2), outputs]
     if [matrix.shape for matrix in weights] != list(zip(widths[1:], widths, strict=False)):
-        raise ValueError("its weights have other shapes. A run that ended in the same second overwrote them.")
+        raise ValueError("its weights do not have the sizes that the log gives.")
     labels = tuple(label.strip() for label in row["targetlabels"].split(","))
     if len(set(labels) - {""}) != outputs or len(labels) != outputs:
         raise ValueError(f"it has {outputs} outputs, but the labels {quote(row['targetlabels'])}.")
