@@ -1,0 +1,72 @@
+"""Our side of each comparison.
+
+Every contestant, here and in the peers' modules, starts from the workload's weights, and has `train(x, y, epochs)` and
+`outputs(x)`.
+"""
+
+import gophernet as gn
+import minigrad as mg
+
+from .workloads import OPTIMIZERS
+
+
+class Fit:
+    name, shuffle = "fit", False
+
+    def __init__(self, workload):
+        self.model, self.loss, self.batch = workload.model(), workload.loss(), workload.batch
+        self.optimizer = OPTIMIZERS[workload.optimizer](self.model.parameters())
+
+    def train(self, x, y, epochs):
+        settings = {"epochs": epochs, "batch_size": self.batch, "shuffle": self.shuffle, "progress": False}
+        assert gn.fit(self.model, x, y, loss=self.loss, optimizer=self.optimizer, **settings).compiled
+
+    def outputs(self, x):
+        return gn.predict(self.model, x)
+
+
+class Shuffled(Fit):
+    name, shuffle = "fit, shuffled", True
+
+
+class Eager(Fit):
+    name = "eager"
+
+    def __init__(self, workload):
+        super().__init__(workload)
+        model, loss, optimizer = self.model, self.loss, self.optimizer
+
+        def step(x, y):
+            optimizer.zero_grad()
+            value = loss(model(x), y)
+            value.backward()
+            optimizer.step()
+            return value
+
+        self.step = step
+
+    def train(self, x, y, epochs):
+        for x_batch, y_batch in batches(x, y, self.batch) * epochs:
+            self.step(x_batch, y_batch)
+
+
+class Jit(Eager):
+    name = "mg.jit"
+
+    def __init__(self, workload):
+        super().__init__(workload)
+        self.step = mg.jit(self.step)
+
+
+_batches = {}
+
+
+def batches(x, y, size, convert=lambda array: array):
+    """The full batches, cut and converted once, so that no contestant's time includes that."""
+    key = (id(x), size, convert)
+    if key not in _batches:
+        if len(_batches) > 8:
+            _batches.clear()
+        starts = range(0, len(x) - size + 1, size)
+        _batches[key] = x, [(convert(x[i : i + size]), convert(y[i : i + size])) for i in starts]
+    return _batches[key][1]

@@ -1,0 +1,91 @@
+"""Timing contestants side by side, after checking that they compute the same thing."""
+
+import ctypes
+import math
+import statistics
+import threading
+import time
+
+import numpy as np
+
+import gophernet as gn
+from minigrad.compiler import builder, native, threads
+
+PASSES, SECONDS, CHECKED_STEPS = 5, 0.3, 8
+
+
+def seconds(function, *args):
+    start = time.perf_counter()
+    function(*args)
+    return time.perf_counter() - start
+
+
+def race(jobs, passes=PASSES):
+    """The median seconds for a unit of each job, given as name: (function, units). The passes are interleaved."""
+    times = {name: [] for name in jobs}
+    for _ in range(passes):
+        for name, (function, units) in jobs.items():
+            time.sleep(0.15)  # the last contestant's threads may still be spinning
+            times[name].append(seconds(function) / units)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def check_agreement(workload, contestants):
+    """After a few steps, everyone's outputs must have moved as ours did. Dropout's masks differ, so it gets slack."""
+    x, y = (array[: CHECKED_STEPS * workload.batch] for array in workload.data())
+    probe = workload.data()[0][-16:]
+    start, moves = contestants[0].outputs(probe), {}
+    for contestant in contestants:
+        contestant.train(x, y, 1)
+        if not getattr(contestant, "shuffle", False):
+            moves[contestant.name] = contestant.outputs(probe) - start
+    ours = moves[contestants[0].name]
+    slack = 0.6 if any(isinstance(module, gn.Dropout) for module in workload.model().modules()) else 0.02
+    for name, move in moves.items():
+        if not (gap := np.linalg.norm(move - ours) / np.linalg.norm(ours)) < slack:
+            raise AssertionError(f"On {workload.name}, {name} moved {gap:.1%} away from {contestants[0].name}.")
+
+
+def step_times(workload, kinds, passes=PASSES):
+    """Seconds a step. `fit` always runs whole epochs; a slow peer's epoch is cut short, as its steps all cost the same."""
+    contestants = [kind(workload) for kind in kinds]
+    check_agreement(workload, contestants)
+    jobs = {}
+    for contestant in contestants:
+        x, y = workload.data()
+        whole = contestant.name.startswith("fit")
+        if not whole:
+            few = x[: CHECKED_STEPS * workload.batch], y[: CHECKED_STEPS * workload.batch]
+            each = min(seconds(contestant.train, *few, 1) for _ in range(2)) / CHECKED_STEPS
+            rows = workload.batch * min(len(x) // workload.batch, max(CHECKED_STEPS, int(2 * SECONDS / each)))
+            x, y = x[:rows], y[:rows]
+        epochs, taken = 1, seconds(contestant.train, x, y, 1)
+        while taken < 10 * SECONDS and (taken := seconds(contestant.train, x, y, epochs)) < 0.8 * SECONDS:
+            epochs = math.ceil(epochs * SECONDS / taken)
+        jobs[contestant.name] = (lambda c=contestant, x=x, y=y, n=epochs: c.train(x, y, n)), epochs * len(x) / workload.batch
+    return race(jobs, passes)
+
+
+def peak_flops():
+    """Measured: independent float32 multiply-adds in registers, on every core at once."""
+    target, declarations, chains, turns = native.host(), {}, 12, 30_000_000
+    lanes, dtype = target.vector_bytes // 4, np.dtype(np.float32)
+    code = builder.Function("void @spin(ptr %memory)", declarations)
+    places = [code.offset("%memory", i * lanes, dtype) for i in range(chains + 1)]
+    factor, *totals = [code.load(place, dtype, lanes) for place in places]
+    totals = code.loop(code.constant(0), code.constant(turns), 1, lambda _, xs: [x * factor + factor for x in xs], totals)
+    for total, place in zip(totals, places[1:], strict=True):
+        code.store(total, place)
+    code.do("ret void")
+    library = native.Library(code.text(), target)
+    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("spin"))
+    memory = np.zeros((threads.thread_count(), 1024), dtype)
+
+    def everywhere():
+        workers = [threading.Thread(target=spin, args=(row.ctypes.data,)) for row in memory]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+
+    return 2 * chains * lanes * turns * len(memory) / min(seconds(everywhere) for _ in range(10))

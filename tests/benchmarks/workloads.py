@@ -1,0 +1,132 @@
+"""The networks that are timed, with their data."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import gophernet as gn
+import minigrad as mg
+
+RATE, MOMENTUM = 0.001, 0.9
+ACTIVATIONS = {"sigmoid": gn.Sigmoid, "tanh": gn.Tanh, "relu": gn.ReLU, "leaky-relu": gn.LeakyReLU, "gelu": gn.GELU}
+OPTIMIZERS = {
+    "sgd": lambda parameters: gn.SGD(parameters, lr=10 * RATE),
+    "momentum": lambda parameters: gn.SGD(parameters, lr=RATE, momentum=MOMENTUM),
+    "adam": lambda parameters: gn.Adam(parameters, lr=RATE),
+    "adamw": lambda parameters: gn.AdamW(parameters, lr=RATE),
+    "rmsprop": lambda parameters: gn.RMSprop(parameters, lr=RATE / 10),
+}
+
+
+class Mish(gn.Module):
+    """An activation that the library does not have."""
+
+    def forward(self, x):
+        return x * mg.tanh(mg.softplus(x))
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    build: Callable[[], gn.Module]
+    inputs: tuple[int, ...]
+    classes: int
+    optimizer: str
+    batch: int
+    rows: int
+    squared: bool = False  # ½ squared error, or else cross-entropy
+    tokens: bool = False
+    required: float | None = None
+    aim: float | None = None
+
+    def model(self):
+        mg.seed(0)
+        return self.build()
+
+    def loss(self):
+        return gn.SquaredError() if self.squared else gn.CrossEntropyLoss(dim=-1)
+
+    def data(self, rows=None):
+        return _data(rows or self.rows, self.inputs, self.classes, self.squared, self.tokens)
+
+    def flops(self):
+        """Of one step: twice the multiply-adds of its matrix products and convolutions, forward and backward."""
+        model, loss, (x, y) = self.model(), self.loss(), self.data()
+        ops = mg.record(lambda x, y: loss(model(x), y).backward(), x[: self.batch], y[: self.batch]).graph.ops
+        total = 0
+        for op in ops:
+            if op.name in ("matmul", "einsum"):
+                left, right = (ops[i].shape for i in op.inputs)
+                terms = dict(op.params).get("terms")
+                sizes = dict(zip(terms[0] + terms[1], left + right, strict=True)).values() if terms else (*op.shape, left[-1])
+                total += 2 * math.prod(sizes)
+        return total
+
+
+@functools.lru_cache(maxsize=2)
+def _data(rows, inputs, classes, squared, tokens):
+    generator = np.random.default_rng(0)
+    if tokens:
+        return tuple(generator.integers(classes, size=(2, rows, *inputs)))
+    labels = generator.integers(classes, size=rows)
+    return generator.random((rows, *inputs), np.float32), gn.one_hot(labels, classes) if squared else labels
+
+
+def dense(name, sizes, after, optimizer, batch, rows, classic=False, **targets):
+    """`after(width)` gives the layers that follow each hidden Linear. A classic network ends in them too."""
+
+    def build():
+        groups = [[gn.Linear(a, b, bias=not classic), *after(b)] for a, b in itertools.pairwise(sizes)]
+        return gn.Sequential(*itertools.chain(*groups[:-1]), *(groups[-1] if classic else groups[-1][:1]))
+
+    return Workload(name, build, (sizes[0],), sizes[-1], optimizer, batch, rows, squared=classic, **targets)
+
+
+def only(kind):
+    return lambda width: [kind()]
+
+
+def cnn():
+    stages = [(gn.Conv2d(a, b, 5), gn.ReLU(), gn.MaxPool2d(2)) for a, b in [(1, 8), (8, 16)]]
+    return gn.Sequential(*itertools.chain(*stages), gn.Flatten(), gn.Linear(256, 10))
+
+
+def transformer():
+    from examples.transformer import Transformer
+
+    return Transformer(20)
+
+
+STANDARD = [
+    dense("digits-online", [64, 55, 10], only(gn.Sigmoid), "sgd", 1, 3823, classic=True, required=3, aim=5),
+    dense("mnist-online", [784, 200, 10], only(gn.Sigmoid), "sgd", 1, 60_000, classic=True, required=2, aim=4),
+    dense("digits-batch", [64, 64, 64, 10], only(gn.Tanh), "adam", 32, 3823, required=2, aim=3),
+    dense("mnist-batch", [784, 256, 10], only(gn.ReLU), "adam", 128, 60_000, required=1.3, aim=1.7),
+    dense("wide", [784, 1024, 1024, 10], only(gn.ReLU), "adam", 256, 60_000, required=1.15, aim=1.4),
+    Workload("cnn", cnn, (1, 28, 28), 10, "adam", 64, 60_000, required=2, aim=3),
+]
+FEATURES = [
+    dense("dropout", [64, 128, 128, 10], lambda width: [gn.ReLU(), gn.Dropout(0.2)], "adam", 32, 3823),
+    dense("layer-norm", [64, 128, 128, 10], lambda width: [gn.LayerNorm(width), gn.ReLU()], "adam", 32, 3823),
+    dense("custom-activation", [64, 128, 128, 10], only(Mish), "adam", 32, 3823),
+    Workload("transformer", transformer, (32,), 20, "adamw", 16, 3823, tokens=True),
+]
+BY_NAME = {workload.name: workload for workload in STANDARD + FEATURES}
+
+
+def random_networks(seed, count):
+    generator = np.random.default_rng(seed)
+
+    def draw(low, high):
+        return int(math.exp(generator.uniform(math.log(low), math.log(high + 1))))
+
+    for _ in range(count):
+        sizes = [draw(4, 1000), *(draw(8, 512) for _ in range(draw(1, 4))), draw(2, 40)]
+        activation, optimizer = (str(generator.choice(list(options))) for options in (ACTIVATIONS, OPTIMIZERS))
+        batch = draw(1, 256)
+        name = f"{'-'.join(map(str, sizes))} {activation} {optimizer} batch {batch}"
+        yield dense(name, sizes, only(ACTIVATIONS[activation]), optimizer, batch, 3823)
