@@ -55,12 +55,15 @@ def load(path: FilePath, into: Module | None = None) -> Any:
     """Read a model, and return it in evaluation mode. No code in the file is run.
 
     For a `Module` of your own, or weights that PyTorch saved, build the model and pass it as `into`. It keeps its mode.
+    The weights in a checkpoint can be read that way too.
     """
-    header, arrays = read_file(path, "model")
+    header, arrays = read_file(path)
+    if header.get("kind") == "checkpoint":
+        arrays = {key.removeprefix("model."): values for key, values in arrays.items() if key.startswith("model.")}
     if into is None and header.get("architecture") is None:
         raise ValueError(
-            f"{path} holds weights but no layers that can be rebuilt: it comes from a Module of your own, or from "
-            "another program. Build the model, then call gn.load(path, into=model)."
+            f"{path} holds weights but no layers that can be rebuilt: it is a checkpoint, a Module of your own, or "
+            "from another program. Build the model, then call gn.load(path, into=model)."
         )
     try:
         model = _rebuild(header) if into is None else into
@@ -73,7 +76,7 @@ def load(path: FilePath, into: Module | None = None) -> Any:
 def read_metadata(path: FilePath) -> Any:
     """The `metadata` that `save` was given, or None. The weights are not read."""
     with _opened(path) as file:
-        return _header(file, path, "model").get("metadata")
+        return _header(file, path).get("metadata")
 
 
 # Architectures
@@ -149,10 +152,10 @@ def _plain(value: Any) -> Any:
     raise ValueError(f"Metadata can hold numbers, text, lists and dicts, but not a {type(value).__name__}.")
 
 
-def read_file(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read_file(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and the arrays. The header is empty if another program wrote the file."""
     with _opened(path) as file:
-        header, keys = _header(file, path, kind), file.keys()
+        header, keys = _header(file, path), file.keys()
         for key in keys:
             if (dtype := file.get_slice(key).get_dtype()) not in _READABLE:
                 raise ValueError(f"{path} holds {dtype} values, which NumPy lacks. Save the weights as float32.")
@@ -177,20 +180,15 @@ def _opened(path: FilePath) -> Iterator[Any]:
         ) from None
 
 
-def _header(file: Any, path: FilePath, kind: str) -> dict[str, Any]:
+def _header(file: Any, path: FilePath) -> dict[str, Any]:
     text = (file.metadata() or {}).get(_HEADER_KEY)
     if text is None:
         return {}
     try:
         header = json.loads(text)
-        newer, found = header["version"] > FORMAT_VERSION, header["kind"]
+        newer = header["version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError, RecursionError):
         raise ValueError(f"The header of {path} is damaged. Save it again.") from None
     if newer:
         raise ValueError(f"{path} has format version {header['version']}, from a later release. Upgrade gophernet.")
-    if found != kind:
-        raise ValueError(
-            f"{path} is a {found!r} file, not a {kind}. Open models with gn.load, and checkpoints with "
-            "gn.fit(..., checkpoint=path, resume=True)."
-        )
     return header

@@ -44,8 +44,12 @@ class Loss(Layer):
         """The loss of each element, given a prediction and a target of one shape and dtype."""
         raise NotImplementedError(f"{type(self).__name__} needs a terms method.")
 
+    def check_targets(self, targets: mg.Tensor) -> None:
+        """Raise ValueError at values that make no sense. Compiled code cannot, so `fit` calls this beforehand."""
+
     def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
         prediction, target = self._paired(prediction, target)
+        self.check_targets(target)
         terms = self.terms(prediction, target)
         return self._reduce(terms, terms.size, sample_weight)
 
@@ -143,8 +147,10 @@ class BinaryLoss(Loss):
         """The loss if the answer is 1, and if it is 0."""
         raise NotImplementedError
 
+    def check_targets(self, targets: mg.Tensor) -> None:
+        _require_unit_range(targets, f"{type(self).__name__} needs targets from 0 to 1. Write the classes as 0 and 1.")
+
     def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
-        _require_unit_range(target, f"{type(self).__name__} needs targets from 0 to 1. Write the classes as 0 and 1.")
         if self.label_smoothing:
             target = target * (1 - self.label_smoothing) + self.label_smoothing / 2
         if_one, if_zero = self._surprises(prediction)
@@ -218,6 +224,11 @@ class CrossEntropyLoss(Loss):
         self.weight, self.ignore_index, self.dim = _weights("weight", weight), ignore_index, dim
         self.label_smoothing = number("label_smoothing", label_smoothing, 0, 1)
 
+    def check_targets(self, targets: mg.Tensor) -> None:
+        if targets.dtype.kind == "f":
+            message = "CrossEntropyLoss needs probabilities from 0 to 1, or integer labels: use .astype(int) on those."
+            _require_unit_range(targets, message)
+
     def class_axis(self, scores: tuple[int, ...], target: tuple[int, ...]) -> int:
         """Which axis of the scores holds the classes, given the two shapes."""
         last = len(scores) - 1
@@ -249,10 +260,11 @@ class CrossEntropyLoss(Loss):
 
     def _of_probabilities(self, logs: mg.Tensor, target: mg.Tensor) -> tuple[mg.Tensor, Any]:
         target = target.astype(logs.dtype)
-        _require_unit_range(target, "CrossEntropyLoss needs integer labels, or probabilities from 0 to 1.")
+        self.check_targets(target)
         if self.label_smoothing:
             target = target * (1 - self.label_smoothing) + self.label_smoothing / logs.shape[-1]
-        gains = (_weighted(logs, self.weight) * target).sum(-1)
+        logs = mg.maximum(logs, float(np.finfo(logs.dtype).min))  # a class ruled out by −∞ may have a target of 0
+        gains = (logs * _weighted(target, self.weight)).sum(-1)
         return gains, gains.size
 
     def _of_labels(self, logs: mg.Tensor, labels: mg.Tensor) -> tuple[mg.Tensor, Any]:
@@ -281,7 +293,10 @@ def _at_labels(logs: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
             return mg.pick(logs, labels)
         return mg.pick(logs.reshape(labels.size, classes), labels.reshape(labels.size)).reshape(labels.shape)
     except IndexError as error:
+        remedy = "Number the classes from 0, and give the last layer one output for each."
+        if classes == 1:
+            remedy = "With one output, use BCEWithLogitsLoss for yes or no, or MSELoss and floats for amounts."
         raise OutOfRange(
-            f"The model gives {classes} scores a row, so labels must go from 0 to {classes - 1} ({error}). Number the "
-            "classes from 0, and give the last layer one output for each."
+            f"The model scores {classes} class{'es' * (classes > 1)}, so labels must go from 0 to {classes - 1} "
+            f"({error}). {remedy}"
         ) from None

@@ -42,7 +42,8 @@ class Module:
                 f"write `{name}.data = ...`; to replace it, assign a gn.Parameter."
             )
         super().__setattr__(name, value)
-        _name_parameters([(name, value)])
+        if not (isinstance(value, Module) and any(module is self for module in value.modules())):  # not its owner
+            _name_parameters([(name, value)])
 
     # What it holds
 
@@ -143,15 +144,19 @@ class Module:
 class Layer(Module):
     """A built-in module. It keeps each constructor argument under its own name, to be printed and rebuilt from them."""
 
+    def _declared(self) -> Mapping[str, inspect.Parameter]:
+        built_in = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(f"{__package__}."))
+        return inspect.signature(built_in).parameters
+
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments that would make this layer again."""
-        found = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters if hasattr(self, name)}
+        found = {name: getattr(self, name) for name in self._declared()}
         if "bias" in found:
             found["bias"] = found["bias"] is not None and found["bias"] is not False
         return {name: value.name if isinstance(value, np.dtype) else value for name, value in found.items()}
 
     def extra_repr(self) -> str:
-        declared, parts = inspect.signature(type(self)).parameters, []
+        declared, parts = self._declared(), []
         for name, value in self.arguments().items():
             default = "float32" if name == "dtype" else declared[name].default
             if default is inspect.Parameter.empty:

@@ -181,7 +181,7 @@ class SGD(Optimizer):
         return weight - settings.lr * direction, velocity
 
 
-_BELOW_ONE = 1 - 1e-7  # an average that keeps all of its past never leaves zero
+_BELOW_ONE = 0.999999  # an average must forget a little
 
 
 class Adam(Optimizer):
@@ -210,7 +210,7 @@ class Adam(Optimizer):
         self.beta1, self.beta2 = betas
 
     def initial_state(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-        return {"mean": shape, "square": shape, "mean_share": (), "square_share": ()}
+        return {"total": shape, "squares": shape, "count": (), "square_count": ()}
 
     def _decay(self, weight: Any, gradient: Any, settings: Any) -> tuple[Any, Any]:
         return weight, gradient + settings.weight_decay * weight
@@ -218,16 +218,15 @@ class Adam(Optimizer):
     def rule(self, weight: Any, gradient: Any, settings: Any, *state: Any) -> tuple[Any, ...]:
         if "weight_decay" in self.uses:
             weight, gradient = self._decay(weight, gradient, settings)
-        mean, square, mean_share, square_share = state
+        # Each average is a fading sum over a fading count, which is the paper's bias correction. Putting the counts
+        # into the rate and eps leaves one root and one division for each weight.
+        total, squares, count, square_count = state
         beta1, beta2 = settings.beta1, settings.beta2
-        rest1, rest2 = 1 - beta1, 1 - beta2
-        mean, square = beta1 * mean + rest1 * gradient, beta2 * square + rest2 * (gradient * gradient)
-        # Averages that start at zero fall short by 1 − βᵗ, which is the same average of ones. Correcting the rate and
-        # eps rather than the averages leaves one root and one division for each weight.
-        mean_share, square_share = beta1 * mean_share + rest1, beta2 * square_share + rest2
-        root = np.sqrt(square_share)
-        change = settings.lr * root / mean_share * mean / (np.sqrt(square) + settings.eps * root)
-        return weight - change, mean, square, mean_share, square_share
+        total, count = beta1 * total + gradient, beta1 * count + 1
+        squares, square_count = beta2 * squares + gradient * gradient, beta2 * square_count + 1
+        root = np.sqrt(square_count)
+        change = settings.lr * root / count * total / (np.sqrt(squares) + settings.eps * root)
+        return weight - change, total, squares, count, square_count
 
 
 class AdamW(Adam):

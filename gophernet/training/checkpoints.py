@@ -30,7 +30,7 @@ def checksum(samples: Samples | None) -> str | None:
     if samples is None:
         return None
     arrays = [array for array in (samples.x, samples.y, samples.weights) if array is not None]
-    return "-".join(f"{zlib.crc32(array.reshape(-1).view(np.uint8)):08x}" for array in arrays)
+    return "-".join(f"{zlib.crc32(array.data):08x}" for array in arrays)
 
 
 class Checkpoint:
@@ -76,7 +76,9 @@ class Checkpoint:
 
     def resume(self) -> None:
         """Put the run where the file left it. If the file is of another run, raise and change nothing."""
-        header, arrays = read_file(self.path, "checkpoint")
+        header, arrays = read_file(self.path)
+        if header.get("kind") != "checkpoint":
+            raise ValueError(f"{self.path} is not a checkpoint. Read a model with gn.load, and pick another path here.")
         parts, run = self._parts(), self.run
         states: dict[str, dict[str, Any]] = {name: {} for name in (*parts, "best")}
         for key, values in arrays.items():
@@ -94,7 +96,7 @@ class Checkpoint:
         except (KeyError, TypeError, AttributeError, OverflowError, ValueError) as error:
             for name, part in parts.items():
                 part.load_state_dict(before[name])
-            cause = error if isinstance(error, ValueError) else "It is damaged, or is not a checkpoint."
+            cause = error if isinstance(error, ValueError) else "It is damaged. Delete it to start afresh."
             raise ValueError(f"Cannot resume from {self.path}. {cause}") from None
         self.first_optimizer, run.best = header["first_optimizer"], states["best"]
         vars(run.history).update(vars(history), compiled=history.compiled and run.history.compiled)

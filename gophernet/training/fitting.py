@@ -11,7 +11,7 @@ import numpy as np
 import minigrad as mg
 
 from ..nn.checks import number, whole
-from ..nn.losses import CrossEntropyLoss, MSELoss
+from ..nn.losses import CrossEntropyLoss, Loss, MSELoss
 from ..nn.module import Module
 from ..nn.normalization import BatchNorm1d
 from ..nn.optimizers import Adam, Optimizer
@@ -146,6 +146,8 @@ def _checked_loss(loss: Any, samples: Samples, held_out: Samples | None, batch_s
         return CrossEntropyLoss() if samples.y.dtype.kind in "iu" else MSELoss()
     if isinstance(loss, type) or not callable(loss):
         raise TypeError("loss must be a function or a loss object, such as gn.CrossEntropyLoss() with its brackets.")
+    if isinstance(loss, Loss):
+        loss.check_targets(mg.Tensor(samples.y, copy=False))
     weighs_classes = isinstance(loss, CrossEntropyLoss) and loss.weight is not None and loss.reduction == "mean"
     if weighs_classes and batch_size == 1 and samples.y.size == len(samples):
         raise ValueError("The loss's class weights cancel out in a batch of one row. Pass fit class_weight= instead.")

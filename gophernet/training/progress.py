@@ -16,8 +16,9 @@ class Progress:
         self.history, self.epochs, self.steps_per_epoch = history, epochs, steps_per_epoch
         self.live = sys.stderr.isatty() or "ipykernel" in type(sys.stderr).__module__
         self.interval = 0.1 if self.live else 10.0
-        self.started = self.shown = time.perf_counter()
-        self.first: tuple[float, int] | None = None  # the first report's time and step; before it, code was compiled
+        self.shown = time.perf_counter()
+        self.start = self.shown, history.epochs * steps_per_epoch  # a time and a step, as is `first`
+        self.first: tuple[float, int] | None = None
         self.width = 0
 
     def update(self, steps: int, loss: float) -> None:
@@ -27,15 +28,15 @@ class Progress:
         if now - self.shown < self.interval:
             return
         self.shown, total = now, self.epochs * self.steps_per_epoch
-        pace = (now - self.first[0]) / (done - self.first[1]) if done > self.first[1] else None
-        left = "" if pace is None else f"{_duration(pace * (total - done))} left"
-        self._show(self.history.epochs + 1, done / total, loss, left)
+        # Compiling makes some steps look slow, so take the better pace: since the start, or the first report.
+        pace = min((now - then) / (done - earlier) for then, earlier in (self.start, self.first) if done > earlier)
+        self._show(self.history.epochs + 1, done / total, loss, f"{_duration(pace * (total - done))} left")
 
     def close(self) -> None:
         """Leave one last line that says where the run ended."""
         history = self.history
         if self.first is not None and history.epochs:
-            spent = f"in {_duration(time.perf_counter() - self.started)}"
+            spent = f"in {_duration(time.perf_counter() - self.start[0])}"
             ending = f"stopped early, {spent}" if history.stopped_early else spent
             self._show(history.epochs, history.epochs / self.epochs, history.loss[-1], ending)
         if self.width:

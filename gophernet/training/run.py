@@ -15,7 +15,7 @@ from .history import EarlyStopping, History
 from .progress import Progress
 from .samples import Samples
 from .stepping import Stepper
-from .trouble import all_finite, divergence
+from .trouble import DivergenceError, all_finite, faulty_op, likely_cause
 
 
 @dataclass
@@ -39,8 +39,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.steps_per_epoch = sum(count for count, _ in self.spans)
-        self.parameters = self.optimizer.parameters
-        self.tensors = list({id(x): x for x in (*self.model.tensors().values(), *self.parameters)}.values())
+        self.tensors = list({id(x): x for x in (*self.model.tensors().values(), *self.optimizer.parameters)}.values())
         self.in_order = np.arange(len(self.samples))
 
     def train_epoch(self) -> None:
@@ -53,7 +52,7 @@ class Run:
         except IndexError:
             self.samples.score(self.model, self.loss)  # native code knows only that an index was bad; this says why
             raise
-        if not (math.isfinite(loss) and all_finite([parameter.numpy() for parameter in self.parameters])):
+        if not (math.isfinite(loss) and all_finite(self.optimizer.parameters)):
             raise self._undo(before)
         scores = () if self.validation is None else self.validation.score(self.model, self.loss)
         if scores and not math.isfinite(scores[0]):
@@ -96,9 +95,17 @@ class Run:
 
     def _undo(self, before: list[Any]) -> Exception:
         """Go back to the start of the epoch, and return the error that says why."""
-        for tensor, values in zip(self.tensors, before, strict=True):
-            tensor.data = values
+        self._restore(before)
         self.optimizer.reset()
-        with np.errstate(all="ignore"):
-            broken = not self.history.epochs and not math.isfinite(self.samples.score(self.model, self.loss)[0])
-        return divergence(self.history, self.samples, self.optimizer.lr, broken)
+        fault = self.samples.flaw()
+        if fault is None and not self.history.epochs:
+            fault = faulty_op(self.model, self.loss, self.samples)
+            self._restore(before)  # looking may have moved running averages
+        cause = fault or likely_cause(self.samples, self.optimizer.lr)
+        error = DivergenceError(f"Training diverged in epoch {self.history.epochs + 1}. {cause}")
+        error.history = self.history
+        return error
+
+    def _restore(self, values: list[Any]) -> None:
+        for tensor, earlier in zip(self.tensors, values, strict=True):
+            tensor.data = earlier

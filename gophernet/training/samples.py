@@ -1,6 +1,7 @@
 """The rows that `fit` trains and validates on."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ class Samples:
         self.weights = None
         if sample_weight is not None or class_weight is not None:
             self.weights = self._weights(sample_weight, class_weight)
-        self._hot: np.ndarray | bool | None = True  # not worked out yet
 
     def __len__(self) -> int:
         return len(self.x)
@@ -41,7 +41,7 @@ class Samples:
         return weights / weights.mean()
 
     def _by_class(self, class_weight: Any) -> np.ndarray:
-        labels = self.y.reshape(-1) if self.y.size == len(self) else _hot_labels(self.y)
+        labels = self.y.reshape(-1) if self.y.size == len(self) else self._hot_labels
         if labels is None or labels.min() < 0 or np.any(labels != np.floor(labels)):
             raise ValueError("class_weight needs one class a row, as integer labels or one-hot targets.")
         classes, places, counts = np.unique(labels.astype(np.int64), return_inverse=True, return_counts=True)
@@ -62,21 +62,24 @@ class Samples:
                 return f"Row {bad[0]} of the {self.role} {name} holds NaN or infinity. Fill or drop such rows."
         return None
 
+    def answers(self, rows: slice) -> list[mg.Tensor]:
+        """What a loss takes after the outputs: these rows' targets, and their weights if there are any."""
+        return [mg.Tensor(array[rows], copy=False) for array in (self.y, self.weights) if array is not None]
+
     def score(self, model: Module, loss: Callable[..., Any]) -> tuple[float, float | None]:
         """The model's loss in evaluation mode, and its accuracy if the targets are classes."""
         outputs = predict(model, self.x)
-        arrays = [outputs, self.y] + [self.weights] * (self.weights is not None)
         with mg.no_grad():
-            value = float(loss(*[mg.Tensor(array, copy=False) for array in arrays]))
-        hits = self._hits(outputs, loss)
-        if hits is None:
+            value = float(loss(mg.Tensor(outputs, copy=False), *self.answers(slice(None))))
+        marks = self._hits(outputs, loss)
+        if marks is None:
             return value, None
-        hits, counted = hits
+        hits, counted = marks
         if self.weights is not None:
             counted = counted * self.weights.reshape((-1,) + (1,) * (hits.ndim - 1))
         return value, float((hits * counted).sum() / (np.broadcast_to(counted, hits.shape).sum() or 1))
 
-    def _hits(self, outputs: np.ndarray, loss: Any) -> Any:
+    def _hits(self, outputs: np.ndarray, loss: Any) -> tuple[np.ndarray, Any] | None:
         """Which answers are right and which count, or None if the targets are not classes."""
         y, labelled = self.y, self.y.dtype.kind in "iu"
         if labelled and outputs.ndim == 2 and outputs.shape[1] > 1 and y.size == len(y):
@@ -87,18 +90,17 @@ class Samples:
             return outputs.argmax(axis) == labels, loss.ignore_index is None or labels != loss.ignore_index
         if labelled and outputs.ndim > 1 and outputs.shape[:-1] == y.shape and outputs.shape[-1] > 1:
             return outputs.argmax(-1) == y, True
-        if self._hot is True:
-            self._hot = _hot_labels(y)
-        if self._hot is not None and outputs.shape == y.shape:
-            return outputs.argmax(1) == self._hot, True
+        if self._hot_labels is not None and outputs.shape == y.shape:
+            return outputs.argmax(1) == self._hot_labels, True
         if isinstance(loss, BinaryLoss):
             return (outputs.reshape(y.shape) > loss.threshold) == (y > 0.5), True
         return None
 
-
-def _hot_labels(targets: np.ndarray) -> np.ndarray | None:
-    """The classes, if every row has one high value and the same low value elsewhere."""
-    if targets.ndim != 2 or targets.shape[1] < 2:
-        return None
-    high = targets == targets.max()
-    return targets.argmax(1) if np.all(high.sum(1) == 1) and np.all(high | (targets == targets.min())) else None
+    @cached_property
+    def _hot_labels(self) -> np.ndarray | None:
+        """The classes, if every row of targets has one high value and the same low value elsewhere."""
+        y = self.y
+        if y.ndim != 2 or y.shape[1] < 2:
+            return None
+        high = y == y.max()
+        return y.argmax(1) if np.all(high.sum(1) == 1) and np.all(high | (y == y.min())) else None

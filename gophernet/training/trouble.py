@@ -1,11 +1,18 @@
-"""Saying why a run failed."""
+"""Saying why a run diverged."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+import minigrad as mg
+
+from ..nn.module import Module
 from .history import History
 from .samples import Samples
 
 _LARGE = 100  # data beyond this has probably not been scaled
+_TRIAL_ROWS = slice(256)
 
 
 class DivergenceError(ValueError):
@@ -14,22 +21,33 @@ class DivergenceError(ValueError):
     history: History | None = None
 
 
-def divergence(history: History, samples: Samples, rate: float, at_first_step: bool) -> DivergenceError:
-    """The error for a loss or weight that is no longer finite, with its likeliest cause."""
-    hunt = "run under `with mg.detect_anomaly():` to find the op that makes the first NaN"
-    cause = samples.flaw()
-    if cause is None and at_first_step:
-        cause = f"The loss was not finite before any update, so the rate is not to blame: {hunt}."
-    if cause is None:
-        cause = f"The learning rate, {rate:g}, is probably too high: try {rate / 10:g}."
-        for name, values in ("inputs", samples.x), ("targets", samples.y):
-            if values.dtype.kind == "f" and (reach := max(-values.min(initial=0), values.max(initial=0))) > _LARGE:
-                cause = f"The {name} reach {reach:.3g}: scale them to about ±1, or try a rate below {rate:g}."
-                break
-    error = DivergenceError(f"Training diverged in epoch {history.epochs + 1}. {cause}")
-    error.history = history
-    return error
+def all_finite(tensors: list[mg.Tensor]) -> bool:
+    return all(np.isfinite(tensor.numpy()).all() for tensor in tensors)
 
 
-def all_finite(arrays: list[np.ndarray]) -> bool:
-    return all(np.isfinite(array).all() for array in arrays)
+def faulty_op(model: Module, loss: Callable[..., Any], samples: Samples) -> str | None:
+    """If the untrained model already gives a loss or gradient that is not finite, the op and line to blame."""
+
+    def trial_is_finite() -> bool:
+        model.zero_grad()
+        value = loss(model(mg.Tensor(samples.x[_TRIAL_ROWS])), *samples.answers(_TRIAL_ROWS))
+        value.backward()
+        return all_finite([value, *(x.grad for x in model.parameters() if x.grad is not None)])
+
+    with np.errstate(all="ignore"):
+        if trial_is_finite():
+            return None
+    try:
+        with mg.detect_anomaly():
+            trial_is_finite()
+    except FloatingPointError as anomaly:
+        return f"The rate is not to blame, for it happens before any update: {anomaly}"
+    return "The rate is not to blame: the model holds NaN or infinity before any update. Build it afresh."
+
+
+def likely_cause(samples: Samples, rate: float) -> str:
+    """The usual reason for divergence when the data and the untrained model are sound."""
+    for name, values in ("inputs", samples.x), ("targets", samples.y):
+        if values.dtype.kind == "f" and (reach := max(-values.min(initial=0), values.max(initial=0))) > _LARGE:
+            return f"The {name} reach {reach:.3g}: scale them to about ±1, or try a rate below {rate:g}."
+    return f"The learning rate, {rate:g}, is probably too high: try {rate / 10:g}."

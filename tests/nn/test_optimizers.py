@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gophernet as gn
+import minigrad as mg
+
+
+class Sign(gn.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params, lr=lr)
+
+    def rule(self, weight, gradient, settings):
+        return (weight - settings.lr * np.sign(gradient),)
+
+
+def descent(weight, optimizer, compiled):
+    def step():
+        optimizer.zero_grad()
+        (3 * weight).sum().backward()
+        optimizer.step()
+
+    return mg.jit(step) if compiled else step
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_changed_settings_apply_to_the_next_step(compiled):
+    weight = mg.zeros(1, np.float32, requires_grad=True)
+    optimizer = gn.SGD([weight, weight], lr=1)
+    step, seen = descent(weight, optimizer, compiled), []
+    for name, value in ("lr", 1), ("lr", 2), ("momentum", 0.5), ("lr", 2), ("momentum", 0), ("weight_decay", 0.1):
+        setattr(optimizer, name, value)
+        step()
+        seen.append(weight.item())
+    assert_allclose(seen, [-3, -9, -15, -24, -30, -30])
+    assert weight.dtype == np.float32
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_optimizer_of_your_own(compiled):
+    weight = mg.zeros(2, requires_grad=True)
+    descent(weight, Sign([weight], lr=0.25), compiled)()
+    assert weight.tolist() == [-0.25, -0.25]
+
+
+def test_a_compiled_step_may_decay_its_own_rate():
+    weight = mg.zeros(1, requires_grad=True)
+    optimizer = gn.SGD([weight], lr=1)
+    descend = descent(weight, optimizer, compiled=False)
+
+    @mg.jit
+    def step():
+        descend()
+        optimizer.lr *= 0.5
+
+    for _ in range(3):
+        step()
+    assert (optimizer.lr, weight.item()) == (0.125, -5.25)
+
+
+def test_state_moves_to_another_optimizer():
+    weight = mg.zeros(1, requires_grad=True)
+    first, second = gn.SGD([weight], lr=1, momentum=0.5), gn.SGD([weight])
+    descent(weight, first, compiled=False)()
+    second.load_state_dict(first.state_dict())
+    descent(weight, second, compiled=False)()
+    assert weight.item() == -7.5

@@ -1,0 +1,329 @@
+"""Every layer, loss, optimizer and schedule beside PyTorch's, in float64: values, gradients and 20 training steps."""
+
+import inspect
+from functools import partial
+
+import numpy as np
+import pytest
+
+import gophernet as gn
+import minigrad as mg
+from gophernet.nn.module import Layer
+
+torch = pytest.importorskip("torch")
+close = partial(np.testing.assert_allclose, rtol=0, atol=1e-9)
+both_paths = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+random = np.random.default_rng(0)
+
+
+class Attending:
+    """Calls attention with fixed options, and gives one tensor that depends on all that it returns."""
+
+    def __init__(self, attention, options):
+        super().__init__()
+        self.attention, self.options = attention, options
+
+    def forward(self, x):
+        out, weights = self.attention(x, x * 0.5 if self.options else x, x, **self.options)
+        return out + (weights**2).sum() * bool(self.options)
+
+
+class OurAttending(Attending, gn.Module):
+    pass
+
+
+class TheirAttending(Attending, torch.nn.Module):
+    pass
+
+
+class TheirSelfAttention(torch.nn.MultiheadAttention):
+    def __init__(self, *args, causal=False):
+        super().__init__(*args, batch_first=True)
+        self.causal = causal
+
+    def forward(self, x):
+        mask = torch.ones(x.shape[1], x.shape[1], dtype=bool).triu(1) if self.causal else None
+        return super().forward(x, x, x, attn_mask=mask)[0]
+
+
+class TheirScaledTanh(torch.nn.Module):
+    def forward(self, x):
+        return 1.7159 * torch.tanh(2 * x / 3)
+
+
+class TheirSquaredError(torch.nn.Module):
+    def forward(self, prediction, target):
+        return 0.5 * ((prediction - target) ** 2).sum(1).mean()
+
+
+THEIRS = vars(torch.nn) | {
+    "SelfAttention": TheirSelfAttention,
+    "ScaledTanh": TheirScaledTanh,
+    "SquaredError": TheirSquaredError,
+}
+ROWS, SEQUENCES, IMAGES = (6, 4), (3, 5, 4), (3, 2, 7, 6)
+LAYERS = [
+    ("Linear", (4, 3), {}, ROWS),
+    ("Linear", (4, 3), {"bias": False}, SEQUENCES),
+    *[(name, (), {}, ROWS) for name in ("Sigmoid", "Tanh", "ScaledTanh", "ReLU", "LeakyReLU", "GELU", "Identity")],
+    ("LeakyReLU", (0.3,), {}, ROWS),
+    ("GELU", ("tanh",), {}, ROWS),
+    ("Softmax", (1,), {}, SEQUENCES),
+    ("Dropout", (0.0,), {}, ROWS),
+    ("Dropout", (1.0,), {}, ROWS),
+    ("Flatten", (), {}, IMAGES),
+    ("Flatten", (0, 2), {}, IMAGES),
+    ("Unflatten", (1, (2, -1)), {}, ROWS),
+    ("Conv2d", (2, 3, 3), {}, IMAGES),
+    ("Conv2d", (2, 3, (3, 2), (2, 1), (1, 2)), {"bias": False}, IMAGES),
+    ("Conv2d", (2, 1, (2, 3)), {"padding": "same", "dilation": (1, 2)}, IMAGES),
+    ("MaxPool2d", (2,), {}, IMAGES),
+    ("MaxPool2d", (3, 2, 1), {}, IMAGES),
+    ("AvgPool2d", (2,), {}, IMAGES),
+    ("AvgPool2d", ((3, 2), 1, 1), {}, IMAGES),
+    ("BatchNorm1d", (4,), {}, ROWS),
+    ("BatchNorm1d", (5, 1e-3, 0.3, False), {}, SEQUENCES),
+    ("BatchNorm2d", (2,), {}, IMAGES),
+    ("LayerNorm", (4,), {}, SEQUENCES),
+    ("LayerNorm", ((5, 4),), {"bias": False}, SEQUENCES),
+    ("LayerNorm", (4, 1e-3, False), {}, ROWS),
+    ("Embedding", (5, 3), {}, ROWS),
+    ("SelfAttention", (4, 2), {}, SEQUENCES),
+    ("SelfAttention", (4, 2, 0.0, False), {"causal": True}, SEQUENCES),
+    ("MultiheadAttention", (4, 2), {}, SEQUENCES),
+]
+
+
+def to_torch(value):
+    return torch.tensor(value) if isinstance(value, np.ndarray) else value
+
+
+def twins(name, args=(), options=None):
+    options = options or {}
+    precision = {"dtype": np.float64} if "dtype" in inspect.signature(getattr(gn, name)).parameters else {}
+    ours = getattr(gn, name)(*args, **options, **precision)
+    theirs = THEIRS[name](*args, **{key: to_torch(value) for key, value in options.items()}).double()
+    if not isinstance(ours, gn.Loss):
+        for parameter in ours.parameters():  # ones and zeros would hide a wrong formula
+            parameter.data += mg.random.uniform(-0.3, 0.3, parameter.shape)
+        theirs.load_state_dict({key: torch.tensor(x.numpy()) for key, x in ours.state_dict().items()})
+    return ours, theirs
+
+
+def train_alike(our_loss, their_loss, our_optimizer, their_optimizer, compiled, clip=lambda library, parameters: None):
+    """Each side's loss and gradients agree at the start, and its loss and weights after each of 20 steps."""
+    pairs = list(zip(our_optimizer.parameters, their_optimizer.param_groups[0]["params"], strict=True))
+
+    def step(loss, optimizer, library, parameters):
+        optimizer.zero_grad()
+        value = loss()
+        value.backward()
+        clip(library, parameters)
+        optimizer.step()
+        return value.detach()
+
+    our_step = partial(step, our_loss, our_optimizer, gn, [ours for ours, _ in pairs])
+    our_step = mg.jit(our_step) if compiled else our_step
+    for _ in range(20):
+        close(our_step().numpy(), step(their_loss, their_optimizer, torch.nn.utils, [x for _, x in pairs]).numpy())
+        for ours, theirs in pairs:
+            close(ours.numpy(), theirs.detach().numpy())
+            if not compiled:
+                close(ours.grad.numpy(), theirs.grad.numpy())
+
+
+def check_layer(ours, theirs, values, compiled):
+    learned = values.dtype.kind == "f"  # training the input tests the gradient that goes back through the layer
+    x, their_x = mg.Tensor(values, requires_grad=learned), torch.tensor(values, requires_grad=learned)
+    output = ours(x).numpy()
+    close(output, theirs(their_x).detach().numpy())
+    target = random.normal(size=output.shape)
+    train_alike(
+        lambda: ((ours(x) - target) ** 2).mean(),
+        lambda: ((theirs(their_x) - torch.tensor(target)) ** 2).mean(),
+        gn.SGD(ours.parameters() + [x] * learned, lr=0.02),
+        torch.optim.SGD([*theirs.parameters()] + [their_x] * learned, lr=0.02),
+        compiled,
+    )
+    for key, tensor in theirs.state_dict().items():
+        close(ours.state_dict()[key].numpy(), tensor.numpy())
+    close(gn.predict(ours, x), theirs.eval()(their_x).detach().numpy())
+
+
+@both_paths
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(("name", "args", "options", "shape"), LAYERS, ids=[case[0] for case in LAYERS])
+def test_layer(name, args, options, shape, compiled):
+    ours, theirs = twins(name, args, options)
+    if name == "MultiheadAttention":
+        ours, theirs = OurAttending(ours, {}), TheirAttending(theirs, {})
+    check_layer(
+        ours, theirs, random.integers(5, size=shape) if name == "Embedding" else random.normal(size=shape), compiled
+    )
+
+
+@both_paths
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"attn_mask": ~np.tri(5, dtype=bool), "is_causal": True},
+        {"attn_mask": random.normal(size=(6, 5, 5)), "average_attn_weights": False},
+        {"key_padding_mask": np.arange(5) > np.array([[2], [4], [0]])},
+    ],
+)
+def test_attention_masks(options, compiled):
+    ours, theirs = twins("MultiheadAttention", (4, 2), {"batch_first": True})
+    theirs = TheirAttending(theirs, {key: to_torch(value) for key, value in options.items()})
+    check_layer(OurAttending(ours, options), theirs, random.normal(size=SEQUENCES), compiled)
+
+
+REAL, SHARES, LABELS = random.normal(size=ROWS), random.dirichlet(np.ones(4), 6), np.array([0, 3, 1, 1, 2, 3])
+WEIGHTS = np.array([0.5, 2.0, 1.0, 3.0])
+LOSSES = [
+    *[(name, {}, REAL) for name in ("SquaredError", "MSELoss", "L1Loss", "HuberLoss")],
+    ("MSELoss", {"reduction": "sum"}, REAL),
+    ("HuberLoss", {"delta": 0.4, "reduction": "none"}, REAL),
+    ("BCELoss", {}, SHARES.round()),
+    ("BCELoss", {"weight": WEIGHTS}, SHARES),
+    ("BCEWithLogitsLoss", {}, SHARES.round()),
+    ("BCEWithLogitsLoss", {"weight": WEIGHTS[::-1].copy(), "pos_weight": WEIGHTS}, SHARES),
+    ("CrossEntropyLoss", {}, LABELS),
+    ("CrossEntropyLoss", {}, SHARES),
+    ("CrossEntropyLoss", {"weight": WEIGHTS}, LABELS),
+    ("CrossEntropyLoss", {"label_smoothing": 0.1, "reduction": "none"}, LABELS),
+    ("CrossEntropyLoss", {"label_smoothing": 0.2, "weight": WEIGHTS, "ignore_index": 1}, LABELS),
+    ("CrossEntropyLoss", {"label_smoothing": 0.2, "weight": WEIGHTS}, SHARES),
+    ("CrossEntropyLoss", {"ignore_index": -100}, np.where(LABELS == 1, -100, LABELS)),
+    ("CrossEntropyLoss", {"reduction": "sum"}, random.integers(4, size=(6, 3))),
+]
+
+
+@both_paths
+@pytest.mark.parametrize(("name", "options", "target"), LOSSES, ids=[case[0] for case in LOSSES])
+def test_loss(name, options, target, compiled):
+    ours, theirs = twins(name, (), options)
+    values = random.normal(size=ROWS + (target.shape[1:] if target.dtype.kind == "i" else ()))
+    x, their_x = mg.Tensor(values, requires_grad=True), torch.tensor(values, requires_grad=True)
+
+    def total(loss, scores, target):
+        return (loss(scores.sigmoid() if name == "BCELoss" else scores, target) ** 2).sum()
+
+    optimizers = gn.SGD([x], lr=0.002), torch.optim.SGD([their_x], lr=0.002)
+    train_alike(lambda: total(ours, x, target), lambda: total(theirs, their_x, to_torch(target)), *optimizers, compiled)
+
+
+def test_no_layer_or_loss_is_left_out():
+    offered = {
+        name for name in gn.nn.__all__ if isinstance(kind := getattr(gn, name), type) and issubclass(kind, Layer)
+    }
+    assert offered - {case[0] for case in LAYERS + LOSSES} == {"Loss", "RandomAffine"}  # PyTorch has neither
+
+
+def network_twins():
+    pairs = twins("Linear", (4, 5)), twins("Tanh"), twins("Linear", (5, 4))
+    ours, theirs = gn.Sequential(*[x for x, _ in pairs]), torch.nn.Sequential(*[x for _, x in pairs])
+    return (
+        ours,
+        theirs,
+        lambda: gn.CrossEntropyLoss()(ours(REAL), LABELS),
+        lambda: torch.nn.CrossEntropyLoss()(theirs(torch.tensor(REAL)), torch.tensor(LABELS)),
+    )
+
+
+@both_paths
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *[(name, {}) for name in ("SGD", "Adam", "AdamW", "RMSprop")],
+        ("SGD", {"lr": 0.1, "momentum": 0.9}),
+        ("SGD", {"lr": 0.1, "momentum": 0.8, "nesterov": True, "weight_decay": 0.1}),
+        ("Adam", {"lr": 0.05, "betas": (0.0, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
+        ("AdamW", {"lr": 0.05, "weight_decay": 0.3}),
+        ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "weight_decay": 0.1}),
+    ],
+)
+def test_optimizer_with_a_layer_thawed_halfway(name, options, compiled):
+    ours, theirs, *losses = network_twins()
+    optimizers = (
+        getattr(gn, name)(ours.parameters(), **options),
+        getattr(torch.optim, name)(theirs.parameters(), **options),
+    )
+    for model, loss, optimizer in zip((ours, theirs), losses, optimizers, strict=True):
+        model[0].requires_grad_(False)
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss().backward()
+            optimizer.step()
+        model[0].requires_grad_(True)
+    train_alike(*losses, *optimizers, compiled)
+
+
+@both_paths
+@pytest.mark.parametrize(("name", "limit"), [("clip_grad_norm_", 0.3), ("clip_grad_value_", 0.05)])
+def test_clipping(name, limit, compiled):
+    ours, theirs, *losses = network_twins()
+    optimizers = gn.SGD(ours.parameters(), lr=0.5), torch.optim.SGD(theirs.parameters(), lr=0.5)
+    train_alike(*losses, *optimizers, compiled, lambda library, parameters: getattr(library, name)(parameters, limit))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "name", "options"),
+    [
+        ("cosine", "CosineAnnealingLR", {"T_max": 20}),
+        (gn.CosineSchedule(0.1), "CosineAnnealingLR", {"T_max": 20, "eta_min": 0.05}),
+        (gn.StepSchedule(3, 0.5), "StepLR", {"step_size": 6, "gamma": 0.5}),
+        ("step", "MultiStepLR", {"milestones": [7, 14]}),
+        ("one-cycle", "OneCycleLR", {"max_lr": 0.5, "total_steps": 20, "cycle_momentum": False}),
+    ],
+)
+@both_paths
+def test_fit_with_a_schedule_and_a_short_batch(schedule, name, options, compiled):
+    ours, theirs, *_ = network_twins()
+    our_optimizer, optimizer = gn.SGD(ours.parameters(), lr=0.5), torch.optim.SGD(theirs.parameters(), lr=0.5)
+    settings = {"epochs": 10, "batch_size": 4, "shuffle": False, "schedule": schedule, "compile": compiled}
+    history = gn.fit(ours, REAL, LABELS, optimizer=our_optimizer, **settings)
+    scheduler = getattr(torch.optim.lr_scheduler, name)(optimizer, **options)
+    for epoch in range(10):
+        total = 0
+        for rows in slice(4), slice(4, None):
+            optimizer.zero_grad()
+            loss = torch.nn.CrossEntropyLoss()(theirs(torch.tensor(REAL[rows])), torch.tensor(LABELS[rows]))
+            loss.backward()
+            optimizer.step()
+            total, rate = total + loss.item() * len(LABELS[rows]), scheduler.get_last_lr()[0]
+            scheduler.step()
+        close([history.loss[epoch], history.rate[epoch]], [total / 6, rate])
+    close(ours[0].weight.numpy(), theirs[0].weight.detach().numpy())
+    assert (history.compiled, our_optimizer.lr) == (compiled, 0.5)
+
+
+def test_weights_move_both_ways_through_safetensors(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    def build(nn):
+        convolution = nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.MaxPool2d(2)
+        return nn.Sequential(nn.Sequential(*convolution), nn.Flatten(), nn.Dropout(), nn.Linear(12, 4))
+
+    x, path = random.normal(size=IMAGES).astype(np.float32), tmp_path / "weights.safetensors"
+    ours, theirs = build(gn), build(torch.nn)
+
+    def assert_alike():
+        close(gn.predict(ours, x), theirs.eval()(torch.tensor(x)).detach().numpy(), atol=1e-5)
+
+    theirs(torch.tensor(x))
+    save_file(theirs.state_dict(), path)
+    gn.load(path, into=ours)
+    assert_alike()
+
+    gn.fit(ours, x, LABELS[:3], compile=False)
+    gn.save(ours, path)
+    theirs.load_state_dict(load_file(path))
+    assert_alike()
+
+    theirs = build(torch.nn)
+    ours.load_state_dict(theirs.state_dict())
+    assert_alike()
+
+    save_file(theirs.bfloat16().state_dict(), path)
+    with pytest.raises(ValueError, match=r"BF16.*float32"):
+        gn.load(path, into=ours)

@@ -1,0 +1,1 @@
+from tests.nn.conftest import seeded  # noqa: F401
