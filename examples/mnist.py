@@ -39,7 +39,7 @@ def score(model):
 
 
 def read(model, path):
-    # A network knows only what it was shown, so the picture is redrawn as MNIST's were: bright, centred, 20 pixels tall.
+    # A network knows only what it was shown, so the picture is redrawn like MNIST's: bright, centred, 20 pixels tall.
     x, image = Encoder.plain(784, list("0123456789"), picture="mnist").encode_picture(path)
     print(picture_text(image))
     chances = mg.softmax(gn.predict(model, x)[0]).numpy()

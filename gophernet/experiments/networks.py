@@ -117,9 +117,10 @@ def encode_targets(recipe: Recipe, y: np.ndarray, classes: int) -> np.ndarray:
 
 
 def build_optimizer(recipe: Recipe, model: nn.Module) -> nn.Optimizer:
-    """The optimizer of a recipe, at its full rate."""
+    """The optimizer of a settled recipe, at its full rate."""
+    decay = recipe.weight_decay or 0.0
     if recipe.optimizer in ("sgd", "momentum"):
         momentum = _MOMENTUM if recipe.optimizer == "momentum" else 0.0
-        return nn.SGD(model.parameters(), lr=recipe.rate, momentum=momentum, weight_decay=recipe.weight_decay)
+        return nn.SGD(model.parameters(), lr=recipe.rate, momentum=momentum, weight_decay=decay)
     kind = nn.AdamW if recipe.optimizer == "adamw" else nn.Adam
-    return kind(model.parameters(), lr=recipe.rate, weight_decay=recipe.weight_decay)
+    return kind(model.parameters(), lr=recipe.rate, weight_decay=decay)

@@ -33,7 +33,7 @@ LIMITS: dict[str, tuple[float, float]] = {
 PAIRS = ("targets", "input_range")
 SWITCHES = ("bias", "shuffle")
 
-_OPTIONAL = ("epochs", "loss", "output_activator", *PAIRS)
+_OPTIONAL = ("epochs", "weight_decay", "loss", "output_activator", *PAIRS)
 # The targets that suit each output activator that flattens out. LeCun scaled his tanh so that ±1 lies on its slope.
 _TARGETS = {"sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0), "lecun-tanh": (-1.0, 1.0)}
 
@@ -60,7 +60,8 @@ class Recipe:
     optimizer: str = "sgd"
     batch_size: int = 1
     schedule: str = "cosine"
-    weight_decay: float = 0.0
+    weight_decay: float | None = 0.0
+    """If None, it falls with the number of rows, as a fixed prior on the weights would."""
     dropout: float = 0.0
     smoothing: float = 0.0
     """The share of each label that cross-entropy spreads over all classes."""
@@ -95,7 +96,9 @@ class Recipe:
             output = self.output_activator or (self.activator if self.activator in _TARGETS else "none")
             targets = targets or _TARGETS.get(output, (0.0, 1.0))
         smoothing = self.smoothing if loss == "cross-entropy" else 0.0
-        return replace(self, epochs=epochs, loss=loss, output_activator=output, targets=targets, smoothing=smoothing)
+        decay = float(f"{3 / max(rows, 100):.2g}") if self.weight_decay is None else self.weight_decay
+        outputs: dict[str, Any] = {"loss": loss, "output_activator": output, "targets": targets, "smoothing": smoothing}
+        return replace(self, epochs=epochs, weight_decay=decay, **outputs)
 
     def _refuse_clashes(self, loss: str, regression: bool) -> None:
         if regression and (loss != "squared" or self.targets):
@@ -158,7 +161,7 @@ def checked(name: str, value: Any) -> Any:
 _LENGTHS = {
     "default": (6, 20_000),
     "classic": (6, 20_000),
-    "table": (20, 4_000),
+    "table": (100, 400),
     "mlp": (20, 3_000),
     "cnn": (10, 3_000),
 }
@@ -169,7 +172,16 @@ _MODERN = Recipe(activator="relu", optimizer="adamw", schedule="one-cycle", smoo
 PRESETS = {
     "default": Recipe(),
     "classic": Recipe("classic", loss="squared", schedule="constant", bias=False, shuffle=False),
-    "table": replace(_MODERN, preset="table", hidden=64, batch_size=32, rate=0.003, smoothing=0.0),
+    "table": Recipe(
+        "table",
+        hidden=64,
+        rate=0.01,
+        activator="gelu",
+        optimizer="adam",
+        batch_size=32,
+        schedule="one-cycle",
+        weight_decay=None,
+    ),
     "mlp": replace(_MODERN, preset="mlp", hidden=512, batch_size=128, rate=0.005, dropout=0.1),
     "cnn": replace(_MODERN, preset="cnn", hidden=128, batch_size=64, rate=0.005, channels=16, augment=0.12),
 }

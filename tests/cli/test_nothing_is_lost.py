@@ -51,7 +51,10 @@ def test_kill_9_while_writing(during, kept):
     before = LOG.read_bytes()
     die = f"""
 import os, sys
-sys.addaudithook(lambda event, args: event == "os.rename" and str(args[1]).endswith({during!r}) and os.kill(os.getpid(), 9))
+def die(event, args):
+    if event == "os.rename" and str(args[1]).endswith({during!r}):
+        os.kill(os.getpid(), 9)
+sys.addaudithook(die)
 """
     assert finish(start(QUICK, die))[0] == -signal.SIGKILL
     assert LOG.read_bytes() == before
