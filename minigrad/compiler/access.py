@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from .builder import INT64, Function, Value
 from .elementwise import OPERATIONS, cast
+from .fuse import COSTLY
 from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
 from .layout import is_scattered, panel_depth
 from .tiling import has_padding
 
 BAD_INDEX, BAD_SIZE = 0, 8  # offsets in the arena of what a failed check reports; a size of 0 means that none failed
+INTERLEAVED = 4
 
 
 class Turn(NamedTuple):
@@ -23,6 +25,10 @@ class Turn(NamedTuple):
 
     def plus(self, constant: int) -> Turn:
         return Turn(self.register, self.constant + constant)
+
+    def add(self, other: Turn) -> Turn:
+        both = self.register + other.register if self.register and other.register else self.register or other.register
+        return Turn(both, self.constant + other.constant)
 
 
 class Point(NamedTuple):
@@ -43,7 +49,7 @@ class Evaluator:
     def __init__(self, code: Function, kernel: Kernel) -> None:
         self.code, self.kernel, self.lanes = code, kernel, kernel.lanes
         self.known: dict[Any, Any] = {}
-        self.total: Value | None = None
+        self.epilogue = kernel.epilogue
         self.panels: str | None = None  # the staged factor's copy, once it is made
 
     @contextmanager
@@ -98,14 +104,13 @@ class Evaluator:
 
     def value(self, expr: Expr, point: Point) -> Value:
         """A vector if the expression varies across the lanes, and otherwise a scalar."""
-        if expr.op == "total":
-            assert self.total
-            return self.total
-        varies = point.vector in expr.vars
-        key = (expr, varies and point.vector, *[point.turns[var] for var in expr.vars])
+        key = self._key(expr, point)
         if key not in self.known:
-            self.known[key] = self._compute(expr, point if varies else Point(point.turns))
+            self.known[key] = self._compute(expr, point if point.vector in expr.vars else Point(point.turns))
         return self.known[key]
+
+    def _key(self, expr: Expr, point: Point) -> tuple[Any, ...]:
+        return expr, point.vector in expr.vars and point.vector, *[point.turns[var] for var in expr.vars]
 
     def spread(self, value: Value, point: Point) -> Value:
         if point.vector is None or value.lanes == self.lanes:
@@ -149,8 +154,7 @@ class Evaluator:
         there = point.lane(lane)
         for place in loaded_places(access.index):
             if place.op != "load" and point.vector in place.vars:
-                key = (place, False, *[there.turns[var] for var in place.vars])
-                self.known[key] = self.value(place, point).lane(lane)
+                self.known[self._key(place, there)] = self.value(place, point).lane(lane)
         return self.address(access, there)
 
     def load(self, access: Expr | Store, point: Point) -> Value:
@@ -167,9 +171,22 @@ class Evaluator:
             )
         return code.load(self.address(access, point), dtype, lanes)
 
-    def run_stores(self, point: Point, total: Value | None = None) -> None:
+    def run_stores(self, points: list[Point], totals: Sequence[Value] = ()) -> None:
+        """Finish some points. Their long chains of steps are interleaved, so that the processor can overlap them."""
+        for total in (expr for expr in self.epilogue if expr.op == "total"):
+            for point, value in zip(points, totals, strict=True):
+                self.known[self._key(total, point)] = value
+        for start in range(0, len(points), INTERLEAVED):
+            group = points[start : start + INTERLEAVED]
+            for expr in self.epilogue:
+                if expr.op in COSTLY or expr.op in ("div", "sqrt"):
+                    for point in group:
+                        self.value(expr, point)
+            for point in group:
+                self._store_all(point)
+
+    def _store_all(self, point: Point) -> None:
         """All values are computed before any is stored, since state is replaced in place."""
-        self.total = total
         values = [self.spread(self.value(store.value, point), point) for store in self.kernel.stores]
         for store, value in zip(self.kernel.stores, values, strict=True):
             if point.vector and is_scattered(store, point.vector):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,8 +16,9 @@ from ..tensor import Tensor, wrap
 from ..transforms import map_leaves
 from . import native, threads
 from .access import BAD_INDEX, BAD_SIZE
+from .grain import ALONE
 from .kernels import Buffer
-from .program import POOL, SHARE, STREAMS, compile_graph
+from .program import GRAIN, POOL, STREAMS, compile_graph
 
 COMPILED = Primitive("compiled", lambda: None)  # marks a result whose graph is gone, so that backward can say so
 CYCLES_BETWEEN_SIGNALS = 100_000_000  # a scan comes back to Python this often, to let Ctrl-C through
@@ -78,7 +79,7 @@ class Binding:
         plan = self.program.plan
         self.arena = threads.aligned_zeros(plan.arena_bytes)
         self.words, self.address = self.arena.view(np.int64), self.arena.ctypes.data
-        self.threads, self.lock = plan.threads, threading.Lock()
+        self.threads = plan.threads
         for position, buffer in plan.sources.items():
             if buffer.role == "constant":
                 _view(self.arena, buffer.offset, buffer)[...] = recording.values[position]
@@ -86,6 +87,8 @@ class Binding:
         self.results = [_view(self.arena, buffer.offset, buffer) for buffer in plan.results]
         written = {state for state, _ in recording.graph.updates}
         self.slots = [Slot(holder, plan.sources.get(at), at in written) for at, holder in recording.holders.items()]
+        self.assigns_to = {slot.holder for slot in self.slots if slot.written}
+        self.carries_grads = recording.carries_grads
         self.returned, self.empty_grads, self.final_grads = (
             recording.returned,
             recording.empty_grads,
@@ -110,39 +113,44 @@ class Binding:
 
     def _place(self, slot: Slot, tensor: Tensor) -> None:
         node, buffer = tensor.node, slot.buffer
-        if buffer is not None:
+        resident = node.storage if isinstance(node, Resident) else None
+        if buffer is not None and (resident is None or resident is not slot.storage):
             if buffer.role == "table":
                 slot.storage = np.require(node.value, requirements="CA")
-            elif isinstance(node, Resident) and node.storage is not None and _suits(node.storage, buffer):
-                slot.storage = node.storage
+            elif resident is not None and _suits(resident, buffer):
+                slot.storage = resident
             else:
                 slot.storage = _view(threads.aligned_zeros(buffer.nbytes, next(_skews)), 0, buffer)
                 slot.storage[...] = node.value
             self.words[buffer.offset // 8] = slot.storage.ctypes.data
-        if slot.written:
+        if slot.written and (resident is not slot.storage or node.was_read):  # type: ignore[attr-defined]
             tensor.node = Resident(slot.storage, node)
             if isinstance(node, Resident):
                 node.storage = None
         slot.node = tensor.node
 
-    def _run(self, entry: Callable[..., int], *args: int) -> int:
+    def _run(self, entry: Callable[..., int], steps: int, *args: int) -> int:
         if self.threads == 1:
             return entry(self.address, *args)
-        pool = threads.pool(self.threads)
-        if not pool.taken.acquire(blocking=False):
-            self.words[POOL // 8] = 0
-            return entry(self.address, *args)
-        try:
-            self.words[POOL // 8], self.words[SHARE // 8] = pool.address, pool.share
-            with pool:
-                return entry(self.address, *args)
-        finally:
-            pool.taken.release()
+        pool, tuner, started = threads.pool(self.threads), self.program.tuner, time.perf_counter()
+        grain = tuner.grain
+        if grain == ALONE or not pool.taken.acquire(blocking=False):
+            self.words[GRAIN // 8] = ALONE
+            done = entry(self.address, *args)
+        else:
+            try:
+                self.words[POOL // 8 : STREAMS // 8] = pool.address, pool.share, grain
+                with pool:
+                    done = entry(self.address, *args)
+            finally:
+                pool.taken.release()
+        tuner.observe(steps, time.perf_counter() - started)
+        return done
 
     def call(self, arrays: list[Any]) -> Any:
         for view, array in zip(self.arguments, arrays, strict=True):
             view[...] = array
-        if not self._run(self.program.once):
+        if not self._run(self.program.once, 1):
             raise self._index_error()
         return self._deliver([view.copy() for view in self.results])
 
@@ -152,10 +160,11 @@ class Binding:
         results = [np.empty((steps, *view.shape), view.dtype) for view in self.results]
         for i, stream in enumerate(streams + results):
             self.words[STREAMS // 8 + i] = stream.ctypes.data
-        stride = max(1, int(CYCLES_BETWEEN_SIGNALS / self.program.cycles))
-        for first in range(0, steps, stride):
-            stop = min(first + stride, steps)
-            if self._run(self.program.scan, first, stop) < stop:
+        done = 0
+        while done < steps:
+            cycles = min(CYCLES_BETWEEN_SIGNALS, self.program.tuner.cycles_left)
+            stop = min(done + max(1, int(cycles / self.program.cycles)), steps)
+            if (done := self._run(self.program.scan, stop - done, done, stop)) < stop:
                 raise self._index_error()
         return self._deliver(results, stacked=True)
 

@@ -8,17 +8,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .access import Evaluator, Point, Turn
+from .access import INTERLEAVED, Evaluator, Point, Turn
 from .builder import BOOL, INT64, Function, Value
 from .elementwise import OPERATIONS
 from .fuse import COSTLY
-from .kernels import Kernel, Var, volume
+from .kernels import Affine, Kernel, Var, volume
 from .layout import is_scattered, panel_depth
-from .schedule import round_up
+from .schedule import LINE, round_up
 from .tiling import BUSY_ACCUMULATORS
 
 Tile = dict[Var, tuple[Turn, int]]  # where each loop's tile starts, and how many turns it covers
 Body = Callable[[Tile, list[Value]], list[Value]]
+FAR_BYTES = 64 << 10
 UNROLLED_EPILOGUE = 150  # instructions; a longer one becomes a loop over the tile
 
 
@@ -115,17 +116,25 @@ class KernelWriter(Evaluator):
         if vector in self.ranges:  # so that the task's first column lands at the start of the copy
             panels = self.code.offset(panels, self.ranges[vector][0] * -volume(depth), factor.dtype)
 
+        lanes, scattered = self.lanes, is_scattered(factor, vector)
+        # If the factor's elements are adjacent along another loop, read vectors along that, and transpose them.
+        across = next((var for var in depth if scattered and var.size >= lanes and not is_scattered(factor, var)), None)
+
         def copy(tile: Tile, _: list[Value]) -> list[Value]:
-            for point in self.points(tile, vector):
-                self.code.store(self.load(factor, point), self.panel_address(panels, point))
+            if not across:
+                for point in self.points(tile, vector):
+                    self.code.store(self.load(factor, point), self.panel_address(panels, point))
+                return []
+            (start, count), points = tile[vector], self.points(tile, vector)
+            for first in range(0, count, lanes):
+                rows = self.points({**tile, vector: (start.plus(first), min(lanes, count - first))}, across)
+                columns = transposed([self.load(factor, row) for row in rows], lanes)
+                for point, column in zip([x for x in points if x.turns[vector] == start.plus(first)], columns, strict=False):
+                    self.code.store(column, self.panel_address(panels, point))
             return []
 
-        self.nest(
-            [vector, *depth] if is_scattered(factor, vector) else [*depth, vector],
-            {vector: kernel.tile[vector]},
-            outer,
-            copy,
-        )
+        loops = [vector, *sorted(depth, key=lambda var: var == across)] if scattered else [*depth, vector]
+        self.nest(loops, {vector: kernel.tile[vector], **({across: lanes} if across else {})}, outer, copy)
         self.panels = panels
 
     # One tile
@@ -133,11 +142,9 @@ class KernelWriter(Evaluator):
     def finish_tile(self, tile: Tile, _: list[Value]) -> list[Value]:
         kernel = self.kernel
         if not kernel.term:
-            for point in self.points(tile, kernel.vector):
-                self.run_stores(point)
+            self.run_stores(self.points(tile, kernel.vector))
         elif kernel.along:
-            (point,) = self.points(tile, kernel.vector)
-            self.run_stores(point, self.across(self.reduce(self.points(tile, None))))
+            self.run_stores(self.points(tile, kernel.vector), [self.across(self.reduce(self.points(tile, None)))])
         else:
             if (
                 len(kernel.factors) == 2
@@ -146,8 +153,19 @@ class KernelWriter(Evaluator):
             ):
                 tile = dict(reversed(tile.items()))  # hold the fewer operands in registers, and stream the others
             points = self.points(tile, kernel.vector)
+            self.prefetch(points)
             self.finish_sums(tile, points, self.reduce(points))
         return []
+
+    def prefetch(self, points: list[Point]) -> None:
+        """Ask for what the epilogue will read from afar, so that it arrives while the sums are formed."""
+        vector, code = self.kernel.vector, self.code
+        for load in self.epilogue:
+            if load.op == "load" and load.buffer.nbytes > FAR_BYTES and vector in load.vars and not is_scattered(load, vector):
+                call = code.declare("llvm.prefetch.p0", "void", "ptr", "i32", "i32", "i32")
+                for point in points:
+                    if point is points[0] or point.turns[vector].constant * load.dtype.itemsize % LINE == 0:
+                        code.do(f"{call}(ptr {self.address(load, point)}, i32 0, i32 3, i32 1)")
 
     def reduce(self, points: list[Point]) -> list[Value]:
         """The reduction at each point, with all the running totals held in registers."""
@@ -185,46 +203,55 @@ class KernelWriter(Evaluator):
         merge, lanes = OPERATIONS[self.kernel.reducer], self.lanes
         half = 1
         while half < lanes:
-            low = [i + (lanes - half) * bool(i & half) for i in range(lanes)]
+            low, high = _interleavings(lanes, half)
             pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-            vectors = [merge(a.shuffle(low, b), a.shuffle([i + half for i in low], b)) for a, b in pairs]
+            vectors = [merge(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
             half *= 2
         return vectors[0] if self.kernel.vector else vectors[0].lane(0)
 
     def finish_sums(self, tile: Tile, points: list[Point], totals: list[Value]) -> None:
+        """Run the epilogue. A long one is a loop over the tile's rows, whose totals wait on the stack."""
         code, vector, lanes = self.code, self.kernel.vector, self.lanes
-        epilogue = self.kernel.epilogue
-        length = sum(25 if expr.op in COSTLY else 1 for expr in epilogue if expr.vars) + len(self.kernel.stores)
-        length += sum(2 * lanes for x in (*epilogue, *self.kernel.stores) if x.buffer and is_scattered(x, vector))
+        length = sum(25 if expr.op in COSTLY else 1 for expr in self.epilogue if expr.vars) + len(self.kernel.stores)
+        length += sum(2 * lanes for x in (*self.epilogue, *self.kernel.stores) if x.buffer and is_scattered(x, vector))
         if len(points) == 1 or length * len(points) <= UNROLLED_EPILOGUE:
-            for point, total in zip(points, totals, strict=True):
-                self.run_stores(point, total)
+            self.run_stores(points, totals)
             return
         dtype = totals[0].dtype
         spill = self.spill = self.spill or code.stack(32 * lanes * dtype.itemsize)
         for i, total in enumerate(totals):
             code.store(total, code.offset(spill, i * lanes, dtype))
-        # Stand-in loops over the tile's own extent.
-        loops = {Var(-1 - i, count): var for i, (var, (_, count)) in enumerate(tile.items())}
+        loops = {Var(-1 - i, count): var for i, (var, (_, count)) in enumerate(tile.items())}  # over the tile alone
         counts = [-(-loop.size // lanes) if var == vector else loop.size for loop, var in loops.items()]
+        gaps = {var: math.prod(counts[i + 1 :]) * (1 if var == vector else lanes) for i, var in enumerate(tile)}
 
-        def one_vector(within: Tile, _: list[Value]) -> list[Value]:
-            turns, pointer, valid = {}, spill, 1
-            for i, (loop, var) in enumerate(loops.items()):
-                (start, _count), (turn, count) = tile[var], within[loop]
-                step = math.prod(counts[i + 1 :]) * (1 if var == vector else lanes)
-                pointer = code.offset(pointer, turn.register * step if turn.register else turn.constant * step, dtype)
-                both = (
-                    start.register + turn.register
-                    if start.register and turn.register
-                    else start.register or turn.register
-                )
-                turns[var] = Turn(both, start.constant + turn.constant)
-                valid = count if var == vector else valid
-            self.run_stores(Point(turns, vector, valid), code.load(pointer, dtype, lanes))
+        def some_vectors(within: Tile, _: list[Value]) -> list[Value]:
+            relative = {var: within[loop] for loop, var in loops.items()}
+            place = Affine(0, tuple(gaps.items()))
+            waiting = [code.load(self.pointer(spill, place, at, dtype), dtype, lanes) for at in self.points(relative, vector)]
+            absolute = {var: (tile[var][0].add(turn), count) for var, (turn, count) in relative.items()}
+            self.run_stores(self.points(absolute, vector), waiting)
             return []
 
-        self.nest(list(loops), {loop: lanes for loop, var in loops.items() if var == vector}, {}, one_vector)
+        steps, room = {}, INTERLEAVED
+        for (loop, var), count in sorted(zip(loops.items(), counts, strict=True), key=lambda x: x[0][1] != vector):
+            together = max(n for n in range(1, room + 1) if count % n == 0)
+            steps[loop], room = together * (lanes if var == vector else 1), room // together
+        self.nest(list(loops), steps, {}, some_vectors)
+
+
+def _interleavings(lanes: int, half: int) -> tuple[list[int], list[int]]:
+    """Shuffles that take alternate runs of `half` lanes from two vectors: first their even runs, then their odd."""
+    low = [i + (lanes - half) * bool(i & half) for i in range(lanes)]
+    return low, [i + half for i in low]
+
+
+def transposed(rows: list[Value], lanes: int) -> list[Value]:
+    rows = rows + rows[-1:] * (lanes - len(rows))
+    for half in (1 << power for power in range(lanes.bit_length() - 1)):
+        low, high = _interleavings(lanes, half)
+        rows = [rows[i & ~half].shuffle(high if i & half else low, rows[i | half]) for i in range(lanes)]
+    return rows
 
 
 def volume_of(tile: Tile) -> int:

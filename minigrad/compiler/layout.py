@@ -85,7 +85,7 @@ def _work(exprs: list[Access], var: Var | None, lanes: int) -> float:
     cycles = 0.0
     for item in exprs:
         if isinstance(item, Store) or item.op == "load":
-            cycles += (0.75 * lanes if is_scattered(item, var) else 0.5) * (2 if isinstance(item, Store) else 1)
+            cycles += (1.5 * lanes if is_scattered(item, var) else 0.5) * (2 if isinstance(item, Store) else 1)
         elif item.vars:
             cycles += 12 if item.op in COSTLY else 4 if item.op in ("div", "sqrt") else 0.4
     return cycles
@@ -116,6 +116,12 @@ def can_stage(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
     return reuse(kernel, factor) > 1 and volume(panel_depth(kernel, factor, vector)) * LINE <= 4 * STAGE_BYTES
 
 
+def _slides(factor: Expr, vector: Var | None) -> bool:
+    """Does the vector loop share an axis with another loop, so that their places overlap?"""
+    places = [dict(at.terms) for at in factor.index if (vector, 1) in at.terms]
+    return any(var != vector and step < vector.size for place in places for var, step in place.items() if vector)
+
+
 def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -> float:
     outputs = _turns(kernel.outer, vector, lanes)
     cycles = outputs * _work([*kernel.epilogue, *kernel.stores], vector, lanes)
@@ -132,10 +138,10 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
     elif factor := vector_factor(kernel, vector):
         rows = reuse(kernel, factor)
         if not is_scattered(factor, vector):
-            each = 0.5 + 0.5 / min(rows, 12)
+            each = 0.5 + 0.5 / rows
         elif can_stage(kernel, factor, vector):
-            each = 0.5 + 0.75 * lanes / rows
-        if not any(at.bare == vector for at in factor.index):
+            each = 0.5 + (1 + 0.3 * lanes) / rows
+        if _slides(factor, vector):
             each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling
     return cycles + turns * each
 

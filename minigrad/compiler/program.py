@@ -13,6 +13,7 @@ from .access import BAD_SIZE
 from .builder import BOOL, INT32, INT64, Function, Value
 from .emit import emit_kernel, staging_bytes
 from .fuse import fuse
+from .grain import GrainTuner
 from .kernels import Buffer, Kernel
 from .layout import choose_layouts
 from .schedule import LINE, allocate, order, round_up
@@ -20,9 +21,9 @@ from .simplify import simplify
 from .target import Target
 from .tiling import choose_tiles
 
-# The arena starts with words: a failed check's report, the pool and its `share` function, then where a scan finds each
-# argument and puts each result.
-POOL, SHARE, STREAMS = 16, 24, 32
+# The arena starts with words: a failed check's report, the pool and its `share` function, the fewest cycles for which a
+# kernel is shared, and then where a scan finds each argument and puts each result.
+POOL, SHARE, GRAIN, STREAMS = 16, 24, 32, 40
 FLUSH_TO_ZERO = 0x8000  # in x86's floating-point mode
 MAX_OPS = 20_000
 
@@ -88,11 +89,11 @@ def _step(plan: Plan, declarations: dict[str, None]) -> str:
             return []
 
         if kernel.parallel:
-            pool = code.load(code.offset("%arena", POOL), INT64)
-            with code.when(pool.differs(0)):
+            grain = code.load(code.offset("%arena", GRAIN), INT64)
+            with code.when(grain <= int(kernel.cycles)):
                 share, pointer = code.load_pointer("%arena", SHARE), code.load_pointer("%arena", POOL)
                 code.do(f"call void {share}(ptr {pointer}, ptr @kernel{i}, ptr %arena, i64 {kernel.tasks})")
-            with code.when(pool.equals(0)):
+            with code.when(grain > int(kernel.cycles)):
                 code.loop(code.constant(0), code.constant(kernel.tasks), 1, run)
         elif kernel.tasks > 1:
             code.loop(code.constant(0), code.constant(kernel.tasks), 1, run)
@@ -168,6 +169,7 @@ class Program:
         self.once = ctypes.CFUNCTYPE(word, pointer)(self.library.address("once"))
         self.scan = ctypes.CFUNCTYPE(word, pointer, word, word)(self.library.address("scan"))
         self.cycles = sum(kernel.cycles + 20 for kernel in self.plan.kernels) + 20
+        self.tuner = GrainTuner([int(kernel.cycles) for kernel in self.plan.kernels if kernel.parallel], self.cycles)
 
 
 compile_graph = functools.lru_cache(maxsize=128)(Program)

@@ -93,10 +93,12 @@ def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
             sizes = {var: n for var, (n, _) in zip(tile, choice, strict=True)}
             if sums := math.prod(sizes.values()):
                 each = max(sums / 2, sum(loads(sizes)) / 2, 2) + 0.1 * sum(loads(sizes)) + 20 / depth
+                each += 0.15 * sizes[vector] * (depth * sizes[vector] * lanes * 4 > L1_BYTES // 4)  # reads from L2
                 total += each * math.prod(times for _, times in choice)
                 variants += 1
-        # Each variant is more code to compile.
-        return total * (1 + 0.01 * variants) * math.prod(counts[var] for var in counts if var not in tile)
+        # Each variant is more code to compile, and rows from an outer loop lie far apart.
+        far = sum(others[::-1].index(var) for var, n in tile.items() if var != vector and n > 1)
+        return total * (1 + 0.015 * variants + 0.01 * far) * math.prod(counts[var] for var in counts if var not in tile)
 
     tiles: list[dict[Var, int]] = []
     for chosen in itertools.combinations(others[-3:], min(2, len(others))):
