@@ -99,6 +99,6 @@ def fold(x: Any, stride: Shape, shape: Shape) -> Any:
     out = np.zeros(shape, x.dtype)
     counts = x.shape[len(shape) - len(stride) : len(shape)]
     for offset in np.ndindex(x.shape[len(shape) :]):
-        places = [slice(at, at + count * step, step) for at, count, step in zip(offset, counts, stride, strict=True)]
+        places: Any = [slice(at, at + n * step, step) for at, n, step in zip(offset, counts, stride, strict=True)]
         out[..., *places] += x[..., *offset]
     return out

@@ -80,7 +80,7 @@ cos = _unary(p.cos, "The cosine of x radians.")
 tanh = _unary(p.tanh, "The hyperbolic tangent.")
 erf = _unary(p.erf, "The error function.")
 sigmoid = _unary(p.sigmoid, "1 / (1 + e⁻ˣ)")
-softplus = _unary(p.softplus, "log(1 + eˣ), without overflow.")
+softplus = _register(lambda x: apply(p.softplus, (_floats(x),)), ("softplus",), "log(1 + eˣ), without overflow.")
 relu = _unary(p.relu, "max(x, 0), with gradient 0 at 0.")
 for _op in p.bitwise_and, p.bitwise_or, p.bitwise_xor:
     _binary(_op, "", f"bitwise_{_op.name}")
@@ -107,25 +107,32 @@ logical_or = _formula("logical_or", "x or y", lambda x, y: (x != 0) | (y != 0))
 isnan = _formula("isnan", "Is x a NaN?", lambda x: x != x)
 isinf = _formula("isinf", "Is x infinite?", lambda x: abs(x) == math.inf)
 isfinite = _formula("isfinite", "Is x neither NaN nor infinite?", lambda x: abs(x) < math.inf)
-sign = _formula("sign", "−1, 0 or 1.", lambda x: where(x > 0, 1, where(x < 0, -1, x.detach())))
-ceil = _formula("ceil", "The whole number at or above x.", lambda x: -floor(-x))
+sign = _formula("sign", "−1, 0 or 1.", lambda x: where(x == x, (x > 0).astype(x.dtype) - (x < 0), x.detach()))
+ceil = _formula("ceil", "The whole number at or above x.", lambda x: -floor(-x) if x.dtype.kind == "f" else +x)
 log2 = _formula("log2", "The logarithm to base 2.", lambda x: log(x) / math.log(2))
 log10 = _formula("log10", "The logarithm to base 10.", lambda x: log(x) / math.log(10))
 tan = _formula("tan", "The tangent of x radians.", lambda x: sin(x) / cos(x))
 arcsin = _formula("arcsin", "The inverse of sin.", lambda x: arctan2(x, sqrt((1 - x) * (1 + x))))
 arccos = _formula("arccos", "The inverse of cos.", lambda x: arctan2(sqrt((1 - x) * (1 + x)), x))
 arctan = _formula("arctan", "The inverse of tan.", lambda x: arctan2(x, 1))
-sinh = _formula("sinh", "The hyperbolic sine.", lambda x: (expm1(x) - expm1(-x)) / 2)
-cosh = _formula("cosh", "The hyperbolic cosine.", lambda x: (exp(x) + exp(-x)) / 2)
-arctanh = _formula("arctanh", "The inverse of tanh.", lambda x: (log1p(x) - log1p(-x)) / 2)
-logaddexp = _formula("logaddexp", "log(eˣ + eʸ)", lambda x, y: where(x > y, x + softplus(y - x), y + softplus(x - y)))
+sinh = _formula("sinh", "The hyperbolic sine.", lambda x: (expm1(x) - expm1(0.0 - x)) / 2)
+cosh = _formula("cosh", "The hyperbolic cosine.", lambda x: (exp(x) + exp(0.0 - x)) / 2)
+arctanh = _formula("arctanh", "The inverse of tanh.", lambda x: (log1p(x) - log1p(0.0 - x)) / 2)
 FUNCTIONS.update(invert=lambda x: ~x, positive=lambda x: +x)
 
 
 @offered
 def where(condition: Any, x: Any, y: Any) -> Tensor:
     """`x` where the condition holds and `y` elsewhere. What is not selected adds exactly zero to every gradient."""
-    return apply(p.where, (as_tensor(condition).astype(bool), x, y))
+    return apply(p.where, (as_tensor(condition).astype(bool, copy=False), x, y))
+
+
+@composite
+def logaddexp(x: Any, y: Any) -> Tensor:
+    """log(eˣ + eʸ), without overflow."""
+    larger = less(y, x)
+    high, low = _floats(where(larger, x, y)), _floats(where(larger, y, x))
+    return high + softplus(where(isinf(high) & (low == high), 0, low - high))
 
 
 @composite
@@ -133,8 +140,13 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
     """Limit `x` to a range. On a bound, the gradient goes to `x`."""
     x = as_tensor(x)
     if min is not None:
-        x = where(x < min, min, x)
-    return x.copy() if max is None else where(x > max, max, x)
+        x = where(_or_nan(x < min, min), min, x)
+    return x.copy() if max is None else where(_or_nan(x > max, max), max, x)
+
+
+def _or_nan(beyond: Tensor, bound: Any) -> Tensor:
+    """A bound that is NaN must show in the result."""
+    return beyond if type(bound) in NUMBERS and bound == bound else beyond | isnan(bound)
 
 
 # Reductions
@@ -196,9 +208,8 @@ def mean(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 def var(x: Any, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance: the summed squared distance from the mean, over the count less `ddof`."""
     x = as_tensor(x)
-    return sum((x - mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims) / builtins.max(
-        _count(x, axis) - ddof, 0
-    )
+    freedom = builtins.max(_count(x, axis) - ddof, 0)
+    return sum((x - mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims) / freedom
 
 
 def _root(x: Tensor, degree: float = 2) -> Tensor:
@@ -230,7 +241,7 @@ def prod(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """The product. It multiplies halves together and never divides, so zeros get the right derivatives."""
     x = as_tensor(x)
     axes, shape, count = x._axes(axis), _reduced_shape(x, axis, keepdims), _count(x, axis)
-    x = x.astype(np.prod(np.ones(1, x.dtype)).dtype)
+    x = x.astype(np.prod(np.ones(1, x.dtype)).dtype, copy=False)
     rows = x.transpose([*axes, *(i for i in range(x.ndim) if i not in axes)]).reshape(count, *shape)
     result = sum(rows[:0], 0) + 1
     while len(rows):
@@ -298,11 +309,11 @@ def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 @composite
 def mean_square(x: Any, target: Any = None) -> Tensor:
     """mean((x − target)²), or mean(x²). The shapes must be equal, since broadcasting here is nearly always a slip."""
-    x = as_tensor(x)
+    x = _floats(x)
     if target is not None:
         if np.shape(target) != x.shape:
             raise ValueError(f"mean_square compares equal shapes, not {x.shape} and {np.shape(target)}. Reshape one.")
-        x = x - (as_tensor(target).astype(x.dtype) if x.dtype.kind == "f" else target)
+        x = x - as_tensor(target).astype(x.dtype, copy=False)
     return mean(x**2)
 
 

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from . import primitives as p
-from .autograd import GradCell, Node
+from .autograd import GradCell, Node, ancestors
 from .modes import Setting, no_grad
 from .tensor import Tensor, as_tensor
 from .transforms import map_leaves
 
 SOURCES = ("argument", "state", "constant")  # ops without inputs
+PLAIN = (int, float, bool, str, bytes, complex, type(None), range, np.generic, np.dtype)  # these never change
+FinalGrad = tuple[GradCell, int | str | None]  # what a call leaves there: a result's position, or why there is no value
 
 
 class TraceError(RuntimeError):
@@ -60,9 +62,8 @@ class Recording:
     holders: dict[int, Tensor | GradCell]  # where each "state" op's value lives
     returned: Any  # the function's return value, with a `Result` for each tensor
     empty_grads: list[GradCell] = field(default_factory=list)  # the function relied on these holding None
-    final_grads: list[tuple[GradCell, int | str | None]] = field(
-        default_factory=list
-    )  # a result's position, or no value
+    final_grads: list[FinalGrad] = field(default_factory=list)
+    carries_grads: bool = False  # does each call start from a `.grad` that the call before has replaced?
 
 
 GRAD_NOT_KEPT = (
@@ -116,9 +117,13 @@ class Recorder:
         if cell.serial < self.start:
             self.cells.setdefault(cell, (cell.grad, read))
 
+    def going_back(self, root: Node) -> None:
+        if any(node.op and node.serial < self.start for node in ancestors(root)):
+            refuse("backward() reaches a tensor that was computed outside", "Compute it inside, or .detach() it")
+
     def record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
         if op.composite:
-            position = self.position(self._expand(op, operands, params).astype(result.dtype))
+            position = self.position(self._expand(op, operands, params).astype(result.dtype, copy=False))
         elif op is p.detach:
             position = self.position(operands[0])
         else:
@@ -140,18 +145,20 @@ class Recorder:
         results: list[int] = []
 
         def add_result(x: Any) -> Any:
-            if not isinstance(x, Tensor | np.ndarray):
+            if isinstance(x, PLAIN):
                 return x
+            if not isinstance(x, Tensor | np.ndarray):
+                refuse(f"it returns a {type(x).__name__}", "Return tensors and numbers, in tuples, lists or dicts")
             tensor = as_tensor(x)
             results.append(self.position(tensor))
             return Result(len(results) - 1, tensor.requires_grad)
 
         returned = map_leaves(add_result, returned)
         changed = {at: tensor for at, (tensor, first) in self.state.items() if tensor.node is not first}
-        if any(tensor.requires_grad != self.state[at][1].requires_grad for at, tensor in changed.items()):
+        if any(x.node.op or x.requires_grad != self.state[at][1].requires_grad for at, x in changed.items()):
             refuse("it changes whether an outside tensor needs a gradient", "Use .detach() on what you store there")
         trained = {tensor.node.cell for tensor in changed.values()}
-        final_grads: list[tuple[GradCell, int | str | None]] = []
+        final_grads: list[FinalGrad] = []
         for cell, (first, read) in self.cells.items():
             if cell.grad is None:
                 final_grads.append((cell, None))
@@ -163,9 +170,9 @@ class Recorder:
         updates = tuple((at, self.position(tensor)) for at, tensor in changed.items())
         holders = {at: in_cells.get(tensor, tensor) for at, (tensor, _) in self.state.items()}
         empty = [cell for cell, (first, read) in self.cells.items() if read and first is None]
-        return Recording(
-            Graph(tuple(self.ops), tuple(results), updates), self.values, holders, returned, empty, final_grads
-        )
+        carries = any(read and cell.grad is not first for cell, (first, read) in self.cells.items())
+        graph = Graph(tuple(self.ops), tuple(results), updates)
+        return Recording(graph, self.values, holders, returned, empty, final_grads, carries)
 
     def undo(self) -> None:
         for tensor, first in self.state.values():
@@ -201,11 +208,13 @@ def record(function: Callable[..., Any], *args: Any) -> Recording:
 
     try:
         with Setting("recorder", recorder):
-            recording = recorder.finish(function(*map_leaves(enter, args)))
+            arguments = map_leaves(enter, args)
+            untouched = map_leaves(lambda x: x, arguments)  # keeps each leaf alive, so that its id stays its own
+            recording = recorder.finish(function(*arguments))
     finally:
         recorder.undo()
-    if any(tensor.node is not node for tensor, node in given):
-        refuse("it assigns to an argument", "Return the new value, or reach that tensor through a closure")
+    if any(x.node is not node for x, node in given) or map_leaves(id, arguments) != map_leaves(id, untouched):
+        refuse("it changes an argument", "Return the new value, or keep it in a tensor that a closure reaches")
     return recording
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from . import primitives as p
-from .tensor import FUNCTIONS, Tensor, apply, as_tensor
+from .modes import current
+from .tensor import FUNCTIONS, NUMBERS, Tensor, apply, as_tensor
 
 
 class Part(Tensor):
@@ -24,9 +25,8 @@ class Part(Tensor):
         )
 
 
-def _parse(index: Any, shape: tuple[int, ...]) -> list[Any]:
+def _parse(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
     """One entry for each axis (an int, a slice or an integer tensor), with None and ... left where they stood."""
-    items = [_entry(item) for item in (index if isinstance(index, tuple) else (index,))]
     used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
     ellipses = sum(item is ... for item in items)
     if used > len(shape) or ellipses > 1:
@@ -37,12 +37,9 @@ def _parse(index: Any, shape: tuple[int, ...]) -> list[Any]:
             entries += [..., *[slice(None)] * (len(shape) - used)]
         elif _is_mask(item):
             axis = sum(entry is not None and entry is not ... for entry in entries)
-            if not item.ndim or item.shape != shape[axis : axis + item.ndim]:
+            if item.shape != shape[axis : axis + item.ndim]:
                 raise IndexError(f"A mask of shape {item.shape} does not fit axis {axis} of shape {shape}.")
-            mask = (
-                item._read("a boolean index, whose result's shape depends on it") if isinstance(item, Tensor) else item
-            )
-            entries += map(Tensor, np.nonzero(mask))
+            entries += map(Tensor, np.nonzero(_known(item)))
         else:
             entries.append(as_tensor(item) if isinstance(item, np.ndarray) else item)
     return entries
@@ -58,6 +55,10 @@ def _entry(item: Any) -> Any:
     if item.dtype.kind not in "iub":
         raise IndexError(f"An index must hold integers or booleans, not {item.dtype}.")
     return item
+
+
+def _known(item: Any) -> Any:
+    return item._read("a boolean index, whose result's shape depends on it") if isinstance(item, Tensor) else item
 
 
 def _is_mask(item: Any) -> bool:
@@ -90,10 +91,13 @@ def _ranges(entries: list[Any], shape: tuple[int, ...]) -> tuple[tuple[range, ..
 def getitem(x: Tensor, index: Any) -> Tensor:
     if isinstance(index, Tensor) and index.dtype.kind == "i" and x.ndim:
         return apply(p.gather, (x, index), {"wrap": True})
-    entries = _parse(index, x.shape)
+    items = [_entry(item) for item in (index if isinstance(index, tuple) else (index,))]
+    if any(_is_mask(item) and not item.ndim for item in items):  # rare, and adds an axis: let NumPy find the places
+        return x.reshape(x.size)[np.arange(x.size).reshape(x.shape)[tuple(map(_known, items))]]
+    entries = _parse(items, x.shape)
     ranges, shape, picks = _ranges(entries, x.shape)
     out = x if ranges == tuple(map(range, x.shape)) else apply(p.take_slice, (x,), {"ranges": ranges})
-    if out is x and not picks or list(out.shape) != shape:
+    if (out is x and not picks) or list(out.shape) != shape:
         out = out.reshape(shape)
     if not picks:
         out.__class__ = Part
@@ -111,10 +115,15 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 
 
 def setitem(x: Tensor, index: Any, values: Any) -> None:
-    if index is ...:
-        x.assign(as_tensor(values).astype(x.dtype))
+    if type(values) in NUMBERS:
+        values = np.array(values, x.dtype)  # refuses a NaN, or a number out of range, for integers
+    values = as_tensor(values)
+    if values.requires_grad and x.dtype.kind != "f" and current.mode.grad:
+        raise TypeError(f"A tensor of {x.dtype} would drop these values' graph. Make it with dtype=float.")
+    values = values.astype(x.dtype, copy=False)
+    if index is ... and values.ndim <= x.ndim:
+        x.assign(values)
         return
-    values = as_tensor(values).astype(x.dtype)
     if _is_mask(index) and values.size == 1 and index.shape == x.shape[: index.ndim]:
         mask = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))
         x.assign(apply(p.where, (mask, values.reshape(()), x)))

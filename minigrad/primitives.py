@@ -6,6 +6,9 @@ when the gradient is itself to be differentiated, explained or compiled. No rule
 does.
 """
 
+# Rules name primitives that are defined further down.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -81,7 +84,7 @@ power = define(
     "pow",
     np.power,
     # x⁰ is flat in x and 0ʸ is flat in y, though the usual formulas give 0 × ∞ there.
-    lambda g, out, x, y: g * y * x ** (y - 1 + ((x == 0) & (y == 0))),
+    lambda g, out, x, y: g * y * x ** (y - 1 + (y == 0 if type(y) in (int, float) else (x == 0) & (y == 0))),
     lambda g, out, x, y: g * out * log(x + (x == 0)),
 )
 

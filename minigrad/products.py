@@ -6,10 +6,14 @@ import re
 import string
 from typing import Any
 
+import numpy as np
+
 from . import primitives as p
 from .functional import composite, offered
 from .shapes import diagonal, ravel
 from .tensor import Tensor, apply, as_tensor
+
+_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
 @offered
@@ -41,6 +45,8 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Tensor:
     """Einstein summation, as in NumPy. Operands are multiplied from left to right, whatever `optimize` says."""
     tensors = [as_tensor(operand) for operand in operands]
     terms, output = _parse(subscripts, tensors)
+    dtype = np.result_type(*(x.dtype for x in tensors))
+    tensors = [x.astype(dtype, copy=False) for x in tensors]
     sizes: dict[str, int] = {}
     for term, x in zip(terms, tensors, strict=True):
         for letter, size in zip(term, x.shape, strict=True):
@@ -66,7 +72,7 @@ def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")
     mistake = ValueError(f"einsum {subscripts!r} does not describe operands of shapes {[x.shape for x in tensors]}.")
-    if len(terms) != len(tensors) or not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", t) for t in [*terms, output]):
+    if len(terms) != len(tensors) or not all(map(_TERM.fullmatch, [*terms, output])):
         raise mistake
     if not arrow:
         output = "..." + "".join(sorted(x for x in inputs if x.isalpha() and inputs.count(x) == 1))
@@ -93,4 +99,4 @@ def _simplified(term: str, x: Tensor, sizes: dict[str, int]) -> tuple[str, Tenso
 
 def _sum_out(term: str, x: Tensor, keep: str) -> tuple[str, Tensor]:
     axes = tuple(axis for axis, letter in enumerate(term) if letter not in keep)
-    return "".join(letter for letter in term if letter in keep), x.sum(axes).astype(x.dtype) if axes else x
+    return "".join(letter for letter in term if letter in keep), x.sum(axes).astype(x.dtype, copy=False) if axes else x

@@ -138,12 +138,16 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
 @offered
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     """The elements at `indices` along `axis`, or in the flattened tensor."""
-    return ravel(x)[indices] if axis is None else _along(as_tensor(x), axis, indices)
+    return _along(ravel(x) if axis is None else as_tensor(x), axis or 0, indices)
 
 
 @offered
-def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Tensor:
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
     """Pick from each line along `axis` with that line's own indices."""
+    if axis is None:
+        x, axis = ravel(x), 0
+    if np.ndim(indices) != np.ndim(x):
+        raise ValueError(f"take_along_axis needs indices with {np.ndim(x)} axes, like x. Use mg.expand_dims.")
     index: list[Any] = list(np.indices(np.shape(x), sparse=True))
     index[axis] = indices
     return as_tensor(x)[tuple(index)]
@@ -156,10 +160,11 @@ def flip(x: Any, axis: Axis = None) -> Tensor:
     return x[tuple(slice(None, None, -1 if i in x._axes(axis) else 1) for i in range(x.ndim))]
 
 
-def _rearranged(function: Callable[..., np.ndarray], x: Any, *args: Any, **kwargs: Any) -> Tensor:
+def _rearranged(function: Callable[..., np.ndarray], x: Any, *args: Any) -> Tensor:
     """Let NumPy rearrange the elements' positions, and gather from those."""
     x = as_tensor(x)
-    return ravel(x)[function(np.arange(x.size).reshape(x.shape), *args, **kwargs)]
+    settings = [arg.numpy() if isinstance(arg, Tensor) else arg for arg in args]
+    return ravel(x)[function(np.arange(x.size).reshape(x.shape), *settings)]
 
 
 @composite
@@ -192,16 +197,21 @@ def trace(x: Any, offset: int = 0) -> Tensor:
     return diagonal(x, offset).sum(-1)
 
 
+def _triangle(x: Any, k: int) -> np.ndarray:
+    shape = np.shape(x)[-2:]
+    return np.tri(shape[0], shape[-1], k, bool)
+
+
 @composite
 def tril(x: Any, k: int = 0) -> Tensor:
     """Zero above the k-th diagonal."""
-    return where(np.tri(*np.shape(x)[-2:], k=k, dtype=bool), x, False)
+    return where(_triangle(x, k), x, False)
 
 
 @composite
 def triu(x: Any, k: int = 0) -> Tensor:
     """Zero below the k-th diagonal."""
-    return where(np.tri(*np.shape(x)[-2:], k=k - 1, dtype=bool), False, x)
+    return where(_triangle(x, k - 1), False, x)
 
 
 @composite

@@ -181,6 +181,8 @@ class Tensor(p.Operand):
         return bool(self._read("in an `if` or `while`"))
 
     def __float__(self) -> float:
+        if self.requires_grad and current.mode.in_transform and current.mode.grad:
+            raise TypeError("float() and math.* would drop the graph. Use mg's functions, or .item() if you mean to.")
         return float(self.item())
 
     def __int__(self) -> int:
@@ -254,6 +256,8 @@ class Tensor(p.Operand):
         """
         mode = current.mode
         seed = self._seed(gradient)
+        if mode.recorder:
+            mode.recorder.going_back(self.node)
         was_enabled, mode.grad = mode.grad, False
         buffers: set[int] = set()
         try:
@@ -306,6 +310,11 @@ class Tensor(p.Operand):
         old, tracking = self.node, current.mode.grad
         if tracking and old.requires_grad and old.op is None:
             raise RuntimeError("A leaf that needs a gradient cannot change in place. Do it under `with mg.no_grad():`.")
+        if old.op and not tracking:
+            raise RuntimeError(
+                "Changing a computed tensor through .data or under no_grad() would cut its graph. Use t.detach() to "
+                "cut it, or t + (new - t).detach() to pass the gradient straight through."
+            )
         source = as_tensor(values)
         if source.dtype != self.dtype:
             if source.dtype.kind == "f" != self.dtype.kind:
@@ -367,7 +376,8 @@ class Tensor(p.Operand):
         return self ^ np.invert(self.dtype.type(0))
 
     def __pow__(self, exponent: Any) -> Tensor:
-        if type(exponent) in NUMBERS and exponent in range(2, 9) and self.dtype.kind == "f":
+        kinds = "fiu" if type(exponent) is int else "f"
+        if type(exponent) in NUMBERS and exponent in range(2, 9) and self.dtype.kind in kinds:
             return apply(p.whole_power, (self,), {"exponent": int(exponent)})
         return apply(p.power, (self, exponent))
 
@@ -390,11 +400,11 @@ class Tensor(p.Operand):
 
     # Shape
 
-    def astype(self, dtype: Any) -> Tensor:
-        """The values in another dtype. Only floats keep the graph."""
+    def astype(self, dtype: Any, copy: bool = True) -> Tensor:
+        """The values in another dtype. Only floats keep the graph. Without `copy`, this may be the tensor itself."""
         dtype = np.dtype(dtype)
         if dtype == self.node.value.dtype:
-            return self
+            return self if not copy else self.copy() if self.requires_grad else self.detach()
         return apply(p.cast, (self if dtype.kind == "f" else self.detach(),), {"dtype": dtype})
 
     def copy(self) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import primitives as p
 from .autograd import Node, ancestors, backpropagate
-from .modes import Setting, current, enable_grad, no_grad
+from .modes import Setting, current, enable_grad, is_tracing, no_grad
 from .shapes import ones_like, stack, zeros, zeros_like
 from .tensor import Tensor, apply, as_tensor, lift, wrap
 
@@ -34,8 +34,14 @@ def _is_list_of_numbers(tree: Any) -> bool:
 def gradients(output: Tensor, seed: Any = None, *, create_graph: bool = False, oldest: int = 0) -> dict[Node, Tensor]:
     """The gradient of `output` at every node behind it, touching no `.grad`. `seed` weighs the output's elements."""
     seed = ones_like(output) if seed is None else as_tensor(seed)
+    on_tensors = create_graph or is_tracing()
     with Setting("grad", create_graph), np.errstate(all="ignore"):
-        return dict(backpropagate(output.node, seed, lift, oldest))
+        steps = backpropagate(output.node, *((seed, lift) if on_tensors else (seed.numpy(), None)), oldest)
+        first = next(steps)
+        # The loop, now started, looks for anomalies itself. It knows each forward line, and which NaNs are masked.
+        with Setting("origins", None):
+            found = dict([first, *steps])
+    return found if on_tensors else {n: wrap(Node(share if n.op else np.array(share))) for n, share in found.items()}
 
 
 def _linearize(
@@ -51,14 +57,17 @@ def _linearize(
         x = (x if x.dtype.kind == "f" else x.astype(np.float64)).copy().named(x.name or "x")
         x.node.requires_grad = True
         variables.append(x)
-        return wrap(x.node)
+        with enable_grad():
+            return x.copy()  # an inner node, which the function may assign to
 
     positions = [argnums] if isinstance(argnums, int) else argnums
+    if len({i % len(args) for i in positions if -len(args) <= i < len(args)}) < len(positions):
+        raise ValueError(f"argnums={argnums} must name distinct ones of the {len(args)} arguments given by position.")
     for position in positions:
         arguments[position] = map_leaves(variable, args[position], numbers_are_arrays=True)
     in_order = iter(variables)
     tree = tuple(map_leaves(lambda _: next(in_order), arguments[position]) for position in positions)
-    with enable_grad():
+    with enable_grad(), Setting("in_transform", True):
         output = as_tensor(function(*arguments, **kwargs))
     own = {x.node for x in variables}
     # Keep a graph only if something outside could ask for it, or a descent loop would hold on to every step.
@@ -168,18 +177,14 @@ def custom_op(
     label = name or getattr(forward, "__name__", "custom_op").strip("<>")
 
     def checked(position: int, g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
-        share, shape = _like(g, rules[position](g, out, *inputs, **params)), np.shape(inputs[position])
-        if share.shape not in (shape, out.shape) or np.broadcast_shapes(share.shape, shape) != share.shape:
+        share, shape = _call_user(rules[position], g, out, *inputs, **params), inputs[position].shape
+        stretched = len(shape) <= out.ndim and all(shape[-i] in (1, out.shape[-i]) for i in range(1, len(shape) + 1))
+        if share.shape != shape and not (share.shape == out.shape and stretched):
             raise ValueError(f"Rule {position} of {label} must give a gradient of shape {shape}, not {share.shape}.")
         return share
 
-    op = p.Primitive(
-        label,
-        lambda *inputs, **params: _like(inputs[0], forward(*inputs, **params)),
-        p.EachInput(checked),
-        "elementwise" if elementwise else "opaque",
-        composite=True,
-    )
+    kind: p.Kind = "elementwise" if elementwise else "opaque"
+    op = p.Primitive(label, functools.partial(_call_user, forward), p.EachInput(checked), kind, composite=True)
 
     @functools.wraps(forward, assigned=["__doc__"], updated=[])
     def call(*operands: Any, **params: Any) -> Tensor:
@@ -190,10 +195,13 @@ def custom_op(
     return call
 
 
-def _like(example: Any, result: Any) -> Any:
-    """A user's result as a tensor or an array, whichever `example` is."""
-    if isinstance(example, Tensor):
+def _call_user(function: Callable[..., Any], /, *values: Any, **params: Any) -> Any:
+    """Call part of a custom op on copies, which it may change. Gives a tensor or an array, whichever it was given."""
+    result = function(*[x.copy() for x in values], **params)
+    if isinstance(values[0], Tensor):
         return as_tensor(result)
+    if isinstance(result, Tensor) and result.requires_grad:
+        raise TypeError("A custom op uses a tensor that needs a gradient but is not its input. Pass it, with a rule.")
     return result.numpy() if isinstance(result, Tensor) else np.array(result)
 
 

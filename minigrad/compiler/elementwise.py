@@ -140,6 +140,7 @@ def divide_and_remainder(x: Value, y: Value) -> tuple[Value, Value]:
     """Rounding down, as Python does."""
     if x.dtype.kind == "f":
         rest = from_c("fmod")(x, y)
+        rest = rest.equals(0).choose(rest.intrinsic("copysign", y), rest)
         quotient = y.equals(0).choose(x / y, ((x - rest) / y + 0.5).intrinsic("floor"))
     else:  # dividing by 0, or the lowest integer by −1, would trap
         negates = y.equals(-1) & (y < 0)
@@ -165,8 +166,10 @@ def cast(x: Value, dtype: np.dtype) -> Value:
         widen = "fpext" if dtype.itemsize > source.itemsize else "fptrunc"
         return x.convert({"f": widen, "i": "sitofp"}.get(source.kind, "uitofp"), dtype)
     if source.kind == "f":
-        whole = x.convert("fptosi" if dtype.kind == "i" else "fptoui", dtype)
-        return x.code.value(f"freeze {whole}", dtype, x.lanes)  # out of range it is arbitrary, but must be one number
+        # A narrow type wraps around, as in NumPy. Out of `wide`'s range the result is arbitrary, but one number.
+        wide = INT32 if np.can_cast(dtype, INT32) else INT64
+        whole = x.convert("fptoui" if dtype == np.uint64 else "fptosi", wide)
+        return cast(x.code.value(f"freeze {whole}", wide, x.lanes), dtype)
     if source.itemsize == dtype.itemsize and source != BOOL:
         return Value(x.code, x.name, dtype, x.lanes)
     return x.convert("trunc" if dtype.itemsize < source.itemsize else "sext" if source.kind == "i" else "zext", dtype)

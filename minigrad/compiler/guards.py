@@ -6,11 +6,16 @@ where. We follow closures, defaults, the globals that the code names, attributes
 
 from __future__ import annotations
 
+import builtins
+import dis
 import functools
+import gc
 import random
 import sys
 import sysconfig
+import threading
 import types
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -19,13 +24,18 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import refuse
+from ..graph import PLAIN, refuse
+from ..random import _stream
 from ..tensor import Tensor
 
-PLAIN = (int, float, bool, str, bytes, complex, type(None), range, np.generic, np.dtype)
 MAX_OBJECTS = 1_000_000
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 _MISSING = object()
+_WRAPPERS = (  # each holds a few other objects, and never changes
+    *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, types.MappingProxyType),
+    *(functools.partial, property, staticmethod, classmethod, type({}.keys()), type({}.values()), type({}.items())),
+)
+Access = tuple[Callable[[], Any], Callable[[Any], None]]  # how to read something, and how to set it
 
 
 @functools.cache
@@ -48,6 +58,12 @@ def _names(code: types.CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chain(code.co_names, *inner)))
 
 
+@functools.lru_cache(maxsize=4096)
+def _globals_used(code: types.CodeType) -> frozenset[str]:
+    own = frozenset(x.argval for x in dis.get_instructions(code) if x.opname.endswith("_GLOBAL"))
+    return own.union(*(_globals_used(x) for x in code.co_consts if isinstance(x, types.CodeType)))
+
+
 def _cell(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
@@ -55,12 +71,32 @@ def _cell(cell: types.CellType) -> Any:
         return _MISSING
 
 
-def _generator_state(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], None]] | None:
+def _attribute(owner: Any, key: str) -> Access:
+    def put(value: Any) -> None:
+        delattr(owner, key) if value is _MISSING else setattr(owner, key, value)
+
+    if isinstance(owner, types.CellType) and _cell(owner) is _MISSING:
+        return functools.partial(_cell, owner), put
+    if isinstance(owner, type | types.ModuleType):
+        return functools.partial(vars(owner).get, key, _MISSING), put
+    return functools.partial(getattr, owner, key, _MISSING), put
+
+
+def _global(space: dict[str, Any], key: str) -> Access:
+    def put(value: Any) -> None:
+        space.pop(key) if value is _MISSING else space.update({key: value})
+
+    return functools.partial(space.get, key, _MISSING), put
+
+
+def _generator_state(generator: Any) -> Access | None:
     """How to read and set a random generator's position."""
     if isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom):
         return generator.getstate, generator.setstate
     if type(generator).__module__.startswith("numpy.random"):
-        bits = getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", generator)
+        if hasattr(generator, "get_state"):  # the older kind, which also keeps a spare normal number
+            return lambda: generator.get_state(legacy=False), generator.set_state
+        bits = getattr(generator, "bit_generator", generator)
         if hasattr(bits, "random_raw"):
             return lambda: bits.state, lambda state: setattr(bits, "state", state)
     return None
@@ -73,27 +109,39 @@ def _same(a: Any, b: Any) -> bool:
 
 
 class Snapshot:
+    """The state of all that some functions and objects can reach, at one moment."""
+
     def __init__(self, *roots: Any) -> None:
         self.containers: list[tuple[str, Any, Any]] = []  # each with its name and a shallow copy
         self.variables: list[tuple[str, Callable[[], Any], Callable[[Any], None], Any]] = []  # name, get, set, value
         self.arrays: list[tuple[str, np.ndarray, bytes]] = []
         self.generators: list[tuple[str, Any]] = []
-        self.tensors: set[int] = set()
-        self._names: dict[str, None] = {}
-        self._by_name: list[tuple[str, Any]] = []  # namespaces in which only what some code mentions matters
+        self._tensors: list[Tensor] = []
+        self._iterators: list[str] = []
+        self._names: set[str] = set()  # that any code mentions
+        self._user_names: set[str] = set()
+        self._by_name: list[tuple[Any, set[str]]] = []  # classes and modules, with their keys: only some of them matter
         self._large: list[tuple[str, str, np.ndarray]] = []
         self._seen: dict[Any, Any] = {}
         self._explore([("the function", root) for root in roots])
-        views = [(x.keys(), x.values()) if isinstance(x, dict) else (x,) for _, x, _ in self.containers]
-        self._views = [*chain.from_iterable(views), (_MISSING,)]  # the marker tells when a container has grown
+        if self._iterators and self._user_names & {"next", "__next__", "send"}:
+            refuse(f"it may advance the iterator {self._iterators[0]}", "Pass each item as an argument")
+        self._sized = [x for _, x, _ in self.containers] + [vars(space) for space, _ in self._by_name]
+        self._lengths = list(map(len, self._sized))
+        self._views = [
+            view for _, x, _ in self.containers for view in ((x.keys(), x.values()) if isinstance(x, dict) else (x,))
+        ]
         self._items = list(chain.from_iterable(self._views))
-        self._lengths = list(map(len, self._views))
-        self._getters, self._values = [x[1] for x in self.variables], [x[3] for x in self.variables]
+        self._getters = [x[1] for x in self.variables] + [_attribute(_stream, "counter")[0]]  # each thread has its own
+        if "requires_grad" in self._user_names:  # a trace itself sees only the tensors that its ops use
+            self._getters += [_attribute(x, "requires_grad")[0] for x in self._tensors]
+        self._values = list(map(call, self._getters))
 
     def holds(self) -> bool:
         """Is everything as it was? This runs on every call."""
         return (
-            all(map(is_, chain.from_iterable(self._views), self._items))
+            list(map(len, self._sized)) == self._lengths
+            and all(map(is_, chain.from_iterable(self._views), self._items))
             and all(map(is_, map(call, self._getters), self._values))
             and (not self.arrays or all(array.tobytes() == content for _, array, content in self.arrays))
         )
@@ -107,84 +155,88 @@ class Snapshot:
                     found += self._inside(name, thing)
                 if len(self._seen) > MAX_OBJECTS:
                     refuse(f"it can reach over {MAX_OBJECTS:,} Python objects", "Keep large data in arrays or tensors")
-            for name, space in self._by_name:
-                for key in self._names.keys() & vars(space).keys():
-                    found += self._variable(
-                        f"{name}.{key}", space, key, vars(space).get, functools.partial(setattr, space)
-                    )
-            found += [
-                (name, array) for name, key, array in self._large if key in self._names and id(array) not in self._seen
-            ]
+            for space, keys in self._by_name:
+                for key in sorted(self._names & keys):
+                    found += self._variable(f"{space.__name__}.{key}", space, key)
+            found += [(name, x) for name, key, x in self._large if key in self._names and id(x) not in self._seen]
 
     def _variable(
-        self, name: str, owner: Any, key: str, get: Callable[..., Any], put: Callable[..., None]
+        self, name: str, owner: Any, key: str, access: Callable[[Any, str], Access] = _attribute
     ) -> list[tuple[str, Any]]:
         if (id(owner), key) in self._seen:
             return []
         self._seen[id(owner), key] = owner
-        self.variables.append((name, functools.partial(get, key), functools.partial(put, key), get(key)))
-        return [(name, get(key))]
+        get, put = access(owner, key)
+        self.variables.append((name, get, put, get()))
+        return [(name, get())]
 
     def _inside(self, name: str, thing: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(thing, Tensor):
-            self.tensors.add(id(thing))
+            self._tensors.append(thing)
         elif isinstance(thing, np.ndarray):
             self.arrays.append((name, thing, thing.tobytes()))
         elif isinstance(thing, types.FunctionType):
             yield from self._inside_function(thing)
-        elif isinstance(thing, types.MethodType | types.BuiltinMethodType):
-            yield from [(name, thing.__self__), (name, getattr(thing, "__func__", None))]
-        elif isinstance(thing, functools.partial):
-            yield from [(name, thing.func), (name, thing.args), (name, thing.keywords)]
-        elif isinstance(thing, property | staticmethod | classmethod):
-            yield name, thing.fget if isinstance(thing, property) else thing.__func__
+        elif isinstance(thing, _WRAPPERS):
+            yield from ((name, x) for x in gc.get_referents(thing))
+        elif isinstance(thing, weakref.ref):
+            yield name, thing()
         elif isinstance(thing, types.ModuleType):
             if not _is_library(thing.__name__):
-                self._by_name.append((thing.__name__, thing))
+                self._by_name.append((thing, set(vars(thing))))
         elif isinstance(thing, type):
             if not _is_library(thing.__module__):
-                self._by_name.append((thing.__name__, thing))
-                yield from ((thing.__name__, base) for base in thing.__bases__)
-                yield from (
-                    (key, x)
-                    for key, x in vars(thing).items()
-                    if isinstance(x, types.FunctionType) and key != "__init__"
-                )
+                yield from self._inside_class(thing)
         elif _generator_state(thing):
             self.generators.append((name, thing))
+        elif isinstance(thing, Iterator) and _is_library(type(thing).__module__):
+            self._iterators.append(name)
         else:
             yield from self._inside_object(name, thing)
 
+    def _inside_class(self, kind: type) -> Iterator[tuple[str, Any]]:
+        self._by_name.append((kind, set(vars(kind))))
+        yield from ((kind.__name__, base) for base in kind.__bases__)
+        for key, x in vars(kind).items():
+            if isinstance(x, types.FunctionType) and key != "__init__":  # Python or a library may call any of them
+                yield from self._variable(f"{kind.__name__}.{key}", kind, key)
+
     def _inside_function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-        code = function.__code__
-        self._names.update(dict.fromkeys(_names(code)))
-        yield from [(function.__name__, function.__defaults__), (function.__name__, function.__kwdefaults__)]
+        code, space, label = function.__code__, function.__globals__, function.__name__
+        self._names.update(_names(code))
+        yield from [(label, function.__defaults__), (label, function.__kwdefaults__)]
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if _cell(cell) is not _MISSING:
-                yield from self._variable(name, cell, "cell_contents", cell.__getattribute__, cell.__setattr__)
-        if not _is_library(function.__globals__.get("__name__")):
-            space = function.__globals__
-            for name in _names(code):
-                if name in space:
-                    yield from self._variable(name, space, name, space.get, space.__setitem__)
-            if vars(function):
-                yield function.__name__, vars(function)
+            yield from self._variable(name, cell, "cell_contents")
+        if _is_library(space.get("__name__")):
+            return
+        self._user_names.update(_names(code))
+        self._variable(label, function, "__code__")  # a notebook's autoreload replaces it
+        if vars(function):
+            yield label, vars(function)
+        for name in _names(code):
+            if name in space or (name in _globals_used(code) and not hasattr(builtins, name)):
+                yield from self._variable(name, space, name, _global)
+            elif name in sys.modules:  # the function may import it
+                yield name, sys.modules[name]
 
     def _inside_object(self, name: str, thing: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(thing, dict | list | set | deque):
+        if isinstance(thing, dict | list | set | deque | bytearray):
             self.containers.append((name, thing, dict(thing) if isinstance(thing, dict) else list(thing)))
         if isinstance(thing, dict):
-            yield from ((f"{name}[{key!r}]", x) for key, x in thing.items() if not isinstance(x, PLAIN))
-        elif isinstance(thing, list | set | deque | tuple | frozenset):
+            labels = (f"{name}[{key!r}]" if isinstance(key, PLAIN) else name for key in thing)
+            yield from zip(labels, thing.values(), strict=True)
+        if isinstance(thing, dict | list | set | deque | tuple | frozenset):
             yield from ((name, x) for x in thing if not isinstance(x, PLAIN))
         kind = type(thing)
-        if kind.__module__.partition(".")[0] in ("logging", "threading", "_thread"):
+        if isinstance(thing, threading.local):
+            self._variable(name, thing, "__dict__")
+        elif kind.__module__.partition(".")[0] in ("logging", "threading", "_thread"):
             return  # shared machinery, which changes by itself and reaches the whole process
         yield kind.__name__, kind
         if hasattr(kind, "_traced_function"):
             yield name, thing._traced_function()
             return
-        if isinstance(attributes := getattr(thing, "__dict__", None), dict) and not isinstance(thing, tuple):
+        if isinstance(attributes := getattr(thing, "__dict__", None), dict):
             self.containers.append((name, attributes, dict(attributes)))
             for key, x in attributes.items():
                 if isinstance(x, np.ndarray) and x.nbytes > 1 << 16 and not _is_library(kind.__module__):
@@ -192,13 +244,12 @@ class Snapshot:
                 else:
                     yield f"{name}.{key}", x
         for key in chain.from_iterable(_slots(base) for base in kind.__mro__):
-            if hasattr(thing, key):
-                yield from self._variable(f"{name}.{key}", thing, key, thing.__getattribute__, thing.__setattr__)
+            yield from self._variable(f"{name}.{key}", thing, key)
 
     def generator_positions(self) -> list[tuple[str, Any, Any]]:
         shared = [("Python's random module", random.random.__self__)]  # type: ignore[attr-defined]
         if "numpy.random" in sys.modules:
-            shared.append(("np.random", np.random.get_bit_generator()))
+            shared.append(("np.random", np.random.normal.__self__))  # type: ignore[attr-defined]
         states = [(name, _generator_state(generator)) for name, generator in shared + self.generators]
         return [(name, access, access[0]()) for name, access in states if access]
 
@@ -213,14 +264,15 @@ class Snapshot:
             if not _unchanged(get(), value):
                 put(value)
                 changed.append(name)
+        for space, keys in self._by_name:
+            for key in (vars(space).keys() - keys) & self._user_names:
+                if not isinstance(vars(space)[key], types.ModuleType):  # importing a submodule adds it
+                    delattr(space, key)
+                    changed.append(f"{space.__name__}.{key}")
         for name, container, copy in self.containers:
             if isinstance(container, dict):
-                keys = [
-                    k
-                    for k in {**copy, **container}
-                    if not _unchanged(container.get(k, _MISSING), copy.get(k, _MISSING))
-                ]
-                names = [f"{name}.{key}" for key in keys]
+                pairs = ((k, container.get(k, _MISSING), copy.get(k, _MISSING)) for k in {**copy, **container})
+                names = [f"{name}.{key}" for key, now, before in pairs if not _unchanged(now, before)]
             else:
                 names = [name] * (len(container) != len(copy) or not all(map(_unchanged, container, copy)))
             if names:
@@ -234,7 +286,7 @@ class Snapshot:
         return changed
 
     def key(self) -> tuple[Any, ...]:
-        """Equal for two snapshots of the same state, even if a number is now another object. Keep the snapshot alive."""
+        """Equal for two snapshots of one state, even if a number is now another object. Keep the snapshot alive."""
         items = tuple(plain_key(x) if isinstance(x, PLAIN) else id(x) for x in chain(self._items, self._values))
         return items, tuple(self._lengths), tuple(content for _, _, content in self.arrays)
 

@@ -13,7 +13,7 @@ import numpy as np
 from ..graph import Recording, is_argument, record, refuse
 from ..modes import current
 from ..shapes import stack
-from ..tensor import Tensor
+from ..tensor import Tensor, as_tensor
 from ..transforms import map_leaves
 from .binding import Binding
 from .guards import PLAIN, Snapshot, plain_key
@@ -75,11 +75,15 @@ class Compiled:
         mode = current.mode
         arrays: list[Any] = []
         others: list[Any] = []
-        signature = _describe((args, kwargs) if kwargs else args, arrays, others)
-        if mode.recorder or mode.origins is not None or (others and _is_differentiated(others)):
-            return self.function(*args, **kwargs)
-        with self._lock:
-            return self._prepare((mode.grad, bool(kwargs), signature), args, kwargs, others).call(arrays)
+        tensors: list[Tensor] = []
+        signature = _describe((args, kwargs) if kwargs else args, arrays, others, tensors)
+        if not (mode.recorder or mode.origins is not None or (others and _is_differentiated(others))):
+            with self._lock:
+                binding = self._prepare((mode.grad, bool(kwargs), signature), args, kwargs, others)
+                if binding.assigns_to.isdisjoint(tensors):  # or the argument would have to change in mid-call
+                    return binding.call(arrays)
+        args, kwargs = map_leaves(lambda x: as_tensor(x) if is_argument(x) else x, (args, kwargs))
+        return self.function(*args, **kwargs)
 
     def scan(self, *sequences: Any) -> Any:
         """Call the function on row i of each sequence, for every i, in one native loop. Returns the stacked results."""
@@ -96,7 +100,10 @@ class Compiled:
         arrays = [x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in sequences]
         rows = tuple(array[0, ...] for array in arrays)
         with self._lock:
-            return self._prepare((mode.grad, False, _describe(rows, [], [])), rows, {}, []).scan(arrays)
+            binding = self._prepare((mode.grad, False, _describe(rows, [], [], [])), rows, {}, [])
+            if binding.carries_grads:  # a .grad passes from one step to the next through Python
+                return _stacked([self(*(array[i, ...] for array in arrays)) for i in range(len(arrays[0]))])
+            return binding.scan(arrays)
 
     def _prepare(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], others: list[Any]) -> Binding:
         latest = self._latest.get(signature)
@@ -118,19 +125,21 @@ class Compiled:
         return binding
 
 
-def _describe(tree: Any, arrays: list[Any], others: list[Any]) -> Any:
+def _describe(tree: Any, arrays: list[Any], others: list[Any], tensors: list[Tensor]) -> Any:
     """What a trace depends on in some arguments. Collects their arrays in order, and the objects to guard."""
-    signature = []
+    signature: list[Any] = []
     for x in tree:
         if type(x) is np.ndarray or is_argument(x):
-            array = x.node.value if isinstance(x, Tensor) else x
-            arrays.append(array)
-            signature.append((array.shape, array.dtype))
+            if isinstance(x, Tensor):
+                tensors.append(x)
+                x = x.node.value
+            arrays.append(x)
+            signature.append((x.shape, x.dtype))
         elif isinstance(x, PLAIN):
             signature.append(plain_key(x))
         elif isinstance(x, tuple | list | dict):
             keys, items = (tuple(x), x.values()) if isinstance(x, dict) else (type(x), x)
-            signature.append((keys, _describe(items, arrays, others)))
+            signature.append((keys, _describe(items, arrays, others, tensors)))
         else:
             others.append(x)
             signature.append(id(x))

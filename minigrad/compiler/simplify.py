@@ -72,7 +72,7 @@ class Rewriter:
 
     def rewrite(self, position: int, op: Op, inputs: list[int]) -> int:
         name, params = op.name, dict(op.params)
-        if op.dtype.kind == "f" and op.dtype.itemsize not in (4, 8) or not op.dtype.isnative:
+        if (op.dtype.kind == "f" and op.dtype.itemsize not in (4, 8)) or not op.dtype.isnative:
             refuse(f"there is no machine code for {op.dtype}", "Convert to float32 or float64")
         if name in SOURCES:
             return self.add(name, [], op.shape, op.dtype, traced=position)
@@ -118,6 +118,8 @@ class Rewriter:
             inputs = [self.cast(inputs[0], BOOL), *(self.cast(x, dtype) for x in inputs[1:])]
         elif name != "cast":
             common = np.result_type(*(self.ops[x].dtype for x in inputs)) if name in COMPARISONS else dtype
+            if common.kind == "f" and name in COMPARISONS and all(self.ops[x].dtype.kind != "f" for x in inputs):
+                refuse("it compares uint64 with signed integers", "Convert one side with .astype()")
             inputs = [self.cast(x, common) for x in inputs]
         # Compute on the small operands, and broadcast afterwards.
         shape = np.broadcast_shapes(*map(self.shape, inputs))
