@@ -1,0 +1,260 @@
+"""A model's graph for any number of rows.
+
+A trace is concrete: it holds 32 where the model said `len(x)`. So the model is traced at several batch sizes, and each
+size and constant that differs is fitted to a formula in the number of rows. Two traces fix a formula and the others
+test it. Whatever does not fit is refused.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+import minigrad as mg
+from minigrad.graph import Op, Result
+from minigrad.primitives import PRIMITIVES
+
+_TRACED_ROWS = (3, 4, 7, 130)
+# With so few rows a slice can be everything and an axis can vanish, so the ops differ; the outputs must not.
+_CHECKED_ROWS = (1, 2)
+
+
+@dataclass(frozen=True)
+class Growing:
+    """A whole number that is `per_row × rows + fixed`."""
+
+    per_row: int
+    fixed: int
+
+
+Size = int | Growing
+
+
+class Span(NamedTuple):
+    """A `range` whose place and length may depend on the rows."""
+
+    start: Size
+    length: Size
+    step: Size
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """A constant that depends on the rows, such as `zeros_like(x)`, `arange(len(x))` or `1 / len(x)`.
+
+    It is `base + rows × drift`, plus `index × steps[axis]` along each axis that grows; or the reciprocal of that.
+    """
+
+    base: np.ndarray
+    drift: np.ndarray
+    steps: dict[int, np.ndarray]
+    reciprocal: bool
+
+    def at(self, rows: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """The constant for this many rows."""
+        indices = np.indices(shape, sparse=True)
+        total = self.base + rows * self.drift + sum(indices[axis] * step for axis, step in self.steps.items())
+        return np.broadcast_to(1 / total if self.reciprocal else total, shape).astype(dtype)
+
+
+class Step(NamedTuple):
+    """An op of the graph for any number of rows. Weights and constants have a `value`."""
+
+    name: str
+    inputs: tuple[int, ...]
+    params: dict[str, Any]
+    shape: tuple[Size, ...]
+    dtype: np.dtype
+    value: np.ndarray | Ramp | None
+
+
+class Program(NamedTuple):
+    """The steps that matter by their position in the graph, and the position of each named output."""
+
+    steps: dict[int, Step]
+    outputs: dict[str, int]
+
+
+class _Irregular(Exception):
+    """Something differs between the traces in a way that no formula here describes."""
+
+
+def trace(model: Callable[..., Any], examples: list[np.ndarray], free_batch: bool) -> Program:
+    """The program that does what `model` does for inputs like `examples`. Raises ValueError if there is none."""
+    if not free_batch:  # two traces still, to catch a model that never does the same twice
+        return _merge([_record(model, examples) for _ in range(2)], (0, 0))
+    if not all(x.ndim and len(x) for x in examples):
+        raise ValueError("The example needs at least one row. Pass x[:1].")
+    _record(model, examples)  # a fault in the example itself is not about the batch size
+    try:
+        recordings = [_record(model, _repeated(examples, rows)) for rows in _TRACED_ROWS]
+    except (ValueError, IndexError) as error:
+        _refuse(f"it fails on other numbers of rows ({error}). The example's first axis must be the rows, as in x[:1]")
+    program = _merge(recordings, _TRACED_ROWS)
+    for rows in _CHECKED_ROWS:
+        if not _agrees(program, model, _repeated(examples, rows), rows):
+            _refuse(f"it treats a batch of {rows} differently from larger ones")
+    return program
+
+
+def _refuse(cause: str) -> NoReturn:
+    raise ValueError(
+        f"Cannot export the model for every batch size: {cause}. To export it for the example's size alone, pass "
+        "free_batch=False."
+    )
+
+
+def _repeated(examples: list[np.ndarray], rows: int) -> list[np.ndarray]:
+    return [x[np.arange(rows) % len(x)] for x in examples]
+
+
+def _record(model: Callable[..., Any], inputs: list[np.ndarray]) -> mg.Recording:
+    try:
+        recording = mg.record(model, *inputs)
+    except mg.TraceError as error:
+        raise ValueError(f"Cannot export the model. {error}") from error
+    if recording.graph.updates:
+        raise ValueError(
+            "Cannot export the model: it draws random numbers or changes a tensor of its own, even in evaluation mode. "
+            "Do that only `if self.training`."
+        )
+    return recording
+
+
+def _named(returned: Any) -> dict[str, Any]:
+    if isinstance(returned, tuple | list):
+        returned = {f"output_{at}": value for at, value in enumerate(returned)}
+    named = returned if isinstance(returned, dict) else {"output": returned}
+    return {str(name): value for name, value in named.items() if value is not None}
+
+
+def _merge(recordings: list[mg.Recording], rows: Sequence[int]) -> Program:
+    """One program from a recording for each number of rows."""
+    graph, named = recordings[0].graph, _named(recordings[0].returned)
+    if not named or not all(isinstance(result, Result) for result in named.values()):
+        raise ValueError("Cannot export the model: it must return a tensor, or a flat tuple or dict of tensors.")
+    outlines = {(r.graph.results, tuple((op.name, op.inputs, op.dtype) for op in r.graph.ops)) for r in recordings}
+    if len(outlines) > 1:
+        _refuse("it runs different ops from one call to the next, as a Python loop over the rows does")
+    outputs = {name: graph.results[result.position] for name, result in named.items()}
+    needed = {*outputs.values(), *(at for at, op in enumerate(graph.ops) if op.name == "argument")}
+    for at in reversed(range(len(graph.ops))):
+        needed.update(graph.ops[at].inputs if at in needed else ())
+    steps = {}
+    for at in sorted(needed):
+        ops = [recording.graph.ops[at] for recording in recordings]
+        try:
+            steps[at] = _step(ops, [np.asarray(r.values[at]) for r in recordings if at in r.values], rows)
+        except _Irregular:
+            what = "a constant" if ops[0].name == "constant" else f"its {ops[0].name} op"
+            if rows[0] == rows[-1]:
+                raise ValueError(f"Cannot export the model: {what} changes from call to call. Keep it fixed.") from None
+            _refuse(f"{what} of shape {ops[0].shape} at {rows[0]} rows is random, or depends on the rows irregularly")
+    return Program(steps, outputs)
+
+
+def _step(ops: list[Op], values: list[np.ndarray], rows: Sequence[int]) -> Step:
+    first, params = ops[0], {}
+    for name, _ in first.params:
+        settings = [dict(op.params)[name] for op in ops]
+        params[name] = _fit(settings, rows)
+        if name not in ("shape", "ranges") and params[name] != settings[0]:
+            raise _Irregular
+    shape = _fit([op.shape for op in ops], rows)
+    value = _fit_constant(values, shape, rows) if values else None
+    return Step(first.name, first.inputs, params, shape, first.dtype, value)
+
+
+def _fit(seen: Sequence[Any], rows: Sequence[int]) -> Any:
+    """What was seen at each number of rows, with a `Growing` for each whole number in it that differs."""
+    first = seen[0]
+    if isinstance(first, range):
+        return Span(*_fit([(r.start, len(r), r.step) for r in seen], rows))
+    if isinstance(first, tuple) and all(len(other) == len(first) for other in seen):
+        return tuple(_fit(items, rows) for items in zip(*seen, strict=True))
+    if all(other == first for other in seen):
+        return first
+    if isinstance(first, int | np.integer) and rows[0] != rows[-1]:
+        per_row = int(seen[-1] - first) // (rows[-1] - rows[0])
+        size = Growing(per_row, int(first) - per_row * rows[0])
+        if [_at(size, count) for count in rows] == list(seen):
+            return size
+    raise _Irregular
+
+
+def _at(fitted: Any, rows: int) -> Any:
+    """The reverse of `_fit`."""
+    if isinstance(fitted, Growing):
+        return fitted.per_row * rows + fitted.fixed
+    if isinstance(fitted, Span):
+        start, length, step = _at(tuple(fitted), rows)
+        return range(start, start + length * step, step)
+    return tuple(_at(item, rows) for item in fitted) if isinstance(fitted, tuple) else fitted
+
+
+def _fit_constant(values: list[np.ndarray], shape: tuple[Size, ...], rows: Sequence[int]) -> np.ndarray | Ramp:
+    if all(np.array_equal(value, values[0], equal_nan=True) for value in values):
+        return values[0]
+    growing = [axis for axis, size in enumerate(shape) if isinstance(size, Growing)]
+    if rows[0] == rows[-1] or not values[0].size:
+        raise _Irregular
+
+    def corner(value: np.ndarray, far: int | None = None) -> np.ndarray:
+        """The first element along each growing axis, but the last along `far`."""
+        for axis in growing:
+            value = value.take([-1 if axis == far else 0], axis)
+        return value
+
+    def slope(start: np.ndarray, end: np.ndarray, distance: int) -> np.ndarray:
+        return np.where(start == end, 0, (end - start) / distance)  # an infinity can stay as it is
+
+    for reciprocal in False, True:
+        with np.errstate(all="ignore"):
+            small, large = (np.asarray(x.astype(float) ** (-1 if reciprocal else 1)) for x in (values[0], values[-1]))
+            drift = slope(corner(small), corner(large), rows[-1] - rows[0])
+            steps = {axis: slope(corner(large), corner(large, axis), large.shape[axis] - 1) for axis in growing}
+            ramp = Ramp(np.asarray(corner(small) - rows[0] * drift), drift, steps, reciprocal)
+            if all(_close(ramp.at(n, x.shape, x.dtype), x, 1e-6, 0) for n, x in zip(rows, values, strict=True)):
+                return ramp
+    raise _Irregular
+
+
+def _close(found: np.ndarray, wanted: np.ndarray, relative: float, absolute: float) -> bool:
+    if wanted.dtype.kind != "f":
+        return np.array_equal(found, wanted)
+    return found.shape == wanted.shape and np.allclose(found, wanted, relative, absolute, equal_nan=True)
+
+
+def _agrees(program: Program, model: Callable[..., Any], inputs: list[np.ndarray], rows: int) -> bool:
+    """Whether the program gives the model's values for inputs like these, or the model itself has none for them."""
+    noise = np.random.default_rng(0)  # an example of zeros, or of equal rows, would hide most differences
+    inputs = [(x + noise.random(x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in inputs]
+    with np.errstate(all="ignore"):
+        try:
+            wanted = _named(model(*map(mg.Tensor, inputs)))
+        except (ValueError, IndexError):
+            return True
+        try:
+            found = _run(program, inputs, rows)
+        except (ValueError, IndexError):
+            return False
+    return found.keys() == wanted.keys() and all(
+        _close(found[name].ravel(), np.asarray(wanted[name]).ravel(), 1e-5, 1e-6) for name in found
+    )
+
+
+def _run(program: Program, inputs: list[np.ndarray], rows: int) -> dict[str, np.ndarray]:
+    values: dict[int, np.ndarray] = {}
+    for at, step in program.steps.items():
+        if step.name == "argument":
+            values[at] = inputs[at]
+        elif isinstance(step.value, Ramp):
+            values[at] = step.value.at(rows, _at(step.shape, rows), step.dtype)
+        elif step.value is not None:
+            values[at] = step.value
+        else:
+            params = {name: _at(setting, rows) for name, setting in step.params.items()}
+            result = PRIMITIVES[step.name](*[values[source] for source in step.inputs], **params)
+            values[at] = np.asarray(result, step.dtype)
+    return {name: values[at] for name, at in program.outputs.items()}

@@ -1,0 +1,75 @@
+"""A saved run as an ONNX model that carries its scaling and its labels."""
+
+import json
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import minigrad as mg
+from gophernet.data import Encoder
+from gophernet.data.cells import listing
+from gophernet.data.features import Category
+from gophernet.data.inputs import Block
+from gophernet.experiments.evaluation import probabilities
+
+from . import export_onnx
+
+if TYPE_CHECKING:
+    from gophernet.experiments.runs import Run
+
+# Past this many deviations from zero, as timestamps are, float32 would round away a visible part of a column's spread.
+_FLOAT32_REACH = 1000
+
+
+def export_run(run: "Run", path: str | os.PathLike[str]) -> None:
+    """Write a model from rows in the training data's units to `probabilities` and `label`, or to `prediction`."""
+    encoder, target, dtype = run.encoder, run.encoder.target, _number_type(run.encoder)
+    scale, offset = encoder.treatment.affine()
+    fills = _fills(encoder)
+
+    def answer(rows: mg.Tensor) -> dict[str, mg.Tensor]:
+        rows = rows if fills is None else mg.where(mg.isnan(rows), fills, rows)
+        outputs = run.model(rows * scale + offset)
+        if encoder.labels:
+            return {"probabilities": mg.as_tensor(probabilities(run.recipe, outputs)).astype(dtype)}
+        return {"prediction": (outputs[:, 0].astype(float) * target.deviation + target.mean).astype(dtype)}
+
+    metadata = {"run": run.summary, "inputs": json.dumps(_input_names(encoder)), "target": encoder.target_name}
+    export_onnx(answer, path, (-offset / scale).astype(dtype)[None], labels=encoder.labels or None, metadata=metadata)
+
+
+def describe_inputs(encoder: Encoder) -> str:
+    """What the exported model takes, in one line."""
+    inputs = encoder.treatment
+    if isinstance(inputs, Block):
+        content = f"values from {inputs.low:g} to {inputs.high:g}"
+    else:
+        content = listing(_input_names(encoder))
+    return f"The input is {_number_type(encoder)} of shape (batch, {encoder.inputs}): {content}"
+
+
+def _number_type(encoder: Encoder) -> np.dtype:
+    reach = max(np.abs(encoder.offset).max(), abs(encoder.target.mean) / encoder.target.deviation)
+    return np.dtype(np.float64 if reach > _FLOAT32_REACH else np.float32)
+
+
+def _input_names(encoder: Encoder) -> list[str]:
+    if isinstance(encoder.treatment, Block):
+        return encoder.treatment.names
+    names = []
+    for feature in encoder.treatment.features:
+        if not isinstance(feature, Category):
+            names.append(feature.name)
+        elif feature.ordered:
+            names.append(f"{feature.name} (0 to 1: {', '.join(feature.categories)})")
+        else:
+            names += [f"{feature.name}={category}" for category in feature.categories]
+    return names
+
+
+def _fills(encoder: Encoder) -> np.ndarray | None:
+    """What stands in for each missing input, before scaling. Pixels have no gaps."""
+    if isinstance(encoder.treatment, Block):
+        return None
+    return np.hstack([feature.spread(np.array([feature.fill])) for feature in encoder.treatment.features])[0] * 1.0

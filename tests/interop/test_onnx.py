@@ -1,0 +1,226 @@
+"""ONNX Runtime, running the exported file, is the oracle."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gophernet as gn
+import minigrad as mg
+from minigrad.primitives import PRIMITIVES
+
+onnx = pytest.importorskip("onnx")
+runtime = pytest.importorskip("onnxruntime")
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+UNTRACED_ROWS = (1, 5, 200)
+
+
+def session(path):
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return runtime.InferenceSession(str(path), options)
+
+
+def normal(*shape, dtype=np.float32):
+    return lambda rows: np.random.default_rng(rows).normal(size=(rows, *shape)).astype(dtype)
+
+
+def check(model, draw, folder, rtol=0.0):
+    """Export from one row, compare at other batch sizes, and return the kinds of node in the file."""
+    gn.export_onnx(model, folder / "model.onnx", draw(1))
+    exported = session(folder / "model.onnx")
+    for rows in UNTRACED_ROWS:
+        with np.errstate(all="ignore"):
+            wanted = model.eval()(draw(rows)) if isinstance(model, gn.Module) else model(mg.Tensor(draw(rows)))
+        (found,) = exported.run(None, {"input": draw(rows)})
+        if found.dtype.kind == "f":
+            np.testing.assert_allclose(found, wanted.numpy(), rtol=rtol, atol=1e-5, strict=True)
+        else:
+            np.testing.assert_array_equal(found, wanted.numpy(), strict=True)
+    return {node.op_type for node in onnx.load(folder / "model.onnx").graph.node}
+
+
+class RadialBasis(gn.Module):
+    def __init__(self):
+        super().__init__()
+        self.centres = gn.Parameter(np.linspace(-1, 1, 18, dtype=np.float32).reshape(3, 6))
+        self.swish = mg.custom_op(lambda x: x / (1 + np.exp(-x)), lambda g, out, x: g)
+
+    def forward(self, x):
+        distances = mg.norm(mg.as_tensor(x)[:, None] - self.centres, axis=-1)
+        return mg.concatenate([mg.exp(-(distances**2) / 8), self.swish(distances)], axis=1)
+
+
+def test_mlp(tmp_path):
+    model = gn.Sequential(gn.Linear(64, 55), gn.BatchNorm1d(55), gn.GELU(), gn.Dropout(), gn.Linear(55, 10))
+    model(normal(64)(50) * 3 + 1)  # moves the running averages
+    check(gn.Sequential(model, gn.Softmax()), normal(64), tmp_path)
+
+
+def test_cnn_uses_the_runtime_s_own_operators(tmp_path):
+    kinds = check(runpy.run_path(str(EXAMPLES / "cnn.py"))["build"](8), normal(64), tmp_path)
+    assert {"Conv", "MaxPool"} <= kinds and "Einsum" not in kinds
+
+
+def test_transformer(tmp_path):
+    model = runpy.run_path(str(EXAMPLES / "transformer.py"))["Transformer"](20)
+    check(model, lambda rows: np.random.default_rng(rows).integers(20, size=(rows, 32)), tmp_path)
+
+
+def test_custom_layer(tmp_path):
+    check(gn.Sequential(RadialBasis(), gn.Linear(6, 2)), normal(6), tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_image_layers_with_every_setting(tmp_path, dtype):
+    model = gn.Sequential(
+        gn.Conv2d(2, 3, (3, 2), stride=(2, 1), padding=(1, 2), dtype=dtype),
+        gn.MaxPool2d(3, stride=(1, 2), padding=1),
+        gn.BatchNorm2d(3, dtype=dtype),
+        gn.Conv2d(3, 2, 2, dilation=2, padding="same", dtype=dtype),
+        gn.AvgPool2d(2, padding=1),
+        gn.RandomAffine(10),
+        gn.LeakyReLU(),
+        gn.ScaledTanh(),
+    )
+    check(model, normal(2, 9, 8, dtype=dtype), tmp_path)
+
+
+def whole(x, dtype=np.int64):
+    return (x * 40).astype(np.int64).astype(dtype)
+
+
+def assigned(x):
+    x = x.copy()
+    x[:, 1:3] = x[:, 4:] * 2
+    return x
+
+
+def slope(function):
+    return mg.grad(lambda x: (function(x) ** 2).sum())
+
+
+FUNCTIONS = {
+    "arithmetic": lambda x: -(x + 1) * (x - 2) / (abs(x) + 1) + abs(x) ** 1.5,
+    "rounding": lambda x: mg.stack([x % 0.7, x % -0.7, x // 0.3, x // 0.0, mg.floor(x), mg.ceil(x)]),
+    "smooth": lambda x: mg.stack([f(x) for f in (mg.exp, mg.expm1, mg.sin, mg.cos, mg.tanh, mg.sigmoid, mg.erf)]),
+    "domains": lambda x: mg.stack([mg.log(x), mg.log1p(x), mg.sqrt(x), mg.softplus(x * 100), mg.log1p(abs(x) / 0)]),
+    "near zero": lambda x: mg.stack([mg.log1p(x * 1e-9), mg.expm1(x * 1e-9)]) * 1e9,
+    "angles": lambda x: mg.stack([mg.arctan2(y, z) for y in (x, x * 0) for z in (x[:, ::-1], x[:, ::-1] * 0)]),
+    "choices": lambda x: mg.where((x < 0) | (x >= 1) & (x != 2), mg.maximum(x, -1), mg.minimum(x, 0.5)),
+    "booleans": lambda x: mg.where(x > 0, ~(x > 1), (x < -1) ^ (x < -0.5)).max(1) & mg.any(x > 1, 1),
+    "integers": lambda x: mg.stack([whole(x) % -7, whole(x) // 7, whole(x) >> 2, whole(x) ** 2, abs(whole(x)) ^ 5]),
+    "small integers wrap": lambda x: (whole(x, np.uint8) * 7 + 200 >> 1) + mg.maximum(whole(x, np.int8) * 5, 3),
+    "unsigned": lambda x: mg.where(x > 0, whole(x, np.uint64) * 0xBF58476D1CE4E5B9 >> 30, whole(x, np.uint64) % 9),
+    "mixed types": lambda x: whole(x) / 3 + (whole(x) < x) + x.astype(np.float16) + x.astype(bool),
+    "reductions": lambda x: x.sum(1) + x.max(1) + x.min(1) + x.argmax(1) + x.std(1) + x.prod(1) + x.sum(())[:, 0],
+    "softmaxes": lambda x: mg.log_softmax(x) + mg.softmax(x, 0) + mg.logsumexp(x, 1, keepdims=True) + x.cumsum(1),
+    "slices": lambda x: x[::-1, 1::2] + x[:, :3][:, ::-1] + x[-1, 3:] + x[0, 0],
+    "index by value": lambda x: mg.pick(x, x.argmin(1))[:, None] + mg.take_along_axis(x, whole(x) % 6 - 3),
+    "rearranged": lambda x: mg.hstack([mg.roll(x, 1, 1), mg.tile(x, 2), mg.repeat(x, 2, 1), x[:, [0, -1]]]),
+    "padding": lambda x: mg.pad(x, [(0, 0), (1, 2)], constant_values=3) + mg.pad(x, [(0, 0), (2, 1)], "reflect"),
+    "assignment": assigned,
+    "products": lambda x: (
+        mg.einsum("ni,nJ->Jni", x, x) @ np.eye(6, dtype=x.dtype) + mg.einsum("ni,ni->n", x, x)[:, None]
+    ),
+    "gradient of a slice": slope(lambda x: x[:, ::2] * x[:, 3:]),
+    "gradient of a gather": slope(lambda x: x[:, [0, 0, 2]] + mg.pick(x, x.argmax(1))[:, None]),
+    "gradient of windows": slope(lambda x: mg.windows(x, (3,), (2,))),
+    "mean over the rows": lambda x: x - x.mean(0) + x.var(0) + x.mean(),
+    "one over the rows": lambda x: x.sum(0) * (1 / len(x)),
+    "row numbers": lambda x: x + np.arange(len(x))[:, None] - np.arange(len(x), 0, -1)[:, None] + mg.ones_like(x),
+    "rows against rows": lambda x: mg.softmax(x @ x.T) @ x,
+    "rows joined": lambda x: mg.vstack([x, mg.broadcast_to(x[0], x.shape), x[1:]]).reshape(-1, 3).T,
+    "the input itself": lambda x: x,
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions(tmp_path, name, dtype):
+    check(FUNCTIONS[name], normal(6, dtype=dtype), tmp_path, rtol=1e-5)
+
+
+def test_those_functions_use_every_primitive():
+    with np.errstate(all="ignore"):
+        used = {op.name for function in FUNCTIONS.values() for op in mg.record(function, normal(6)(3)).graph.ops}
+    assert {name for name, op in PRIMITIVES.items() if not op.composite} - used == {"detach"}  # a trace omits it
+
+
+REFUSALS = {
+    "different ops": lambda x: mg.stack([row.sum() for row in x]),
+    "slice op": lambda x: x[::2, 1:],
+    "a constant of shape": lambda x: (x @ x.T) * np.eye(len(x)),
+    "irregularly": lambda x: x * len(x) ** 0.5,
+    "is random": lambda x: x + np.random.default_rng().normal(size=6),
+    "batch of 1 differently": lambda x: x if len(x) == 1 else x - x.mean(0),
+    "other numbers of rows": lambda x: x.reshape(1, 2, 3),
+    "draws random numbers": lambda x: x + mg.random.normal(size=x.shape),
+    "reads a tensor's value": lambda x: x if x.sum() > 0 else -x,
+    "must return a tensor": lambda x: 3,
+}
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_what_would_be_wrong_is_refused(tmp_path, cause):
+    with pytest.raises(ValueError, match=cause):
+        gn.export_onnx(REFUSALS[cause], tmp_path / "model.onnx", np.zeros((1, 6)))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_fixed_batch_exports_what_a_free_one_cannot(tmp_path):
+    x = normal(6)(5)
+    gn.export_onnx(REFUSALS["different ops"], tmp_path / "model.onnx", x, free_batch=False)
+    exported = session(tmp_path / "model.onnx")
+    assert exported.get_inputs()[0].shape == [5, 6]
+    np.testing.assert_allclose(exported.run(None, {"input": x})[0], x.sum(1), atol=1e-5)
+    with pytest.raises(ValueError, match="from call to call"):
+        gn.export_onnx(REFUSALS["is random"], tmp_path / "model.onnx", x, free_batch=False)
+
+
+def test_several_inputs_and_outputs(tmp_path):
+    attention = gn.MultiheadAttention(4, 2, batch_first=True)
+    x, padding = normal(3, 4)(5), np.tile([False, False, True], (5, 1))
+    gn.export_onnx(lambda x, mask: attention(x, x, x, mask), tmp_path / "model.onnx", (x[:1], padding[:1]))
+    found = session(tmp_path / "model.onnx").run(["output_0", "output_1"], {"input_0": x, "input_1": padding})
+    for ours, theirs in zip(attention(x, x, x, padding), found, strict=True):
+        np.testing.assert_allclose(theirs, ours.numpy(), atol=1e-5)
+
+
+def test_labels_and_metadata(tmp_path):
+    gn.export_onnx(gn.Identity(), tmp_path / "m.onnx", [[0.0, 0.0]], labels=["no", "sí"], metadata={"by": "me"})
+    exported = session(tmp_path / "m.onnx")
+    assert exported.run(["label"], {"input": np.array([[0, 1.0], [3, 2]])})[0].tolist() == ["sí", "no"]
+    assert exported.get_modelmeta().custom_metadata_map == {"by": "me", "labels": json.dumps(["no", "sí"])}
+    assert [(x.name, x.shape) for x in exported.get_outputs() if x.name == "label"] == [("label", ["batch"])]
+    with pytest.raises(ValueError, match="3 labels"):
+        gn.export_onnx(gn.Identity(), tmp_path / "m.onnx", [[0.0, 0.0]], labels="abc")
+
+
+def test_a_negative_token_is_an_error_there_too(tmp_path):
+    gn.export_onnx(gn.Embedding(5, 2), tmp_path / "model.onnx", [[1, 2]])
+    with pytest.raises(Exception, match="out of data bounds"):
+        session(tmp_path / "model.onnx").run(None, {"input": np.array([[1, -1]])})
+
+
+def test_the_model_is_left_as_it_was(tmp_path):
+    model = gn.Sequential(gn.BatchNorm1d(6), gn.Dropout())
+    gn.export_onnx(model, tmp_path / "model.onnx", normal(6)(1))
+    assert model.training and model[0].num_batches_tracked.item() == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "example", "cause"),
+    [
+        ("model.safetensors", np.ones((1, 6)), "ends in .onnx"),
+        ("model.onnx", np.ones((0, 6)), "at least one row"),
+        ("model.onnx", np.ones(6), r"as in x\[:1\]"),
+        ("model.onnx", np.ones((1, 5)), "rows of 6 values"),
+    ],
+)
+def test_bad_arguments(tmp_path, name, example, cause):
+    with pytest.raises(ValueError, match=cause):
+        gn.export_onnx(gn.Linear(6, 2), tmp_path / name, example)
