@@ -1,5 +1,6 @@
 """The `gophernet` command. This package parses and prints; the work is done in `gophernet.experiments`."""
 
+import errno
 import re
 import warnings
 from collections.abc import Iterator
@@ -39,7 +40,8 @@ def plain_errors() -> Iterator[None]:
         raise  # click ends quietly when a reader such as `head` has had enough
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-        raise click.ClickException(plain(cause)) from error
+        remedy = " Free some space and try again; finished runs are kept." if error.errno == errno.ENOSPC else ""
+        raise click.ClickException(plain(cause + remedy)) from error
     except (ValueError, ImportError) as error:
         raise click.ClickException(plain(str(error))) from error
     except MemoryError as error:

@@ -163,7 +163,7 @@ _LENGTHS = {
     "classic": (6, 20_000),
     "table": (100, 400),
     "mlp": (20, 3_000),
-    "cnn": (10, 3_000),
+    "cnn": (15, 3_000),
 }
 _MOST_CHOSEN_EPOCHS = 1_000
 

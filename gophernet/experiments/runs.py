@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gophernet import storage
+from gophernet import data, storage
 from gophernet.data import Encoder, Rows
 from gophernet.data.cells import count_of, listing, quote
 
@@ -282,9 +282,7 @@ def best_run(runs: list[Run]) -> Run:
 
 def runs_called(name: str, out: str | os.PathLike[str] = "out") -> list[Run]:
     """The runs of a name, or of the data file whose stem is that name. Raises ValueError if there are none."""
-    from gophernet.data import problem_name
-
-    if runs := list_runs(out, name) or list_runs(out, problem_name(name)):
+    if runs := list_runs(out, name) or list_runs(out, data.problem_name(name)):
         return runs
     others = sorted({run.name for run in list_runs(out)} - {name})
     raise ValueError(

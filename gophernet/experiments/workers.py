@@ -125,4 +125,9 @@ def on_cluster(trials: Sequence[Trial], rows: RowsByRange, scheduler: str) -> Re
                 outcome = future.result()
             except (distributed.KilledWorker, CancelledError) as error:
                 raise OSError(f"The cluster lost a trial ({type(error).__name__}). {_RESUME}") from error
+            except (RuntimeError, ImportError, AttributeError, TypeError) as error:
+                raise OSError(
+                    f"The cluster could not run a trial ({str(error).strip():.200}). Install this release of gophernet "
+                    f"for the scheduler and every worker. {_RESUME}"
+                ) from error
             yield positions[future], outcome
