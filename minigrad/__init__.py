@@ -18,7 +18,7 @@ from .functional import (
 )
 from .graph import Graph, Recording, TraceError, record
 from .modes import detect_anomaly, enable_grad, is_tracing, no_grad, scoped
-from .products import dot, einsum, matmul, outer
+from .products import dot, einsum, linear, matmul, outer
 from .random import seed
 from .shapes import (
     broadcast_to, concatenate, diagonal, expand_dims, flip, hstack, moveaxis, ones, ones_like, pad, ravel, repeat,

@@ -29,17 +29,13 @@ def erf(x: Any) -> Any:
 
 def matmul(a: Any, b: Any) -> Any:
     try:
-        return a.dot(b) if a.ndim == b.ndim == 2 and a.shape[1] > 1 else _outer_or_batched(a, b)
+        # `dot` is the quickest, but it treats a lone element as a scale, and then skips a zero that 0 × NaN needs.
+        return a.dot(b) if a.ndim == b.ndim == 2 and a.size > 1 < b.size else np.matmul(a, b)
     except ValueError:
         raise ValueError(
             f"Cannot multiply matrices of shapes {a.shape} and {b.shape}: the first needs as many columns as the "
             "second has rows, and any leading axes must broadcast."
         ) from None
-
-
-def _outer_or_batched(a: Any, b: Any) -> Any:
-    # BLAS skips a factor of zero in an outer product, which would lose 0 × NaN.
-    return a * b if a.shape[-1] == b.shape[-2] == 1 else np.matmul(a, b)
 
 
 def broadcast(x: Any, shape: Shape) -> Any:
@@ -102,3 +98,10 @@ def fold(x: Any, stride: Shape, shape: Shape) -> Any:
         places: Any = [slice(at, at + n * step, step) for at, n, step in zip(offset, counts, stride, strict=True)]
         out[..., *places] += x[..., *offset]
     return out
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """`np.where` mispredicts a branch for every other element of a ReLU's gradient. Masking the bits has no branch."""
+    if type(x) is int and x == 0 and type(y) is np.ndarray and y.size > 1024 and y.dtype.char in "fd":
+        return (y.view(f"i{y.itemsize}") * np.logical_not(condition)).view(y.dtype)
+    return np.where(condition, x, y)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,25 @@ class Node:
         self.cell: GradCell | None = None
 
 
+class Derived(Node):
+    """A constant made from named constants, such as `x.T`. It remembers how for a few steps, for drawings' sake."""
+
+    __slots__ = ("origin",)
+    origin: tuple[p.Primitive, tuple[Node, ...], dict[str, Any], Scope | None, int]
+
+
+def constant_node(value: Any, op: p.Primitive, inputs: tuple[Node, ...], params: Any, scope: Scope | None) -> Node:
+    steps = 0
+    for source in inputs:
+        if isinstance(source, Derived) or source.name:
+            steps = max(steps, 1 + source.origin[-1] if isinstance(source, Derived) else 1)
+    if not 0 < steps <= 8 or op is p.detach:
+        return Node(value)
+    node = Derived(value)
+    node.origin = op, inputs, params, scope, steps
+    return node
+
+
 def ancestors(*roots: Node) -> list[Node]:
     """The roots and every node that they were made from, inputs first."""
     found, stack = set(roots), list(roots)
@@ -66,12 +86,12 @@ def ancestors(*roots: Node) -> list[Node]:
 
 
 def backpropagate(
-    root: Node, seed: Any, lift: Callable[[Node], Any] | None = None, oldest: int = 0
+    root: Node, seed: Any, lift: Callable[[Node], Any] = attrgetter("value"), oldest: int = 0
 ) -> Iterator[tuple[Node, Any]]:
     """Yield each node that `root` depends on with its gradient, newest first, down to the serial number `oldest`.
 
     This is the chain rule. By the time a node's turn comes, all its users have added their share to its gradient. The
-    rules run on plain arrays, or on tensors if `lift` is given to make them.
+    rules run on plain arrays, unless `lift` turns nodes into tensors.
     """
     origins = current.mode.origins
     gradients = {root: seed}
@@ -89,8 +109,7 @@ def backpropagate(
                 "A compiled function's result has no graph behind it. Call backward() or mg.grad inside the function, "
                 "or .detach() the result if it is meant as a constant."
             )
-        out = lift(node) if lift else node.value
-        operands = [lift(source) if lift else source.value for source in node.inputs]
+        out, *operands = map(lift, (node, *node.inputs))
         masks = None
         if op is p.where or node in selected:
             masks = _selected_inputs(node, selected.pop(node, None), out, operands)
@@ -154,14 +173,14 @@ def _selected_inputs(node: Node, mask: Any, out: Any, operands: list[Any]) -> li
         params = {"keepdims": True, **node.params}
         totals = p.reduce_sum(weights, axis=params["axis"], keepdims=True) if params["keepdims"] else weights
         return [p.reduce_sum.rules[0](totals, out, *operands, **params) > 0]
-    if op not in (p.matmul, p.einsum):
+    if op not in (p.matmul, p.einsum, p.linear):
         wanted = enumerate(node.inputs)
         return [op.rules[i](weights, out, *operands, **node.params) > 0 if x.requires_grad else None for i, x in wanted]
     ones = [p.broadcast(out.dtype.type(1), shape=operand.shape) for operand in operands]
     masks = [op.rules[i](weights, out, *ones, **node.params) > 0 for i in (0, 1)]
     for i in 0, 1:  # each factor is the other's slope, so its unselected NaNs must go too
         operands[i] = p.where(_unbroadcast(masks[i], operands[i].shape) > 0, operands[i], 0)
-    return masks
+    return [*masks, mask]
 
 
 def unshared(gradient: Any, buffers: set[int]) -> np.ndarray:

@@ -49,7 +49,7 @@ class Primitive:
         for operand in operands:
             if isinstance(operand, Operand):
                 return operand._apply(self, operands, params)
-        return self.function(*operands, **params)
+        return self.function(*operands, **params) if params else self.function(*operands)
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ absolute = define("abs", np.absolute, lambda g, out, x: where(x == 0, 0, where(x
 relu = define("relu", lambda x: maximum(x, 0), lambda g, out, x: where(out <= 0, 0, g), composite=True)
 where = define(
     "where",
-    np.where,
+    arrays.where,
     lambda g, out, condition, x, y: 0 * g,
     lambda g, out, condition, x, y: where(condition, g, 0),
     lambda g, out, condition, x, y: where(condition, 0, g),
@@ -238,6 +238,16 @@ def _matmul_right_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
 
 
 matmul = define("matmul", arrays.matmul, lambda g, out, a, b: matmul(g, b.mT), _matmul_right_rule, kind="linear")
+# A dense layer on rows, as one op, because an eager step pays for each. The bias may be absent.
+linear = define(
+    "linear",
+    lambda x, w, *bias: matmul(x, w.T) + bias[0] if bias else matmul(x, w.T),
+    lambda g, out, x, w, *bias: matmul(g, w),
+    lambda g, out, x, w, *bias: matmul(g.T, x),
+    lambda g, out, x, w, bias: g,
+    kind="linear",
+    composite=True,
+)
 einsum = define(
     "einsum",
     lambda a, b, terms: np.einsum("{},{}->{}".format(*terms), a, b, optimize=True),

@@ -22,6 +22,14 @@ def matmul(a: Any, b: Any) -> Tensor:
     return as_tensor(a) @ b
 
 
+def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, for a weight of shape (out, in) and a bias of shape (out,)."""
+    x = as_tensor(x)
+    if x.ndim == weight.ndim == 2 and (bias is None or bias.ndim == 1):
+        return apply(p.linear, (x, weight) if bias is None else (x, weight, bias))
+    return x @ weight.T if bias is None else x @ weight.T + bias
+
+
 @offered
 def dot(a: Any, b: Any) -> Tensor:
     """Sum over the last axis of `a` and the last but one of `b` (its only one, for a vector)."""

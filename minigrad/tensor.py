@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from . import primitives as p
-from .autograd import NO_PARAMS, GradCell, Node, backpropagate, unshared
+from .autograd import NO_PARAMS, GradCell, Node, backpropagate, constant_node, unshared
 from .modes import Mode, Setting, check_finite, current, source_line
 
 Axis = int | tuple[int, ...] | None
@@ -40,12 +40,14 @@ def apply(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any] = N
         inputs.append(node)
         values.append(node.value)
         wanted = wanted or node.requires_grad
-    value = op.function(*values, **params)
+    value = op.function(*values, **params) if params else op.function(*values)
     result = _new(Tensor)
-    if wanted and mode.grad and op.rules:
-        result.node = Node(value, True, op, tuple(inputs), params, mode.scope)
-    else:
+    if not mode.grad:
         result.node = Node(value)
+    elif not wanted:
+        result.node = constant_node(value, op, tuple(inputs), params, mode.scope)
+    else:
+        result.node = Node(value, True, op, tuple(inputs), params, mode.scope) if op.rules else Node(value)
     return result
 
 
@@ -262,7 +264,7 @@ class Tensor(p.Operand):
         buffers: set[int] = set()
         try:
             with np.errstate(all="ignore"):
-                start = (as_tensor(seed), lift) if mode.recorder else (np.asarray(seed), None)
+                start = (as_tensor(seed), lift) if mode.recorder else (np.asarray(seed),)
                 found = [pair for pair in backpropagate(self.node, *start) if pair[0].cell]
             for node, share in found:  # only now, so that an error above leaves every .grad alone
                 cell: Any = node.cell

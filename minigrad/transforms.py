@@ -36,7 +36,7 @@ def gradients(output: Tensor, seed: Any = None, *, create_graph: bool = False, o
     seed = ones_like(output) if seed is None else as_tensor(seed)
     on_tensors = create_graph or is_tracing()
     with Setting("grad", create_graph), np.errstate(all="ignore"):
-        steps = backpropagate(output.node, *((seed, lift) if on_tensors else (seed.numpy(), None)), oldest)
+        steps = backpropagate(output.node, *((seed, lift) if on_tensors else (seed.numpy(),)), oldest=oldest)
         first = next(steps)
         # The loop, now started, looks for anomalies itself. It knows each forward line, and which NaNs are masked.
         with Setting("origins", None):

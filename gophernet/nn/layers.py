@@ -30,10 +30,9 @@ class Linear(Layer):
     def forward(self, x: Any) -> mg.Tensor:
         x = as_floats(x, self.dtype)
         try:
-            product = x @ self.weight.T
+            return mg.linear(x, self.weight, self.bias)
         except ValueError:
             raise self._wrong_shape(x, f"rows of {self.in_features} values: (rows, {self.in_features})") from None
-        return product if self.bias is None else product + self.bias
 
 
 class Embedding(Layer):

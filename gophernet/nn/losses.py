@@ -247,7 +247,7 @@ class CrossEntropyLoss(Loss):
         if len(shape) == 2 and target.shape == (shape[0], 1) and (shape[1] > 1 or target.dtype.kind != "f"):
             target = target.reshape(shape[0])  # labels in a column
         soft = target.shape == shape
-        if len(shape) != 2 or target.shape != shape[:1] or self.dim is not None:
+        if len(shape) != 2 or target.shape != shape[:1] or self.dim not in (None, 1, -1):
             axis = self.class_axis(shape, target.shape)
             scores, target = mg.moveaxis(scores, axis, -1), mg.moveaxis(target, axis, -1) if soft else target
         if self.weight is not None and self.weight.shape != scores.shape[-1:]:
@@ -259,7 +259,7 @@ class CrossEntropyLoss(Loss):
         return self._reduce(-gains, count, sample_weight)
 
     def _of_probabilities(self, logs: mg.Tensor, target: mg.Tensor) -> tuple[mg.Tensor, Any]:
-        target = target.astype(logs.dtype)
+        target = as_floats(target, logs.dtype)
         self.check_targets(target)
         if self.label_smoothing:
             target = target * (1 - self.label_smoothing) + self.label_smoothing / logs.shape[-1]

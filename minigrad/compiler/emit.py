@@ -129,7 +129,9 @@ class KernelWriter(Evaluator):
             for first in range(0, count, lanes):
                 rows = self.points({**tile, vector: (start.plus(first), min(lanes, count - first))}, across)
                 columns = transposed([self.load(factor, row) for row in rows], lanes)
-                for point, column in zip([x for x in points if x.turns[vector] == start.plus(first)], columns, strict=False):
+                for point, column in zip(
+                    [x for x in points if x.turns[vector] == start.plus(first)], columns, strict=False
+                ):
                     self.code.store(column, self.panel_address(panels, point))
             return []
 
@@ -161,7 +163,12 @@ class KernelWriter(Evaluator):
         """Ask for what the epilogue will read from afar, so that it arrives while the sums are formed."""
         vector, code = self.kernel.vector, self.code
         for load in self.epilogue:
-            if load.op == "load" and load.buffer.nbytes > FAR_BYTES and vector in load.vars and not is_scattered(load, vector):
+            if (
+                load.op == "load"
+                and load.buffer.nbytes > FAR_BYTES
+                and vector in load.vars
+                and not is_scattered(load, vector)
+            ):
                 call = code.declare("llvm.prefetch.p0", "void", "ptr", "i32", "i32", "i32")
                 for point in points:
                     if point is points[0] or point.turns[vector].constant * load.dtype.itemsize % LINE == 0:
@@ -228,7 +235,9 @@ class KernelWriter(Evaluator):
         def some_vectors(within: Tile, _: list[Value]) -> list[Value]:
             relative = {var: within[loop] for loop, var in loops.items()}
             place = Affine(0, tuple(gaps.items()))
-            waiting = [code.load(self.pointer(spill, place, at, dtype), dtype, lanes) for at in self.points(relative, vector)]
+            waiting = [
+                code.load(self.pointer(spill, place, at, dtype), dtype, lanes) for at in self.points(relative, vector)
+            ]
             absolute = {var: (tile[var][0].add(turn), count) for var, (turn, count) in relative.items()}
             self.run_stores(self.points(absolute, vector), waiting)
             return []

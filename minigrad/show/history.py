@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import primitives as p
-from ..autograd import Node, backpropagate
+from ..autograd import Derived, Node, backpropagate
 from ..modes import Scope, Setting, enable_grad, no_grad
 from ..modes import current as thread
 from ..tensor import NUMBERS, Tensor, lift, wrap
@@ -89,9 +89,20 @@ class History:
         if node not in self.calls:
             if node.op and node.inputs:
                 self.calls[node] = Call(node.op, node.inputs, node.params, node.scope)
-            elif origin := getattr(node, "origin", None):
-                self.calls[node] = Call(*origin[:4])
-        return self.calls.get(node)
+            elif isinstance(node, Derived):
+                self.calls[node] = Call(*node.origin[:4])
+        call = self.calls.get(node)
+        return self._spell_out(node, call) if call and call.op is p.linear else call
+
+    def _spell_out(self, node: Node, call: Call) -> Call:
+        """A dense layer is one op only for speed. Readers want its product and its sum."""
+        tape = Tape()
+        with Setting("recorder", tape), Setting("scope", call.scope), Setting("grad", node.requires_grad):
+            self.calls[node] = tape.calls.pop(call.op.function(*map(wrap, call.inputs)).node)
+        for steps_back, inner in enumerate(reversed(tape.calls), 1):
+            inner.serial = node.serial - steps_back / 4  # type: ignore[assignment]  # so that it sorts just before
+        self.calls |= tape.calls
+        return self.calls[node]
 
     def inputs(self, node: Node) -> tuple[Node, ...]:
         call = self.call(node)
@@ -165,10 +176,9 @@ class History:
         where = p.where if masked else dataclasses.replace(p.where)
         copies: dict[Node, Node] = {}
         for node in self.forward:
-            inputs = tuple(copies.get(x, x) for x in node.inputs)
-            copies[node] = Node(
-                node.value, node.requires_grad, where if node.op is p.where else node.op, inputs, node.params
-            )
+            op, sources, params, _ = (node.op and self.call(node)) or (node.op, (), node.params, None)
+            inputs = tuple(copies.get(x, x) for x in sources)
+            copies[node] = Node(node.value, node.requires_grad, where if op is p.where else op, inputs, params)
         originals = {copy: node for node, copy in copies.items()}
         for copy, gradient in backpropagate(copies[self.root], seed, lambda x: lift(originals.get(x, x))):
             yield originals[copy], gradient
