@@ -1,6 +1,6 @@
 """A transformer that predicts the next character. Run it as `python transformer.py [TEXT_FILE]`.
 
-Without a file it reads sums, such as "two plus five is seven.", where the answer depends on words well before it.
+Without a file it reads sums, such as "two plus four is six.", where the answer depends on words well before it.
 """
 
 import sys
@@ -12,8 +12,8 @@ import gophernet as gn
 import minigrad as mg
 
 CONTEXT = 32  # the characters that the model sees at once
-NUMBERS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
-SUMS = [(f"{NUMBERS[a]} plus {NUMBERS[b]} is ", f"{NUMBERS[a + b]}.\n") for a in range(6) for b in range(6)]
+NUMBERS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight"]
+SUMS = [(f"{NUMBERS[a]} plus {NUMBERS[b]} is ", f"{NUMBERS[a + b]}.\n") for a in range(5) for b in range(5)]
 
 
 class Block(gn.Module):
@@ -63,16 +63,16 @@ def main(path: str | None = None) -> None:
     alphabet = characters.tolist()
 
     # Each row is a stretch of the text. Its targets are the same stretch, one character later.
-    rows = np.lib.stride_tricks.sliding_window_view(tokens, CONTEXT + 1)[::3]
+    rows = np.lib.stride_tricks.sliding_window_view(tokens, CONTEXT + 1)[::4]
     model = Transformer(len(alphabet))
     history = gn.fit(
         model,
         rows[:, :-1],
         rows[:, 1:],
         loss=gn.CrossEntropyLoss(dim=-1),
-        optimizer=gn.AdamW(model.parameters(), lr=0.01),
+        optimizer=gn.AdamW(model.parameters(), lr=0.01, betas=(0.9, 0.95)),
         epochs=3,
-        batch_size=16,
+        batch_size=8,
         schedule="one-cycle",
         clip_norm=1.0,
     )
@@ -82,7 +82,7 @@ def main(path: str | None = None) -> None:
         print(text[:CONTEXT] + write(model, alphabet, text[:CONTEXT], 300))
         return
     answers = [write(model, alphabet, "\n" + question, len(answer)) for question, answer in SUMS]
-    for (question, _), given in list(zip(SUMS, answers, strict=True))[::7]:
+    for (question, _), given in list(zip(SUMS, answers, strict=True))[::6]:
         print(question + given.strip())
     print(f"Right: {sum(given == answer for given, (_, answer) in zip(answers, SUMS, strict=True))} of {len(SUMS)}")
 

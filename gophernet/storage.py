@@ -51,11 +51,11 @@ def save(model: Module, path: FilePath, metadata: Any = None) -> None:
     write_file(path, "model", header, arrays)
 
 
-def load(path: FilePath, into: Module | None = None) -> Any:
+def load(path: FilePath, into: Module | None = None, *, strict: bool = True) -> Any:
     """Read a model, and return it in evaluation mode. No code in the file is run.
 
     For a `Module` of your own, or weights that PyTorch saved, build the model and pass it as `into`. It keeps its mode.
-    The weights in a checkpoint can be read that way too.
+    The weights in a checkpoint can be read that way too. Unless `strict`, keys that only one side has are skipped.
     """
     header, arrays = read_file(path)
     if header.get("kind") == "checkpoint":
@@ -67,7 +67,7 @@ def load(path: FilePath, into: Module | None = None) -> Any:
         )
     try:
         model = _rebuild(header) if into is None else into
-        model.load_state_dict(arrays)
+        model.load_state_dict(arrays, strict or into is None)
     except ValueError as error:
         raise ValueError(f"Cannot load {path}. {error}") from None
     return model

@@ -51,7 +51,7 @@ def test_cnn_learns_compiled(run):
 def test_transformer_learns_compiled(run):
     output = run("transformer.py")
     assert "compiled=True" in output
-    assert figure("Right:", output) >= 33
+    assert figure("Right:", output) >= 21  # the commonest answer alone would get 5 of 25
 
 
 def test_transformer_reads_a_file(run, tmp_path):

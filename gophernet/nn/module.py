@@ -265,7 +265,8 @@ def load_state(tensors: Mapping[str, mg.Tensor], state: Mapping[str, Any], stric
     missing, extra = [key for key in tensors if key not in state], [key for key in state if key not in tensors]
     if strict and (missing or extra):
         faults = [f"they lack {_few(missing)}"] * bool(missing) + [f"it has no {_few(extra)}"] * bool(extra)
-        raise ValueError(f"The saved values do not fit the model: {', and '.join(faults)}. {_REBUILD}")
+        advice = f"{_REBUILD} To skip such keys, pass strict=False."
+        raise ValueError(f"The saved values do not fit the model: {', and '.join(faults)}. {advice}")
     values = {key: _array(state[key]) for key in tensors if key in state}
     for key, value in values.items():
         target = tensors[key]
@@ -289,5 +290,5 @@ def _few(keys: list[str]) -> str:
 def as_floats(x: Any, dtype: np.dtype) -> mg.Tensor:
     """A layer's input as a tensor of the layer's dtype."""
     if isinstance(x, mg.Tensor):
-        return x if x.dtype is dtype else x.astype(dtype)
+        return x if x.dtype is dtype else x.astype(dtype, copy=False)
     return mg.Tensor(x, dtype=dtype)

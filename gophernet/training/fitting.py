@@ -118,11 +118,15 @@ def fit(
         if progress:
             run.progress = Progress(history, epochs, run.steps_per_epoch)
             stack.callback(run.progress.close)
+        learning = [module for module in model.modules() if module.training]
         while history.epochs < epochs and not history.stopped_early:
             run.train_epoch()
             for callback in callbacks:
                 answer = callback(history)
                 history.stopped_early |= answer is True or answer is np.True_
+            if not model.training:  # a callback called eval() to measure something
+                for module in learning:
+                    module.training = True
             if keeper:
                 keeper.note_epoch()
     if run.best:

@@ -1,5 +1,7 @@
 """Running a trained model."""
 
+import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +15,10 @@ from ..nn.module import Module
 
 # A batch is at most this many rows and input values, which keeps the layers' results small.
 _BATCH_ROWS, _BATCH_VALUES = 1024, 1 << 18
+
+# Threads may predict with one model at once, so only the last of them to finish puts a mode back.
+_holders: Counter[tuple[int, bool]] = Counter()
+_switching = threading.Lock()
 
 
 def predict(model: Module, x: Any, batch_size: int | None = None) -> np.ndarray:
@@ -53,11 +59,17 @@ def as_array(name: str, values: Any) -> np.ndarray:
 @contextmanager
 def in_mode(model: Module, training: bool) -> Iterator[None]:
     """Put every module in one mode, and each back in its own afterwards."""
-    switched = [module for module in model.modules() if module.training != training]
-    for module in switched:
-        vars(module)["training"] = training
+    with _switching:
+        modules = [x for x in model.modules() if x.training != training or (id(x), training) in _holders]
+        for module in modules:
+            vars(module)["training"] = training
+            _holders[id(module), training] += 1
     try:
         yield
     finally:
-        for module in switched:
-            vars(module)["training"] = not training
+        with _switching:
+            for module in modules:
+                _holders[id(module), training] -= 1
+                if not _holders[id(module), training]:
+                    del _holders[id(module), training]
+                    vars(module)["training"] = not training

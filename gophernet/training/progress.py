@@ -25,9 +25,10 @@ class Progress:
         """Note that the current epoch has taken `steps` steps, with this mean loss."""
         now, done = time.perf_counter(), self.history.epochs * self.steps_per_epoch + steps
         self.first = self.first or (now, done)
-        if now - self.shown < self.interval:
+        total = self.epochs * self.steps_per_epoch
+        if now - self.shown < self.interval or done == total:
             return
-        self.shown, total = now, self.epochs * self.steps_per_epoch
+        self.shown = now
         # Compiling makes some steps look slow, so take the better pace: since the start, or the first report.
         pace = min((now - then) / (done - earlier) for then, earlier in (self.start, self.first) if done > earlier)
         self._show(self.history.epochs + 1, done / total, loss, f"{_duration(pace * (total - done))} left")

@@ -1,6 +1,7 @@
 import io
 import json
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -305,10 +306,15 @@ def test_a_terminal_gets_a_bar_with_the_time_left(monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
-    gn.fit(network(), X, Y, epochs=4, batch_size=50, callbacks=lambda _: clock.append(clock.pop() + 45), compile=False)
+
+    def slow(x):
+        clock[0] += 45
+        return x
+
+    gn.fit(network(slow), X, Y, epochs=4, batch_size=50, compile=False)
     lines = terminal.getvalue().split("\r")
-    assert lines[1].startswith("[##########..........] epoch 2/4  loss ")
-    assert lines[1].endswith("1 min 30 s left")
+    assert lines[2].startswith("[##########..........] epoch 2/4  loss ")
+    assert lines[2].endswith("1 min 30 s left")
     assert lines[-1].rstrip().endswith("in 3 min 0 s")
 
 
@@ -319,4 +325,30 @@ def test_predict_is_the_same_in_any_batches_and_restores_the_mode():
     assert_allclose(gn.predict(model, mg.Tensor(X), batch_size=7), outputs)
     assert_allclose(gn.predict(model, X[0], batch_size=2), outputs[0])
     assert gn.predict(model, X[:0]).shape == (0, 3)
+    assert model[1].training
+
+
+def test_a_callback_that_calls_eval_does_not_end_training_mode():
+    model = network(gn.BatchNorm1d(6))
+    gn.fit(model, X, Y, epochs=3, batch_size=50, callbacks=lambda _: model.eval(), compile=False)
+    assert model[1].num_batches_tracked.item() == 3
+
+
+def test_a_thread_that_finishes_predicting_leaves_dropout_off_for_another():
+    arrived, results = threading.Barrier(2, timeout=10), []
+
+    def overlap(x):
+        if threading.current_thread() is first:
+            inside.set()
+        arrived.wait()
+        if threading.current_thread() is not first:
+            first.join()
+        return x
+
+    model, inside = gn.Sequential(overlap, gn.Dropout()), threading.Event()
+    first = threading.Thread(target=lambda: results.append(gn.predict(model, X)))
+    first.start()
+    inside.wait(10)
+    results.append(gn.predict(model, X))
+    assert_array_equal(results, [X, X])
     assert model[1].training

@@ -137,3 +137,12 @@ def test_a_broken_file_is_named(path, spoil, read):
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(ValueError, match="not a whole safetensors file"):
         read(path)
+
+
+def test_part_of_a_model_loads_only_when_asked(path):
+    body = gn.Sequential(gn.Linear(2, 2))
+    gn.save(body, path)
+    longer = gn.Sequential(gn.Linear(2, 2), gn.Linear(2, 1))
+    with pytest.raises(ValueError, match="strict=False"):
+        gn.load(path, into=longer)
+    assert_array_equal(gn.load(path, into=longer, strict=False)[0].weight.numpy(), body[0].weight.numpy())
