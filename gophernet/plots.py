@@ -91,7 +91,8 @@ def plot_lines(
     axes.set(title=printable(title), xlabel="epoch")
     axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     if legend:
-        axes.legend(handles, [printable(label) for label in lines], fontsize=9)
+        beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if len(lines) > 2 else {}
+        axes.legend(handles, [printable(label) for label in lines], fontsize=9, handlelength=1.2, **beside)
     return np.concatenate(series)
 
 

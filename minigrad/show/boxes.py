@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..autograd import Node
+from ..modes import Scope
 from .history import History, is_number, scopes
 
-COMFORTABLE = 30  # boxes that fit on a page
+PAGE_BOXES, PAGE_ROWS = 30, 18  # what fits on a page
 SPARSE = 4  # with fewer boxes than this, a long drawing says more
 DEEPEST = 8  # levels opened without being asked
 MOST_BOXES = 500
@@ -21,6 +22,7 @@ class Group:
 
     label: Any
     backward: bool
+    attribute: str  # under which the layer around it holds it, unless that is a mere position
     size: int = 0  # the number of nodes in it
     holds_layers: bool = False
 
@@ -71,7 +73,15 @@ class Structure:
         backward = node in self.backward
         call = self.history.call(self.history.serves[node] if backward else node)
         chain = scopes(call.scope if call else None)
-        return tuple(self._groups.setdefault((id(x), backward), Group(x[0], backward)) for x in chain)
+        return tuple(self._group(scope, backward) for scope in chain)
+
+    def _group(self, scope: Scope, backward: bool) -> Group:
+        if (id(scope), backward) not in self._groups:
+            label, outer = scope
+            children: Any = getattr(outer and outer[0], "named_children", tuple)
+            attribute = next((name for name, child in children() if child is label and not name.isdigit()), "")
+            self._groups[id(scope), backward] = Group(label, backward, attribute)
+        return self._groups[id(scope), backward]
 
     def _path_of_leaf(self, node: Node) -> Path:
         """A layer's parameters and nameless constants lie where they are used. The user's own tensors lie outside."""
@@ -116,7 +126,8 @@ class Structure:
     def _opened(self, boxes: list[Box], layers_only: bool) -> list[Box]:
         for level in range(min(max(map(len, self.paths.values())), DEEPEST)):
             finer = self.boxes(level + 1, layers_only)
-            if not _can_lay_out(finer) or (len(finer) > COMFORTABLE and len(boxes) >= SPARSE):
+            fits = len(finer) <= PAGE_BOXES and max(rows(finer).values()) < PAGE_ROWS
+            if not _can_lay_out(finer) or (not fits and len(boxes) >= SPARSE):
                 break
             boxes = finer
         return boxes

@@ -23,7 +23,7 @@ MOST_VALUES = 200_000
 FEW_VALUES = 4  # a tensor this small shows its values
 MOST_COLUMNS = 7  # a longer chain is drawn downwards
 FONT = "Arial,Liberation Sans,sans-serif"  # the two have equal widths, so a layout holds in any browser
-INK, MUTED, GRADIENT_INK, LINE = "#1c2430", "#566173", "#b4380f", "#8792a2"
+INK, MUTED, PARAMETER_INK, GRADIENT_INK, LINE = "#1c2430", "#566173", "#7d5b05", "#b4380f", "#8792a2"
 LOOKS = {  # fill, outline and corners
     "input": ("#e1eefc", "#3b7dc4", "filled"),
     "constant": ("#f4f5f7", "#aab2bf", "filled"),
@@ -70,6 +70,7 @@ def _size(gradient: np.ndarray) -> float:
 
 def _title(group: Group) -> str:
     name = type(group.label).__name__ if group.is_layer else group.label
+    name = f"{group.attribute}: {name}" if group.attribute else name
     return f"{name}, backward" if group.backward else name
 
 
@@ -87,7 +88,8 @@ class Painter:
             if node in self.history.gradients:
                 self.results.setdefault(self.history.gradients[node], []).append(node)
         self.sizes = {box: _size(gradients[box.result]) for box in boxes if heat and box.result in gradients}
-        powers = [math.log10(size) for size in self.sizes.values() if 0 < size < math.inf] or [0]
+        inner = [size for box, size in self.sizes.items() if box.result is not history.root]  # the output's is 1
+        powers = [math.log10(size) for size in inner if 0 < size < math.inf] or [0]
         lowest = min(*powers, max(powers) - 3)  # a narrow range must not look like a vanishing gradient
         self.scale = np.linspace(lowest, max(powers), len(HEAT))  # the power of ten for each colour
 
@@ -139,17 +141,20 @@ class Painter:
         )
         lines = [title + _text(f": {operation}", 12, INK) if name and operation else title]
         contents = self.contents(box) if box.folded else []
-        lines += [_text(line, 10, "#7d5b05") for line in contents]
+        lines += [self.detail(line, PARAMETER_INK) for line in contents]
         few = 0 < value.size <= self.most_values
         patches = node is self.history.data and not name and value.ndim > 4  # all that the graph keeps of an image
         if not patches and not (contents and box.backward):
-            lines.append(_text(_values(value) if few else "→ " * bool(box.folded) + _shape(value), 10, MUTED))
+            lines.append(self.detail(_values(value) if few else "→ " * bool(box.folded) + _shape(value), MUTED))
         if node in self.gradients:
             gradient = self.gradients[node]
             words = f"grad {_values(gradient)}" if few else f"grad size {_figure(_size(gradient))}"
-            lines.append(_text(words, 10, INK if self.sizes else GRADIENT_INK))
+            lines.append(self.detail(words, GRADIENT_INK))
         cells = "".join(f"<tr><td>{line}</td></tr>" for line in lines)
         return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
+
+    def detail(self, text: str, colour: str) -> str:
+        return _text(text, 10, INK if self.sizes else colour)  # only dark ink reads on every heat colour
 
     def contents(self, box: Box) -> list[str]:
         """The parameters folded into a box, or the gradients that it finds."""
@@ -172,7 +177,10 @@ class Painter:
 
     def legend(self) -> str:
         steps = zip(HEAT, self.scale, strict=True)
-        cells = [f'<td bgcolor="{colour}">{_text(_figure(10.0**power, 1), 10, INK)}</td>' for colour, power in steps]
+        cells = [
+            f'<td width="40" bgcolor="{colour}">{_text(_figure(10.0**power, 1), 10, INK)}</td>'
+            for colour, power in steps
+        ]
         title = _text("gradient size", 10, MUTED)
         return f'<<table border="0" cellspacing="0" cellpadding="4"><tr><td>{title}</td>{"".join(cells)}</tr></table>>'
 

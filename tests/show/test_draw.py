@@ -1,6 +1,8 @@
 import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import graphviz
@@ -84,6 +86,14 @@ def test_depth_folds_layers():
     assert "Sequential 144 parameters → 5×8" in words(mg.draw(loss, depth=0))
     assert words(mg.draw(loss)).count("Linear weight 8×8, bias 8 → 5×8") == 2
     assert words(mg.draw(loss, depth=2)).count("matmul 5×8") == 2
+
+
+def test_a_transformer_folds_to_a_page():
+    model = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "transformer.py"))["Transformer"](30)
+    tokens = np.zeros((2, 32), int)
+    found = words(mg.draw(gn.CrossEntropyLoss(dim=-1)(model(tokens), tokens)))
+    assert 8 < len(found) < 20
+    assert any(re.match(r"\w+: Embedding weight 30×32", text) for text in found)
 
 
 def test_parameters_are_known_after_a_step():
