@@ -97,8 +97,9 @@ def plot_lines(
 
 
 def measures(history: Mapping[str, Sequence[Any]]) -> list[str]:
-    """What a history has curves for: "loss" stands for "validation_loss" too."""
-    keys = [key for key, values in history.items() if len(values) and key != "seconds"]
+    """What a history has curves for: "loss" stands for "validation_loss" too, and a constant rate has none."""
+    dull = ("seconds", "rate") if len(set(history.get("rate", ()))) < 2 else ("seconds",)
+    keys = [key for key, values in history.items() if len(values) and key not in dull]
     return list(dict.fromkeys(key.removeprefix(_VALIDATION) for key in keys))
 
 

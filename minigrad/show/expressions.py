@@ -27,7 +27,10 @@ class Expression:
     @property
     def size(self) -> int:
         """Roughly how many signs a reader sees."""
-        return (self.op not in ("reshape", "broadcast", "T", "scale")) + sum(arg.size for arg in self.args)
+        own = self.op not in ("reshape", "broadcast", "T", "scale")
+        settings = len(self.detail) if isinstance(self.detail, dict) else 0
+        spelled_shape = len(self.shape) if self.op == "reshape" and len(self.shape) > 2 else 0
+        return own + settings + spelled_shape + sum(arg.size for arg in self.args)
 
     def is_number(self, *values: float) -> bool:
         return self.op == "number" and (not values or self.detail in values)

@@ -18,20 +18,9 @@ MOST_VALUES = 20_000  # forward and backward together
 LONGEST = 18  # an expression of more signs gets a line of its own
 SHORT = 3  # one this short, such as t − o, is repeated rather than named
 VIEWS = (p.reshape, p.transpose, p.cast, p.take_slice)
-ARITHMETIC = (
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "scale",
-    "pow",
-    "number",
-    "symbol",
-    "broadcast",
-    "less",
-    "less_equal",
-    "equal",
-)
+COMPARISONS = ("less", "less_equal", "equal")
+ARITHMETIC = ("add", "sub", "mul", "div", "scale", "pow", "number", "symbol", "broadcast", *COMPARISONS)
+NOTE_COLUMN = 60  # notes line up, except after a longer formula
 LETTERS = {"weight": "W", "bias": "b"}
 
 
@@ -75,7 +64,7 @@ class Explanation:
         lines = ["Given", *[f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  {role}" for name, shape, role in given]]
         for title, part in ("Forward", self.forward), ("Backward", self.backward):
             left = max((len(line.left) for line in part), default=0)
-            right = max((len(line.right) for line in part if line.note), default=0)
+            right = max((len(line.right) for line in part if line.note and len(line.right) <= NOTE_COLUMN), default=0)
             lines += ["", title, *[f"  {x.left:>{left}} = {x.right:<{right}}    {x.note}".rstrip() for x in part]]
         return "\n".join(lines)
 
