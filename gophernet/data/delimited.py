@@ -31,6 +31,7 @@ def read_delimited(
 
     `decimal` forces the decimal mark; `usual_decimal` only settles a file that could be read both ways.
     """
+    lines = _unwrapped(lines)
     layout = find_layout(lines, source, header, known)
     body = lines[layout.first_line - 1 :]
     check_size(source, len(body), layout.width)
@@ -49,6 +50,14 @@ def read_delimited(
         where = f"line{'s' * (len(layout.skipped) > 1)} {listing(layout.skipped)}"
         table.notes.append(f"Skipped {where}: not part of the table")
     return table
+
+
+def _unwrapped(lines: list[str]) -> list[str]:
+    """A spreadsheet opens space-separated numbers as one cell a row, and saves that in quotes or with a separator."""
+    sample = [line[:_CHUNK_CELLS] for line in lines[:20] if not line.isspace()]
+    if all(re.fullmatch(r'"[-+.0-9e]+ [-+.0-9e ]+"[,;]*\n?|[-+.0-9e]+ [-+.0-9e ]+[,;]+\n?', line) for line in sample):
+        return [line.strip('",;\n') + "\n" for line in lines]
+    return lines
 
 
 def _read_plain_numbers(body: list[str], layout: Layout, source: str, fractions: bool) -> Table | None:
@@ -106,6 +115,8 @@ def _data_rows(body: list[str], layout: Layout, source: str) -> Iterator[Row]:
     for row in split_rows(body, layout.separator, source, layout.first_line):
         number, cells = row
         first = cells[0].strip().lower()
+        if first in _TOTALS:  # a table has one total; a second makes the word a category
+            totals_are_data |= any(held[0].strip().lower() == first for _, held in footer)
         if is_remark(cells, layout.width) or _repeats_header(first, cells, layout.header):
             layout.skipped.append(number)
         elif previous is not None and not totals_are_data and _may_be_footer(first, cells, previous, layout.width):

@@ -13,8 +13,12 @@ _ABOVE_NOISE = 3.0
 def find_ink(grey: np.ndarray) -> np.ndarray | None:
     """The character in a grey image (0–1), cropped, with ink 1 and paper 0. None if the image is blank."""
     grey = _sheet(grey)
-    if not _ink_is_dark(grey):
-        grey = 1 - grey
+    likelier = grey if _ink_is_dark(grey) else 1 - grey
+    ink = _dark_ink(likelier)
+    return _dark_ink(1 - likelier) if ink is None else ink
+
+
+def _dark_ink(grey: np.ndarray) -> np.ndarray | None:
     radius = max(grey.shape) // 5 + 1
     smooth = _smoothed(grey) if min(grey.shape) > 100 else grey
     darkness = _without_ruling(closing(smooth, radius) - smooth)
@@ -73,9 +77,12 @@ def _sheet(grey: np.ndarray) -> np.ndarray:
     height, width = np.hypot(*(corners[1] - corners[0])), np.hypot(*(corners[3] - corners[0]))
     four_cornered = 0.85 < area / filled.sum() < 1.1 and bright[filled].mean() > 0.75
     marked = (filled & ~bright).any() or height < 2 * width or area > 0.3 * small.size  # or else it is a bold white 1
-    # The lit side of a shadow has corners too, but does not lie between two opposite edges.
-    enclosed = not (sheet[[0, -1]].mean(axis=1).max() > 0.5 and sheet[:, [0, -1]].mean(axis=0).max() > 0.5)
-    if not (four_cornered and marked and enclosed and rim(sheet).mean() < 0.5):
+    # The lit side of a shadow has corners too, but it runs off the picture, and what lies beside it is still paper.
+    runs_off = rim(sheet).mean()
+    on_a_table = runs_off < 0.05 or (
+        runs_off < 0.5 and quantile(small[~bright], 0.5) < 0.5 * quantile(small[sheet], 0.5)
+    )
+    if not (four_cornered and marked and on_a_table):
         return grey
     zoom = grey.shape[0] / small.shape[0]
     inner = (corners + 0.08 * (corners.mean(axis=0) - corners)) * zoom

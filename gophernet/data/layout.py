@@ -87,11 +87,15 @@ def find_layout(lines: Sequence[str], source: str, header: bool | None, known: C
 def _find_separator(lines: Sequence[str], source: str) -> tuple[str, list[Row]]:
     """The separator that cuts the most rows to one width. Commas come late, since they also stand inside numbers."""
     count = max(12, _SAMPLE_CHARACTERS // max(map(len, lines[:_SAMPLE_ROWS]), default=1))
-    candidates, errors = [], []
+    candidates: list[tuple[float, str, list[Row]]] = []
+    errors = []
     for separator in "\t;|, ":
         try:
             rows = list(islice(split_rows(lines, separator, source), min(count, _SAMPLE_ROWS)))
         except ValueError as error:
+            # The separator of the first lines is the likely one, and the next would only hide the fault.
+            if all(score < 1 for score, *_ in candidates) and all(separator in line for line in lines[:2]):
+                raise
             errors.append(error)
             continue
         body = [row for row in rows if not is_remark(row[1], -1)] or rows
@@ -150,7 +154,7 @@ def _find_header(rows: list[list[str]], header: bool | None, known: set[str]) ->
     # Titles, group names, the header and units all stand above the first full row of numbers.
     above = next((index for index, cells in enumerate(rows) if not is_words(cells) and not is_sparse(cells)), 0)
     worded = [index for index in range(above) if is_words(rows[index])]
-    hits = [len(known & {name_key(cell) for cell in cells if not is_number(cell)}) for cells in rows[: above + 3]]
+    hits = [_count_known(cells, known) for cells in rows[: above + 3]]
     if worded and (2 * max(hits[:above]) >= max(hits)):
         at = max(worded, key=lambda index: (hits[index], _filled(rows[index])))
     else:
@@ -167,17 +171,27 @@ def _find_header(rows: list[list[str]], header: bool | None, known: set[str]) ->
     return at, start
 
 
+def _count_known(cells: list[str], known: set[str]) -> int:
+    """How many of the expected names a row holds. Numbers alone do not count: they are as likely to be data."""
+    found = [cell for cell in cells if name_key(cell) in known]
+    return 0 if all(map(is_number, found)) else len(set(found))
+
+
 def _holds_numbers(rows: list[list[str]], index: int) -> bool:
     present = [cells[index] for cells in rows if index < len(cells) and not is_missing(cells[index])]
     return 2 * sum(map(is_number, present)) > len(present)
 
 
 def _counts_columns(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether the row is 0, 1, 2, …, as pandas names the columns of an array."""
+    """Whether the row is a run of years, or 0, 1, 2, … as pandas names the columns of an array."""
     numbered = [cell for cell in cells if is_number(cell)]
-    if len(numbered) < max(3, len(cells) - 2) or numbered != [str(index) for index in range(len(numbered))]:
+    if len(numbered) < 3 or not re.fullmatch(r"0|(19|20)[0-9]{2}", numbered[0]):
         return False
-    return len(numbered) > 5 or any("." in cell for row in below for cell in row)
+    start = int(numbered[0])
+    if numbered != [str(start + step) for step in range(len(numbered))]:
+        return False
+    fractions_below = any("." in cell for row in below for cell in row)
+    return start > 0 or (len(numbered) >= len(cells) - 2 and (len(numbered) > 5 or fractions_below))
 
 
 def _names_columns(rows: list[list[str]], numeric: list[int]) -> bool:

@@ -168,3 +168,25 @@ def test_a_few_words_keep_their_letters(write, encoding, labels):
 def test_a_letter_is_never_read_as_a_pixel(write, letter):
     with pytest.raises(ValueError, match=r"line 3: .* is not a number"):
         load_problem(write(f"1,0\n2,1\n{letter},0\n4,1\n5,0\n7,1\n"), target="2")
+
+
+@pytest.mark.parametrize("form", ['"{}"\n', "{},\n"])
+def test_a_data_file_that_a_spreadsheet_took_for_one_column(write, form):
+    problem = load_problem(write("".join(form.format(" ".join(row)) for row in PREPARED), "a.data"))
+    np.testing.assert_array_equal(problem.x, np.array(PREPARED, dtype=float)[:, :3])
+
+
+def test_last_rows_in_the_category_total_are_data(write):
+    assert load_problem(write("label,x\npartial,1\npartial,5\ntotal,3\ntotal,2\n")).y.tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("names", "target"), [("2019,2020,2021,kind", None), ("400,450,500,kind", "kind")])
+def test_numbers_as_column_names(write, names, target):
+    problem = load_problem(write(text([[names], *NUMERIC[1:]])), target=target, holdout=0)
+    assert problem.encoder.treatment.names == names.split(",")[:3]
+    np.testing.assert_array_equal(problem.encoder.encode_file("table.csv").x, problem.x)
+
+
+def test_an_unclosed_quote_does_not_change_the_separator(write):
+    with pytest.raises(ValueError, match=r"line 3: .*quote mark"):
+        load_problem(write('x\tnote\tlabel\n1\ta, b\tp\n2\t"a, b\tq\n' + "3\ta, b\tp\n" * 9))
