@@ -288,7 +288,7 @@ def runs_called(name: str, out: str | os.PathLike[str] = "out") -> list[Run]:
     raise ValueError(
         f"There is no run of {quote(name)} in {out}"
         + (f", only of {listing(others)}" if others else "")
-        + ". Train one with gophernet train, or name another folder with --out."
+        + ". Make one with gophernet train or gophernet import, or name another folder with --out."
     )
 
 

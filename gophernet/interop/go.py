@@ -1,17 +1,16 @@
 """Turning what Gophernet and gonn saved into runs."""
 
-import math
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gophernet.data import Encoder, Problem
+from gophernet.data import Encoder
 from gophernet.data.cells import name_key, quote, read_number
 from gophernet.experiments.log import GO_COLUMNS, LOG_NAME, Sheet, update_log
 from gophernet.experiments.networks import MAX_PARAMETERS, build_network
@@ -23,6 +22,8 @@ _MARK = b"\x01\x00\x00\x00GFA\x00"  # gonum since June 2018: version 1, a genera
 _GONN_FILES = ("hweights.model", "oweights.model")
 _GONN_RANGE = (0.001, 1.0)
 _BUILT_IN = {"digits": (64, 10, "optdigits"), "mnist": (784, 10, "mnist")}
+
+_Data = tuple[Source, Encoder, str]  # and the fingerprint
 
 
 def read_matrix(path: Path) -> np.ndarray:
@@ -83,7 +84,7 @@ def _import_gophernet(folder: Path, out: Path) -> Iterator[Run]:
     sheet = Sheet.read(folder / LOG_NAME)
     if absent := [name for name in GO_COLUMNS if name_key(name) not in map(name_key, sheet.header)]:
         raise ValueError(f"{folder / LOG_NAME} lacks Gophernet's column {absent[0]}. Import the log as Go wrote it.")
-    find_data = cache(_find_data)
+    find_data = cache(partial(_find_data, folder))
     weight_files = {path.name.casefold(): path for path in folder.glob("*.wgt")}
     rows = [row for row in sheet.records() if not row.get("run")]  # a log that the two programs share has ours too
     last = {(row["name"], row["endtime"]): row for row in rows}
@@ -91,12 +92,12 @@ def _import_gophernet(folder: Path, out: Path) -> Iterator[Run]:
         try:
             if row != last[row["name"], row["endtime"]]:
                 raise ValueError("a run that ended in the same second overwrote its weights.")
-            yield _import_row(row, weight_files, out, lambda *shape: find_data(folder, *shape))
+            yield _import_row(row, weight_files, out, find_data)
         except ValueError as error:
             warnings.warn(f"Skipped the run {quote(row['name'])} of {row['endtime']:.20}: {error}", stacklevel=2)
 
 
-def _import_row(row: dict[str, str], weight_files: dict[str, Path], out: Path, find_data: Any) -> Run:
+def _import_row(row: dict[str, str], weight_files: dict[str, Path], out: Path, find_data: Callable[..., _Data]) -> Run:
     layers, hidden, inputs, outputs, epochs, ended = (
         int(_number(row, name, whole=True)) for name in ("Layers", "Hiddens", "Inputs", "Outputs", "Epochs", "End Time")
     )
@@ -129,20 +130,20 @@ def _import_row(row: dict[str, str], weight_files: dict[str, Path], out: Path, f
 
 def _number(row: dict[str, str], column: str, whole: bool = False) -> float:
     text = row[name_key(column)]
-    values = (read_number(text, decimal)[0] for decimal in ".,")
-    value = next((value for value in values if 0 <= value < 1e10 and (value.is_integer() or not whole)), math.nan)
-    if math.isnan(value):
+    # Only a spreadsheet's decimal mark can put a comma in the rate or the accuracy.
+    value, _ = read_number(text, "," if "," in row["lr"] + row["accuracy"] else ".")
+    if not 0 <= value <= (100 if column == "Accuracy" else 1e10) or (whole and not value.is_integer()):
         raise ValueError(f"its {column} is {quote(text)}, which is not a number that Gophernet writes.")
     return value
 
 
-def _find_data(folder: Path, name: str, inputs: int, labels: tuple[str, ...]) -> tuple[Source, Encoder, str]:
+def _find_data(folder: Path, name: str, inputs: int, labels: tuple[str, ...]) -> _Data:
     """The data beside a Gophernet `data/out`, or else the built-in set of that name, with an encoder for it."""
     home = folder.resolve().parent.parent
     source = Source(str(home / name), {"inputs": inputs, "labels": list(labels)})
     if (home / f"{name}.data").is_file():
         try:
-            problem: Problem = source.load()
+            problem = source.load()
         except ValueError as error:
             warnings.warn(f"Imported {quote(name)} without its data: {error}", stacklevel=2)
         else:
@@ -156,7 +157,13 @@ def _find_data(folder: Path, name: str, inputs: int, labels: tuple[str, ...]) ->
 
 
 def _save(
-    out: Path, name: str, weights: list[np.ndarray], recipe: Recipe, encoder: Encoder, source: Source, facts: Any
+    out: Path,
+    name: str,
+    weights: list[np.ndarray],
+    recipe: Recipe,
+    encoder: Encoder,
+    source: Source,
+    facts: dict[str, Any],
 ) -> Run:
     recipe = recipe.settled(rows=1)
     run_id = new_id(b"".join([name.encode(), *(matrix.tobytes() for matrix in weights)]))

@@ -38,7 +38,7 @@ def test_an_imported_run_computes_what_go_did_and_is_added_once():
 
 def test_a_log_that_a_spreadsheet_saved():
     go_output(
-        "", "pets;tanh;3;4;2;3;9;cat, dog;0,1;1700000000;2;87,5", header="My runs\n" + GO_HEADER.replace(",", ";")
+        "", "pets;tanh;3;4;2;3;9;cat, dog;0,1;1700000000;2;87,500", header="My runs\n" + GO_HEADER.replace(",", ";")
     )
     [run] = as_json("import go")
     assert (run["accuracy"], run["recipe"]["rate"], run["labels"]) == (87.5, 0.1, ["cat", "dog"])
