@@ -92,7 +92,7 @@ def _formula(name: str, doc: str, function: Callable[..., Any]) -> Callable[...,
         tensor_follows = others and isinstance(others[0], Tensor)
         return scoped(name, function, x if tensor_follows and type(x) in NUMBERS else as_tensor(x), *others)
 
-    return _register(with_tensors, (name,), doc)
+    return _register(functools.update_wrapper(with_tensors, function, assigned=()), (name,), doc)
 
 
 power = _formula("power", "xʸ", lambda x, y: x**y)
@@ -112,8 +112,8 @@ ceil = _formula("ceil", "The whole number at or above x.", lambda x: -floor(-x) 
 log2 = _formula("log2", "The logarithm to base 2.", lambda x: log(x) / math.log(2))
 log10 = _formula("log10", "The logarithm to base 10.", lambda x: log(x) / math.log(10))
 tan = _formula("tan", "The tangent of x radians.", lambda x: sin(x) / cos(x))
-arcsin = _formula("arcsin", "The inverse of sin.", lambda x: arctan2(x, sqrt((1 - x) * (1 + x))))
-arccos = _formula("arccos", "The inverse of cos.", lambda x: arctan2(sqrt((1 - x) * (1 + x)), x))
+arcsin = _formula("arcsin", "The inverse of sin.", lambda x: arctan2(x, sqrt((1.0 - x) * (1.0 + x))))
+arccos = _formula("arccos", "The inverse of cos.", lambda x: arctan2(sqrt((1.0 - x) * (1.0 + x)), x))
 arctan = _formula("arctan", "The inverse of tan.", lambda x: arctan2(x, 1))
 sinh = _formula("sinh", "The hyperbolic sine.", lambda x: (expm1(x) - expm1(0.0 - x)) / 2)
 cosh = _formula("cosh", "The hyperbolic cosine.", lambda x: (exp(x) + exp(0.0 - x)) / 2)
@@ -232,7 +232,7 @@ def norm(x: Any, ord: float | str | None = None, axis: Axis = None, keepdims: bo
     if isinstance(ord, str) or ord <= 0 or len(x._axes(axis)) != 1:
         raise ValueError(f"norm with ord={ord!r} is for vectors and positive orders. Give one axis, or leave ord out.")
     if ord == math.inf:
-        return max(abs(x), axis, keepdims=keepdims)
+        return (max if _count(x, axis) else sum)(abs(x), axis, keepdims=keepdims)
     return _root(sum(x**2 if ord == 2 else abs(x) ** ord, axis, keepdims=keepdims), ord)
 
 

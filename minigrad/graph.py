@@ -75,8 +75,6 @@ GRAD_NOT_KEPT = (
 class Recorder:
     """Listens to the tensors while a function runs."""
 
-    refuse = staticmethod(refuse)
-
     def __init__(self) -> None:
         self.start = Node(None).serial
         self.ops: list[Op] = []
@@ -84,6 +82,11 @@ class Recorder:
         self.values: dict[int, Any] = {}
         self.state: dict[int, tuple[Tensor, Node]] = {}  # older tensors that were used, each with its first node
         self.cells: dict[GradCell, tuple[Any, bool]] = {}  # first content, and whether that was read
+        self.refusal: tuple[str, str] | None = None
+
+    def refuse(self, cause: str, remedy: str) -> NoReturn:
+        self.refusal = cause, remedy  # it stands even if the function catches the error
+        refuse(cause, remedy)
 
     def _add(self, name: str, value: Any, inputs: tuple[int, ...] = (), params: dict[str, Any] | None = None) -> int:
         params = {**params, "shape": value.shape} if params and "shape" in params else params or {}
@@ -116,10 +119,12 @@ class Recorder:
     def grad_touched(self, cell: GradCell, read: bool) -> None:
         if cell.serial < self.start:
             self.cells.setdefault(cell, (cell.grad, read))
+            if read and cell.grad is not None:
+                self.position(cell.grad)  # the trace relies on there being one, even if no op uses it
 
     def going_back(self, root: Node) -> None:
         if any(node.op and node.serial < self.start for node in ancestors(root)):
-            refuse("backward() reaches a tensor that was computed outside", "Compute it inside, or .detach() it")
+            self.refuse("backward() reaches a tensor computed outside", "Compute it inside, or .detach() it")
 
     def record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
         if op.composite:
@@ -139,9 +144,11 @@ class Recorder:
             with no_grad():
                 return as_tensor(op.function(*operands, **params))
         except (TypeError, AttributeError, ValueError, TraceError) as error:
-            refuse(f"the op {op.name} works on arrays only ({error})", "Write it with functions that minigrad has")
+            self.refuse(f"the op {op.name} works on arrays only ({error})", "Write it with minigrad's functions")
 
     def finish(self, returned: Any) -> Recording:
+        if self.refusal:
+            refuse(*self.refusal)
         results: list[int] = []
 
         def add_result(x: Any) -> Any:

@@ -38,6 +38,8 @@ def dot(a: Any, b: Any) -> Tensor:
         return a * b
     if b.ndim <= 2:
         return a @ b
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"dot needs a's last axis to equal b's last but one, but got {a.shape} and {b.shape}.")
     left, right = string.ascii_lowercase[: a.ndim - 1], string.ascii_uppercase[: b.ndim - 2]
     return einsum(f"{left}z,{right}zZ->{left}{right}Z", a, b)
 

@@ -435,7 +435,8 @@ class Tensor(p.Operand):
         ndim = self.node.value.ndim
         if type(axis) is int and -ndim <= axis < ndim:
             return (axis % ndim,)
-        return tuple(range(ndim) if axis is None else sorted(normalize_axis_tuple(axis, ndim)))
+        lone = not ndim and axis in (0, -1)  # NumPy's sum and max let a scalar have an axis
+        return tuple(range(ndim) if axis is None or lone else sorted(normalize_axis_tuple(axis, ndim)))
 
     def __len__(self) -> int:
         return len(self.node.value)

@@ -132,7 +132,7 @@ def gradcheck(function: Callable[..., Any], *args: Any, order: int = 1, step: fl
     points = [np.array(as_tensor(x).numpy(), np.float64) for x in args]
 
     def weighted(*xs: Any) -> Tensor:
-        return (function(*xs) * weights).sum()
+        return (function(*[x.copy() for x in xs]) * weights).sum()
 
     def slope_along(scalar: Callable[..., Tensor], directions: dict[int, np.ndarray]) -> Callable[..., Tensor]:
         def slope(*xs: Any) -> Any:
@@ -141,6 +141,7 @@ def gradcheck(function: Callable[..., Any], *args: Any, order: int = 1, step: fl
 
         return slope
 
+    tensors = [Tensor(x) for x in points]
     weights = generator.normal(size=np.shape(function(*map(Tensor, points))))
     scalar: Callable[..., Tensor] = weighted
     for level in range(1, order + 1):
@@ -150,7 +151,7 @@ def gradcheck(function: Callable[..., Any], *args: Any, order: int = 1, step: fl
                 scalar(*[Tensor(x + shift * direction if j == i else x) for j, x in enumerate(points)]).item()
                 for shift in (step, -step)
             )
-            measured, derived = (ahead - behind) / (2 * step), slope_along(scalar, {i: direction})(*points).item()
+            measured, derived = (ahead - behind) / (2 * step), slope_along(scalar, {i: direction})(*tensors).item()
             rounding = 100 * np.finfo(float).eps * max(abs(ahead), abs(behind), 1) / step
             if not abs(measured - derived) <= tol * max(abs(measured), abs(derived)) + rounding:
                 raise AssertionError(

@@ -6,7 +6,7 @@ where. We follow closures, defaults, the globals that the code names, attributes
 
 from __future__ import annotations
 
-import builtins
+import contextvars
 import dis
 import functools
 import gc
@@ -59,9 +59,12 @@ def _names(code: types.CodeType) -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _globals_used(code: types.CodeType) -> frozenset[str]:
-    own = frozenset(x.argval for x in dis.get_instructions(code) if x.opname.endswith("_GLOBAL"))
-    return own.union(*(_globals_used(x) for x in code.co_consts if isinstance(x, types.CodeType)))
+def _globals_used(code: types.CodeType) -> tuple[str, ...]:
+    """Fewer than `_names`: a script's loop over `step` has nothing to do with `optimizer.step()`."""
+    if {"globals", "eval", "exec"} & set(code.co_names):
+        return _names(code)
+    own = [x.argval for x in dis.get_instructions(code) if x.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
+    return tuple(chain(own, *(_globals_used(x) for x in code.co_consts if isinstance(x, types.CodeType))))
 
 
 def _cell(cell: types.CellType) -> Any:
@@ -116,7 +119,7 @@ class Snapshot:
         self.variables: list[tuple[str, Callable[[], Any], Callable[[Any], None], Any]] = []  # name, get, set, value
         self.arrays: list[tuple[str, np.ndarray, bytes]] = []
         self.generators: list[tuple[str, Any]] = []
-        self._tensors: list[Tensor] = []
+        self.tensors: list[Tensor] = []
         self._iterators: list[str] = []
         self._names: set[str] = set()  # that any code mentions
         self._user_names: set[str] = set()
@@ -134,7 +137,7 @@ class Snapshot:
         self._items = list(chain.from_iterable(self._views))
         self._getters = [x[1] for x in self.variables] + [_attribute(_stream, "counter")[0]]  # each thread has its own
         if "requires_grad" in self._user_names:  # a trace itself sees only the tensors that its ops use
-            self._getters += [_attribute(x, "requires_grad")[0] for x in self._tensors]
+            self._getters += [_attribute(x, "requires_grad")[0] for x in self.tensors]
         self._values = list(map(call, self._getters))
 
     def holds(self) -> bool:
@@ -172,13 +175,16 @@ class Snapshot:
 
     def _inside(self, name: str, thing: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(thing, Tensor):
-            self._tensors.append(thing)
+            self.tensors.append(thing)
+            yield name, getattr(thing, "__dict__", None)
         elif isinstance(thing, np.ndarray):
             self.arrays.append((name, thing, thing.tobytes()))
         elif isinstance(thing, types.FunctionType):
             yield from self._inside_function(thing)
         elif isinstance(thing, _WRAPPERS):
             yield from ((name, x) for x in gc.get_referents(thing))
+        elif isinstance(thing, contextvars.ContextVar):
+            yield from self._variable(name, thing, "get", lambda *_: (functools.partial(thing.get, None), thing.set))
         elif isinstance(thing, weakref.ref):
             yield name, thing()
         elif isinstance(thing, types.ModuleType):
@@ -211,13 +217,10 @@ class Snapshot:
             return
         self._user_names.update(_names(code))
         self._variable(label, function, "__code__")  # a notebook's autoreload replaces it
-        if vars(function):
-            yield label, vars(function)
-        for name in _names(code):
-            if name in space or (name in _globals_used(code) and not hasattr(builtins, name)):
-                yield from self._variable(name, space, name, _global)
-            elif name in sys.modules:  # the function may import it
-                yield name, sys.modules[name]
+        yield label, vars(function)
+        for name in _globals_used(code):
+            yield from self._variable(name, space, name, _global)
+        yield from ((name, sys.modules.get(name)) for name in _names(code))  # the function may import one
 
     def _inside_object(self, name: str, thing: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(thing, dict | list | set | deque | bytearray):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd import GradCell
 from ..graph import Recording, is_argument, record, refuse
 from ..modes import current
 from ..shapes import stack
@@ -48,6 +49,8 @@ def trace(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapsho
             "two runs on the same input differed, so it depends on a clock, an iterator or a random generator",
             "Pass such values as arguments, and draw from mg.random",
         )
+    if not {x.grad for x in second.holders.values() if type(x) is GradCell}.isdisjoint(snapshot.tensors):
+        refuse("it reaches one gradient both as .grad and by another name", "Keep a .copy() under that name")
     return second
 
 

@@ -1,0 +1,77 @@
+"""Products and convolutions of awkward sizes, large enough to be staged, split into parts and shared among threads."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.compiler import native, program, threads
+
+from ..engine.checks import assert_compiles, assert_same, normal, with_gradients
+
+
+def convolve(images, kernels, stride=(1, 1), padding=1):
+    padded = mg.pad(images, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    return mg.einsum("nchwij,ocij->nohw", mg.windows(padded, kernels.shape[2:], stride), kernels)
+
+
+def pooled(images, kernels):
+    return mg.windows(mg.tanh(convolve(images, kernels) / 8), (2, 2), (2, 2)).mean((-2, -1))
+
+
+CASES = {
+    "dense": (lambda x, w, b: mg.tanh(x @ w.T / 20 + b), (67, 391), (131, 391), (131,)),
+    "one row": (lambda x, w: x @ w, (1, 787), (787, 203)),
+    "long sum": (lambda x, y: x.T @ y, (4098, 19), (4098, 7)),
+    "batched": (lambda q, k: mg.softmax(q @ k.mT / 5), (5, 3, 37, 17), (5, 1, 41, 17)),
+    "convolution": (pooled, (7, 5, 19, 23), (13, 5, 3, 3)),
+    "strided": (lambda x, w: convolve(x, w, (2, 3), 2), (9, 3, 29, 31), (17, 3, 5, 4)),
+    "reductions": (lambda x: x.cumsum(0) / 30 + x.var(0) + x.max(1, keepdims=True) + x.mean(), (517, 259)),
+    "repeated rows": (lambda table: mg.tanh(table[np.arange(3001) ** 2 % 97]), (101, 67)),
+}
+
+
+def inputs(name, dtype):
+    return [normal(*shape, dtype=dtype, seed=i) for i, shape in enumerate(CASES[name][1:])]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients_equal_eager(name):
+    assert_compiles(with_gradients(CASES[name][0]), *inputs(name, np.float32), roundings=1000)
+
+
+@pytest.mark.parametrize("name", ["dense", "convolution"])
+def test_training_in_place_on_every_target(target, name):
+    def train(wrap):
+        x, *weights = map(mg.Tensor, inputs(name, np.float64))
+
+        def step(rate):
+            slopes = mg.grad(lambda weights: mg.mean_square(CASES[name][0](x, *weights)))(tuple(weights))
+            for weight, slope in zip(weights, slopes, strict=True):
+                weight -= rate * slope
+
+        for _ in range(3):
+            wrap(step)(np.float64(5))
+        return weights
+
+    assert_same(train(mg.jit), train(lambda step: step))
+
+
+def plan(name, target):
+    return program.make_plan(mg.record(with_gradients(CASES[name][0]), *inputs(name, np.float32)).graph, target, 4)
+
+
+def test_the_cases_reach_staging_parts_and_threads():
+    kernels = [kernel for name in CASES for kernel in plan(name, native.host()).kernels]
+    assert any(kernel.staged and kernel.parallel for kernel in kernels)
+    assert any(kernel.along for kernel in kernels)
+    assert any(op.name == "einsum" and len(op.shape) == 3 for op in plan("long sum", native.host()).simplified.ops)
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "vector_bytes", "instruction"),
+    [("aarch64-unknown-linux-gnu", "neoverse-n1", 16, "fmla"), ("x86_64-unknown-linux-gnu", "x86-64-v4", 64, "zmm")],
+)
+def test_code_for_other_processors_compiles(triple, cpu, vector_bytes, instruction):
+    other = native.host()._replace(triple=triple, cpu=cpu, features="", vector_bytes=vector_bytes, registers=32)
+    assert instruction in native.assembly(program.module_text(plan("dense", other)), other)
+    assert "serve" in native.assembly(threads.runtime_text(other), other)

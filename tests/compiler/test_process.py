@@ -1,0 +1,172 @@
+"""Compiled code as a guest in its process: threads, signals, fork, imports and the floating-point mode."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.compiler import native, threads
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, affinity or /proc")
+several_cores = pytest.mark.skipif(threads.thread_count() < 2, reason="needs two cores")
+
+
+def make_step(seed):
+    """A training step with random draws, large enough to be shared among threads."""
+    mg.seed(seed)
+    w = mg.Tensor(mg.random.normal(0, 0.1, (200, 150), np.float32), requires_grad=True)
+
+    def step(target):
+        w.grad = None
+        loss = mg.mean_square(mg.tanh(mg.random.uniform(-1, 1, (96, 200), np.float32) @ w) - target)
+        loss.backward()
+        w.data -= w.grad
+        return loss
+
+    return w, mg.jit(step)
+
+
+def train(seed, steps=40):
+    w, step = make_step(seed)
+    losses = [step.scan(np.float32([0.5, 0.25])).numpy().tobytes() for _ in range(steps // 2)]
+    return losses, w.numpy().tobytes()
+
+
+def run(source, **environment):
+    """In a process of its own, where what is imported, started or signalled can be seen."""
+    prelude = "import os, sys, threading, time\nimport numpy as np\n"
+    command = [sys.executable, "-c", prelude + textwrap.dedent(source)]
+    settings = {"env": {**os.environ, **environment}, "cwd": Path(__file__).parents[2], "timeout": 120}
+    done = subprocess.run(command, capture_output=True, text=True, **settings)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_the_same_seed_gives_the_same_bits_alone_or_in_two_threads():
+    alone = [train(seed) for seed in (0, 1)]
+    assert alone[0] == train(0) != alone[1]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(train, [0, 1, 0, 1])) == alone * 2
+
+
+def test_two_threads_can_call_one_function():
+    double = mg.jit(lambda x: x * 2)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda i: double(np.full(5000, i)).max().item(), range(300))) == list(range(0, 600, 2))
+
+
+def test_denormals_are_flushed_only_inside_steps_that_update_state():
+    if not native.host().is_x86:
+        pytest.skip("only x86 is slowed by denormals")
+    tiny = np.full((400, 400), np.finfo(np.float32).tiny)
+    state, halve = mg.zeros(tiny.shape, np.float32), mg.jit(lambda x: x / 2)
+    step = mg.jit(lambda x, index: state.assign(x[index] / 2))
+    assert not step(tiny, np.array(0)).numpy().any()
+    assert (tiny / 2).all()
+    assert not step.scan(tiny[None], np.array([0])).numpy().any()
+    assert halve(tiny).numpy().all()  # in the workers too
+    with pytest.raises(IndexError):
+        step.scan(tiny[None], np.array([400]))
+    assert (tiny / 2).all()
+
+
+@linux
+def test_the_thread_count_follows_affinity_and_the_environment(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5})
+    for asked, expected in ("", 3), ("2", 2), ("2,1", 2), ("64", 3), ("0", 1), ("many", 3):
+        monkeypatch.setenv("OMP_NUM_THREADS", asked)
+        assert threads.thread_count() == expected
+
+
+@linux
+@several_cores
+def test_workers_start_only_if_allowed_sleep_when_idle_and_survive_fork():
+    run("""
+        from tests.compiler.test_process import make_step, train
+
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [min(cores)])
+        train(0, 2)
+        os.sched_setaffinity(0, cores)
+        os.environ["OMP_NUM_THREADS"] = "1"
+        train(0, 2)
+        assert threading.active_count() == 1
+        os.environ["OMP_NUM_THREADS"] = "2"
+        w, step = make_step(0)
+        step(np.float32(0))
+        (worker,) = set(threading.enumerate()) - {threading.main_thread()}
+
+        def state():
+            return open(f"/proc/self/task/{worker.native_id}/stat").read().rpartition(")")[2].split()[0]
+
+        while [time.sleep(0.01) or state() for _ in range(10)] != ["S"] * 10:
+            pass  # a worker that never sleeps runs into the time limit
+
+        reader, writer = os.pipe()
+        child = os.fork()
+        losses = step.scan(np.zeros(9, np.float32)).numpy().tobytes()
+        if not child:
+            os.write(writer, losses)
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0 and os.read(reader, 100) == losses
+    """)
+
+
+@linux
+def test_ctrl_c_stops_a_scan_between_steps():
+    run("""
+        import signal
+        import minigrad as mg
+
+        w, count, twin = mg.ones((128, 128)), mg.zeros(()), mg.zeros(())
+        step = mg.jit(lambda x: (count.assign(count + x), w.assign(mg.tanh(w @ w)), twin.assign(twin + x)) and None)
+        step.scan(np.zeros(1))
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            step.scan(np.ones(10**7))  # many minutes' work
+        except KeyboardInterrupt:
+            done = count.item()
+        step.scan(np.ones(3))
+        assert count.item() == twin.item() == done + 3 < 10**5
+    """)
+
+
+def test_importing_the_engine_loads_numpy_and_nothing_else():
+    loaded = run("""
+        before = set(sys.modules)
+        import minigrad as mg
+
+        mg.grad(mg.sin)(1)
+        assert not {"minigrad.compiler", "minigrad.show"} & set(sys.modules)
+        print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {"numpy"})
+    """)
+    assert loaded == "minigrad"
+
+
+def test_without_llvmlite_jit_says_so_and_fit_trains_eagerly():
+    output = run("""
+        sys.modules["llvmlite"] = None
+        import gophernet as gn, minigrad as mg
+
+        count = mg.zeros(())
+        try:
+            mg.jit(lambda: count.assign(count + 1))()
+        except mg.TraceError as error:
+            print(error, count.item())
+        model, x = gn.Linear(1, 1), np.ones((4, 1))
+        history = gn.fit(model, x, x, loss=gn.MSELoss(), optimizer=gn.SGD(model.parameters(), lr=0.1), epochs=3)
+        assert "llvmlite" in history.eager_reason and history.loss[-1] < history.loss[0]
+    """)
+    assert output.endswith("pip install llvmlite. 0.0")
+
+
+def test_an_unknown_processor_level_is_refused(monkeypatch):
+    monkeypatch.setenv("MINIGRAD_CPU", "z80")
+    with pytest.raises(ValueError, match="sse2, avx2"):
+        mg.jit(mg.sin)(np.ones(2))
