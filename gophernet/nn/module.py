@@ -23,6 +23,7 @@ class Module:
     `requires_grad=True`, is trained. Any other tensor is a buffer: saved with the model, but not trained.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_predictor")  # `predict` keeps its machine code apart from the attributes
     training = True
 
     def __init__(self) -> None:
@@ -34,6 +35,9 @@ class Module:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return mg.scoped(self, self.forward, *args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(vars(self).get(name), Parameter) and value is not None and not _is_parameter(value):

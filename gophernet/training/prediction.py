@@ -1,5 +1,6 @@
 """Running a trained model."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -15,8 +16,9 @@ from ..nn.module import Module
 
 # A batch is at most this many rows and input values, which keeps the layers' results small.
 _BATCH_ROWS, _BATCH_VALUES = 1024, 1 << 18
+_CALLS_LIKE_COMPILING, _VALUES_LIKE_A_CALL = 3000, 2000
 
-# Threads may predict with one model at once, so only the last of them to finish puts a mode back.
+# Threads may predict with the same layers at once, so only the last of them to finish puts a mode back.
 _holders: Counter[tuple[int, bool]] = Counter()
 _switching = threading.Lock()
 
@@ -24,23 +26,62 @@ _switching = threading.Lock()
 def predict(model: Module, x: Any, batch_size: int | None = None) -> np.ndarray:
     """The model's outputs for the rows of `x`, as an array. It runs in evaluation mode and builds no graph.
 
-    Rows are taken `batch_size` at a time, so memory does not grow with their number.
+    Rows are taken `batch_size` at a time, so memory does not grow with their number. A model that keeps being asked
+    about batches of one shape is compiled for them, which may change the last digits.
     """
     x = as_array("x", x)
     if batch_size is None:
         batch_size = min(_BATCH_ROWS, _BATCH_VALUES * len(x) // x.size or 1) if x.ndim and x.size else _BATCH_ROWS
     size = whole("batch_size", batch_size)
-    with in_mode(model, training=False), mg.no_grad():
-        whole_at_once = x.ndim < 2 or len(x) <= size  # a lone vector may be one row
-        batches = [x] if whole_at_once else (x[start : start + size] for start in range(0, len(x), size))
-        outputs = [_values(model(mg.Tensor(batch, copy=False))) for batch in batches]
-    return outputs[0].copy() if len(outputs) == 1 else np.concatenate(outputs)
+    predictor = getattr(model, "_predictor", None)
+    if predictor is None:
+        predictor = _Predictor(model)
+        object.__setattr__(model, "_predictor", predictor)
+    with predictor.lock:
+        if x.ndim < 2 or len(x) <= size:  # a lone vector may be one row
+            return predictor.run(x[None])
+        full = len(x) - len(x) % size
+        outputs = predictor.run(x[:full].reshape(-1, size, *x.shape[1:]))
+        return outputs if full == len(x) else np.concatenate([outputs, predictor.run(x[None, full:])])
 
 
-def _values(output: Any) -> np.ndarray:
-    if not isinstance(output, mg.Tensor):
-        raise TypeError(f"The model must return one tensor, but it returned a {type(output).__name__}.")
-    return output.numpy()
+class _Predictor:
+    """Runs one model eagerly until batches of some shape have cost about what compiling would, and then compiles.
+
+    The cost is counted rather than timed, so that the same calls always give the same bits.
+    """
+
+    def __init__(self, model: Module) -> None:
+        def forward(x: mg.Tensor) -> mg.Tensor:
+            with in_mode(model, training=False), mg.no_grad():
+                output = model(x)
+            if not isinstance(output, mg.Tensor):
+                raise TypeError(f"The model must return one tensor, but it returned a {type(output).__name__}.")
+            return output
+
+        self.forward, self.lock = forward, threading.RLock()
+        self.fast: Any = None
+        self.spent: dict[tuple[Any, ...], float] = {}
+
+    def _traced_function(self) -> None:
+        """Nothing in here changes what a model computes, so the guards of a compiled step need not look."""
+
+    def run(self, batches: np.ndarray) -> np.ndarray:
+        kind = (batches.shape[1:], batches.dtype)
+        spent = self.spent[kind] = self.spent.get(kind, 0) + len(batches) + batches.size / _VALUES_LIKE_A_CALL
+        if spent > _CALLS_LIKE_COMPILING:
+            try:
+                self.fast = self.fast or mg.jit(self.forward)
+                if len(batches) == 1:
+                    return self.fast(batches[0, ...]).numpy().copy()
+                outputs = self.fast.scan(batches).numpy()
+                return outputs.reshape(-1, *outputs.shape[2:]).copy()
+            except mg.TraceError:
+                self.spent[kind] = -math.inf
+            except IndexError:
+                pass  # the layers say better what was wrong
+        parts = [self.forward(mg.Tensor(batch, copy=False)).numpy() for batch in batches]
+        return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
 
 
 def as_array(name: str, values: Any) -> np.ndarray:

@@ -165,7 +165,7 @@ class Evaluator:
             return code.join(
                 [code.load(self._lane_address(access, point, i), dtype) for i in range(point.valid)], lanes
             )
-        if point.valid < lanes and access.buffer.role == "table":  # only our own memory has room to read past its end
+        if point.valid < lanes and access.buffer.borrowed:  # only our own memory has room to read past its end
             return code.load(self.address(access, point), dtype, point.valid).shuffle(
                 [i % point.valid for i in range(lanes)]
             )

@@ -83,7 +83,7 @@ class Binding:
         for position, buffer in plan.sources.items():
             if buffer.role == "constant":
                 _view(self.arena, buffer.offset, buffer)[...] = recording.values[position]
-        self.arguments = [_view(self.arena, buffer.offset, buffer) for buffer in plan.arguments]
+        self.arguments = [x.offset // 8 if x.borrowed else _view(self.arena, x.offset, x) for x in plan.arguments]
         self.results = [_view(self.arena, buffer.offset, buffer) for buffer in plan.results]
         written = {state for state, _ in recording.graph.updates}
         self.slots = [Slot(holder, plan.sources.get(at), at in written) for at, holder in recording.holders.items()]
@@ -148,15 +148,19 @@ class Binding:
         return done
 
     def call(self, arrays: list[Any]) -> Any:
-        for view, array in zip(self.arguments, arrays, strict=True):
-            view[...] = array
+        for i, home in enumerate(self.arguments):
+            if isinstance(home, int):  # the word that points to a borrowed array
+                arrays[i] = np.require(arrays[i], requirements="CA")
+                self.words[home] = arrays[i].ctypes.data
+            else:
+                home[...] = arrays[i]
         if not self._run(self.program.once, 1):
             raise self._index_error()
         return self._deliver([view.copy() for view in self.results])
 
     def scan(self, sequences: list[np.ndarray]) -> Any:
         steps = len(sequences[0])
-        streams = [np.ascontiguousarray(sequence) for sequence in sequences]
+        streams = [np.require(sequence, requirements="CA") for sequence in sequences]
         results = [np.empty((steps, *view.shape), view.dtype) for view in self.results]
         for i, stream in enumerate(streams + results):
             self.words[STREAMS // 8 + i] = stream.ctypes.data

@@ -1,4 +1,4 @@
-"""Stage 6: write one kernel's loops as an LLVM function that carries out one task."""
+"""Stage 7: write one kernel's loops as an LLVM function that carries out one task."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ def staging_bytes(kernel: Kernel) -> int:
     factor, vector = kernel.staged, kernel.vector
     if not factor or not vector:
         return 0
-    width = kernel.chunks.get(vector, round_up(vector.size, kernel.tile[vector]))
+    unit, pieces = kernel.chunks.get(vector, (kernel.tile[vector], 1))
+    width = round_up(vector.size, unit * pieces) // pieces
     return width * volume(panel_depth(kernel, factor, vector)) * factor.dtype.itemsize
 
 
@@ -43,10 +44,9 @@ class KernelWriter(Evaluator):
         kernel, code = self.kernel, self.code
         self.ranges: dict[Var, tuple[Value, Value]] = {}
         task = Value(code, "%task", INT64)
-        for var, chunk in reversed(kernel.chunks.items()):
-            count = -(-var.size // chunk)
-            start = task % count * chunk
-            self.ranges[var], task = (start, start + chunk), task / count
+        for var, (unit, pieces) in reversed(kernel.chunks.items()):
+            count, piece, task = -(-var.size // unit), task % pieces, task / pieces
+            self.ranges[var] = piece * count / pieces * unit, (piece + 1) * count / pieces * unit
         for access in (*kernel.loads, *kernel.stores):
             self.base(access.buffer)
         for expr in kernel.reduction + kernel.epilogue:

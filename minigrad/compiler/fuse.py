@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..graph import SOURCES, Graph, Op
-from .kernels import Affine, Buffer, Expr, Index, Kernel, Store, Var, combine, variables, walk
+from .kernels import BORROWED_BYTES, Affine, Buffer, Expr, Index, Kernel, Store, Var, combine, variables, walk
 from .simplify import COMPARISONS, ELEMENTWISE, axis_groups
 
 VIEWS = ("transpose", "split", "broadcast", "slice", "windows")
@@ -34,7 +34,6 @@ COSTLY = {
     "floor_divide",
 }
 MAX_DEPTH, MAX_STORES = 24, 24  # of one expression and of one kernel, so that each stays quick to compile
-TABLE_BYTES = 1 << 14
 
 MakeStore = Callable[[Index], Store]
 
@@ -90,7 +89,9 @@ class Fuser:
         for i, op in enumerate(self.ops):
             if op.name in SOURCES:
                 table = (
-                    op.name == "state" and i not in not_tables and math.prod(op.shape) * op.dtype.itemsize > TABLE_BYTES
+                    op.name == "state"
+                    and i not in not_tables
+                    and math.prod(op.shape) * op.dtype.itemsize > BORROWED_BYTES
                 )
                 role: Any = "table" if table else op.name
                 self.buffers[i] = Buffer(f"{role}{i}", role, op.shape, op.dtype)

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+BORROWED_BYTES = 1 << 14
+
 
 class Var(NamedTuple):
     """A loop variable that runs from 0 up to `size`."""
@@ -51,9 +53,9 @@ def variables(index: Index) -> set[Var]:
 
 @dataclass(eq=False)
 class Buffer:
-    """An array in memory. "state" and "table" buffers outlive a call; the rest live in the program's arena.
+    """An array in memory. State has memory of its own, a borrowed array stays put, and the rest live in an arena.
 
-    A "table" is a large array that is only gathered from, and is read where its owner keeps it.
+    A "table" is a large tensor that is only gathered from.
     """
 
     name: str
@@ -64,11 +66,18 @@ class Buffer:
     strides: tuple[int, ...] = ()  # in elements
     room: int = 0  # elements along `inner`, with padding
     nbytes: int = 0
+    cut: int | None = None  # the axis along which cores share it out, and so keep it in their own caches
     offset: int = 0  # in the arena: of the data, or of the pointer to data that lives elsewhere
 
     @property
     def outside(self) -> bool:
-        return self.role in ("state", "table")
+        return self.role == "state" or self.borrowed
+
+    @property
+    def borrowed(self) -> bool:
+        """Is it too large to copy, and so read where its owner keeps it, with no padding?"""
+        large = math.prod(self.shape) * self.dtype.itemsize > BORROWED_BYTES
+        return large and self.role in ("table", "argument")
 
 
 @dataclass(eq=False)
@@ -138,7 +147,9 @@ class Kernel:
     whole_vectors: bool = False  # may the last vector spill into padding?
     tile: dict[Var, int] = field(default_factory=dict)  # turns of each loop that are unrolled together
     staged: Expr | None = None  # a factor that each task first copies into the order in which it is read
-    chunks: dict[Var, int] = field(default_factory=dict)  # turns of each loop in one task
+    chunks: dict[Var, tuple[int, int]] = field(
+        default_factory=dict
+    )  # loops cut into tasks: at what multiples, how many
     parallel: bool = False
     cycles: float = 0.0  # an estimate
 
@@ -168,7 +179,7 @@ class Kernel:
 
     @property
     def tasks(self) -> int:
-        return math.prod(-(-var.size // chunk) for var, chunk in self.chunks.items())
+        return math.prod(pieces for _, pieces in self.chunks.values())
 
     def needs(self, other: Kernel) -> bool:
         """Must `other` run before this one?"""

@@ -86,8 +86,9 @@ def _work(exprs: list[Access], var: Var | None, lanes: int) -> float:
     for item in exprs:
         if isinstance(item, Store) or item.op == "load":
             cycles += (1.5 * lanes if is_scattered(item, var) else 0.5) * (2 if isinstance(item, Store) else 1)
+            cycles += 2 * item.buffer.borrowed  # it comes from afar
         elif item.vars:
-            cycles += 12 if item.op in COSTLY else 4 if item.op in ("div", "sqrt") else 0.4
+            cycles += 14 if item.op in COSTLY else 4 if item.op in ("div", "sqrt") else 0.4
     return cycles
 
 
@@ -150,12 +151,11 @@ def _set_strides(buffer: Buffer, target: Target) -> None:
     inner = buffer.inner = _last_axis(buffer) if buffer.inner is None else buffer.inner
     size, itemsize = buffer.shape[inner] if buffer.shape else 1, buffer.dtype.itemsize
     others = [axis for axis in range(len(buffer.shape)) if axis != inner]
-    rows = volume(Var(0, buffer.shape[axis]) for axis in others)
     buffer.room = size
     if buffer.role not in ("argument", "result", "table") and size > 1:
         buffer.room = round_up(size, min(target.vector_bytes // 4, _power_of_two(size)))
-        if size * itemsize > 2 * LINE and rows * size * itemsize > L1_BYTES:
-            # Whole lines, so that threads share none, and an odd number, so that a column spreads over the cache's sets.
+        if size * itemsize > LINE:
+            # Whole lines, so that cores share none, and never a multiple of 8, or a column would crowd a few cache sets.
             lines = round_up(size * itemsize, LINE) // LINE
             buffer.room = max(buffer.room, (lines + (lines % 8 == 0)) * LINE // itemsize)
     strides, step = [1] * len(buffer.shape), buffer.room

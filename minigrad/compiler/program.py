@@ -19,6 +19,7 @@ from .layout import choose_layouts
 from .schedule import LINE, allocate, order, round_up
 from .simplify import simplify
 from .target import Target
+from .tasks import choose_tasks
 from .tiling import choose_tiles
 
 # The arena starts with words: a failed check's report, the pool and its `share` function, the fewest cycles for which a
@@ -61,7 +62,8 @@ def make_plan(graph: Graph, target: Target, threads: int) -> Plan:
     kernels, lasting = order(kernels), [*sources.values(), *results]
     choose_layouts(kernels, lasting, target)
     for kernel in kernels:
-        choose_tiles(kernel, target, 1 if kernel.checks else threads)
+        choose_tiles(kernel, target)
+        choose_tasks(kernel, threads)
     end = allocate(kernels, lasting, STREAMS + 8 * sum(buffer.role in ("argument", "result") for buffer in lasting))
     scratch = round_up(max(map(staging_bytes, kernels), default=0), LINE)
     threads = threads if any(kernel.parallel for kernel in kernels) else 1
@@ -147,7 +149,11 @@ def _scan(code: Function, plan: Plan, leave: Callable[[Value], None]) -> None:
             x: (code.offset("%arena", x.offset), code.offset(stream, i * x.nbytes)) for x, stream in streams.items()
         }
         for buffer in plan.arguments:
-            code.do(f"{copy}(ptr {places[buffer][0]}, ptr {places[buffer][1]}, i64 {buffer.nbytes}, i1 false)")
+            home, row = places[buffer]
+            if buffer.borrowed:
+                code.do(f"store ptr {row}, ptr {home}, align 8")
+            else:
+                code.do(f"{copy}(ptr {home}, ptr {row}, i64 {buffer.nbytes}, i1 false)")
         with code.when(_failed(code)):
             leave(i)
         for buffer in plan.results:

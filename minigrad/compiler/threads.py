@@ -43,8 +43,9 @@ define internal i1 @has_task(i64 %word) {{
 define internal void @pause(i64 %spins) {{
 start:
   {pause}
-  %low = and i64 %spins, 255
-  %long = icmp eq i64 %low, 255
+  ; Giving way can cost a whole time slice, so do it only when the wait is already long.
+  %low = and i64 %spins, 4095
+  %long = icmp eq i64 %low, 4095
   br i1 %long, label %yield, label %done
 yield:
   call i32 @{give_way}()

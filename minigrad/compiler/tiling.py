@@ -1,4 +1,4 @@
-"""Stage 5: cut each kernel's loops into tiles that fill the registers, and tasks that fit the cache and the cores."""
+"""Stage 5: cut each kernel's loops into tiles that fill the registers."""
 
 from __future__ import annotations
 
@@ -6,17 +6,15 @@ import itertools
 import math
 
 from .fuse import COSTLY
-from .kernels import Expr, Kernel, Store, Var, combine, loaded_places, volume
-from .layout import L1_BYTES, STAGE_BYTES, can_stage, is_scattered, panel_depth, reuse, vector_factor
+from .kernels import Expr, Kernel, Store, Var, combine, volume
+from .layout import L1_BYTES, can_stage, is_scattered, reuse, vector_factor
 from .schedule import round_up
 from .target import Target
 
-PARALLEL_CYCLES = 9_000  # below this, handing work to another core costs more than it saves
-TASK_CYCLES = 400_000  # longer tasks are cut up, so that a core that falls behind can be relieved
 BUSY_ACCUMULATORS = 8  # independent sums that it takes to hide the latency of two multiply-add units
 
 
-def choose_tiles(kernel: Kernel, target: Target, threads: int) -> None:
+def choose_tiles(kernel: Kernel, target: Target) -> None:
     vector = kernel.vector
     accesses: list[Expr | Store] = [*kernel.stores, *kernel.loads]
     factor = None if kernel.along else vector_factor(kernel, vector)
@@ -34,7 +32,6 @@ def choose_tiles(kernel: Kernel, target: Target, threads: int) -> None:
         most = 1 if kernel.along else max(1, min(8, 48 // cost))
         count = -(-vector.size // kernel.lanes)
         kernel.tile = {vector: kernel.lanes * -(-count // -(-count // most))}
-    _choose_tasks(kernel, factor, threads)
 
 
 def stride(access: Expr | Store, var: Var) -> int:
@@ -46,7 +43,7 @@ def _may_overrun(kernel: Kernel, accesses: list[Expr | Store]) -> bool:
     vector = kernel.vector
     if not vector or kernel.along or kernel.checks:
         return False
-    if any(is_scattered(access, vector) or access.buffer.role == "table" for access in accesses):
+    if any(is_scattered(access, vector) or access.buffer.borrowed for access in accesses):
         return False
     return all(has_padding(store, vector, kernel.lanes) for store in kernel.stores)
 
@@ -113,39 +110,3 @@ def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
         tiles += [tile for tile in partial if math.prod(tile.values()) + min(loads(tile)) + 1 <= registers]
     best = min(reversed(tiles), key=cycles)
     return {var: n * (lanes if var == vector else 1) for var, n in best.items()}
-
-
-def _is_separable(kernel: Kernel, var: Var) -> bool:
-    """Do different turns of this loop write to different places, in any order?"""
-    overlapping = [store for store in kernel.stores if store.adds or loaded_places(store.index)]
-    return var != kernel.ordered and all(any(at.bare == var for at in store.index) for store in overlapping)
-
-
-def _choose_tasks(kernel: Kernel, factor: Expr | None, threads: int) -> None:
-    vector = kernel.vector
-    tiles = {var: -(-var.size // kernel.tile.get(var, 1)) for var in kernel.outer}
-    pieces = dict.fromkeys(kernel.outer, 1)
-    depth = panel_depth(kernel, kernel.staged, vector) if kernel.staged else []
-    if kernel.staged and vector:
-        panel = volume(depth) * kernel.tile[vector] * kernel.staged.dtype.itemsize
-        pieces[vector] = -(-tiles[vector] // max(1, STAGE_BYTES // panel))
-    candidates = [var for var in kernel.outer if _is_separable(kernel, var) and tiles[var] > 1 and var not in depth]
-    if (
-        threads > 1
-        and kernel.cycles > PARALLEL_CYCLES
-        and candidates
-        and (not vector or pieces[vector] == 1 or vector in candidates)
-    ):
-        wanted = min(threads, int(2 * kernel.cycles / PARALLEL_CYCLES))
-        wanted *= max(1, min(4, int(kernel.cycles / wanted / TASK_CYCLES)))
-
-        def imbalance(var: Var) -> float:
-            return round(-(-tiles[var] // wanted) * wanted / tiles[var], 1)
-
-        # Cutting the columns shares out the vector factor, which matters when it is the larger one or must be staged.
-        if factor and vector in candidates and (kernel.staged or reuse(kernel, factor) * 2 <= vector.size):
-            candidates.sort(key=lambda var: var != vector and not all(var in x.vars for x in kernel.factors))
-        var = next((var for var in candidates if imbalance(var) <= 1.2), min(candidates, key=imbalance))
-        pieces[var] = min(tiles[var], round_up(pieces[var], wanted))
-        kernel.parallel = True
-    kernel.chunks = {var: -(-tiles[var] // n) * kernel.tile.get(var, 1) for var, n in pieces.items() if n > 1}

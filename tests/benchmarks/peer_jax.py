@@ -54,7 +54,10 @@ def forward(module, w, x, key):
             return x @ w["weight"] + w["bias"] if "bias" in w else x @ w["weight"]
         case "Conv2d":
             x = x.reshape(len(x), *x.shape[2:], 1) if module.in_channels == 1 else x
-            return jax.lax.conv_general_dilated(x, w["weight"], (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC")) + w["bias"]
+            return (
+                jax.lax.conv_general_dilated(x, w["weight"], (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC"))
+                + w["bias"]
+            )
         case "Dropout":
             return x if key is None else x * jax.random.bernoulli(key, 1 - module.p, x.shape) / (1 - module.p)
         case "LayerNorm":

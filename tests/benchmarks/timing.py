@@ -40,7 +40,9 @@ def check_agreement(workload, contestants):
         if not getattr(contestant, "shuffle", False):
             moves[contestant.name] = contestant.outputs(probe) - start
     ours = moves[contestants[0].name]
-    slack = 0.6 if any(isinstance(module, gn.Dropout) for module in workload.model().modules()) else 0.05  # Adam magnifies rounding
+    slack = (
+        0.6 if any(isinstance(module, gn.Dropout) for module in workload.model().modules()) else 0.05
+    )  # Adam magnifies rounding
     for name, move in moves.items():
         if not (gap := np.linalg.norm(move - ours) / np.linalg.norm(ours)) < slack:
             raise AssertionError(f"On {workload.name}, {name} moved {gap:.1%} away from {contestants[0].name}.")
@@ -62,7 +64,10 @@ def step_times(workload, kinds, passes=PASSES):
         epochs, taken = 1, seconds(contestant.train, x, y, 1)
         while taken < 10 * SECONDS and (taken := seconds(contestant.train, x, y, epochs)) < 0.8 * SECONDS:
             epochs = math.ceil(epochs * SECONDS / taken)
-        jobs[contestant.name] = (lambda c=contestant, x=x, y=y, n=epochs: c.train(x, y, n)), epochs * len(x) / workload.batch
+        jobs[contestant.name] = (
+            (lambda c=contestant, x=x, y=y, n=epochs: c.train(x, y, n)),
+            epochs * len(x) / workload.batch,
+        )
     return race(jobs, passes)
 
 
@@ -73,7 +78,9 @@ def peak_flops():
     code = builder.Function("void @spin(ptr %memory)", declarations)
     places = [code.offset("%memory", i * lanes, dtype) for i in range(chains + 1)]
     factor, *totals = [code.load(place, dtype, lanes) for place in places]
-    totals = code.loop(code.constant(0), code.constant(turns), 1, lambda _, xs: [x * factor + factor for x in xs], totals)
+    totals = code.loop(
+        code.constant(0), code.constant(turns), 1, lambda _, xs: [x * factor + factor for x in xs], totals
+    )
     for total, place in zip(totals, places[1:], strict=True):
         code.store(total, place)
     code.do("ret void")

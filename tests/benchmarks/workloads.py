@@ -62,7 +62,11 @@ class Workload:
             if op.name in ("matmul", "einsum"):
                 left, right = (ops[i].shape for i in op.inputs)
                 terms = dict(op.params).get("terms")
-                sizes = dict(zip(terms[0] + terms[1], left + right, strict=True)).values() if terms else (*op.shape, left[-1])
+                sizes = (
+                    dict(zip(terms[0] + terms[1], left + right, strict=True)).values()
+                    if terms
+                    else (*op.shape, left[-1])
+                )
                 total += 2 * math.prod(sizes)
         return total
 

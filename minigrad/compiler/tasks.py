@@ -1,0 +1,69 @@
+"""Stage 6: cut each kernel into tasks that fit the cache, and that cores can take one each."""
+
+from __future__ import annotations
+
+import math
+
+from .kernels import Expr, Kernel, Store, Var, loaded_places, variables, volume
+from .layout import STAGE_BYTES, panel_depth
+from .schedule import LINE, round_up
+
+PARALLEL_CYCLES = 9_000  # below this, handing work to another core costs more than it saves
+TASK_CYCLES = 400_000  # longer tasks are cut up, so that a core that falls behind can be relieved
+BYTES_PER_CYCLE = 6  # from another core's cache
+
+
+def choose_tasks(kernel: Kernel, threads: int) -> None:
+    """Call this in running order: how one kernel shares out its buffers is what the next would rather keep to."""
+    vector, staged = kernel.vector, kernel.staged
+    units = {var: kernel.tile.get(var, 1) for var in kernel.outer}
+    pieces = dict.fromkeys(kernel.outer, 1)
+    if vector:  # two cores that write to one cache line would take it from each other
+        units[vector] = math.lcm(units[vector], LINE // 4)
+    counts = {var: -(-var.size // unit) for var, unit in units.items()}
+    depth = panel_depth(kernel, staged, vector) if staged else []
+    if staged and vector:
+        panel = volume(depth) * units[vector] * staged.dtype.itemsize
+        pieces[vector] = -(-counts[vector] // max(1, STAGE_BYTES // panel))
+    free = [var for var in kernel.outer if _is_separable(kernel, var)]
+    options = [var for var in free if counts[var] > 1 and var not in depth]
+    may_share = threads > 1 and not kernel.checks and all(var in free for var, n in pieces.items() if n > 1)
+    if may_share and options and kernel.cycles > PARALLEL_CYCLES:
+        cores = min(threads, int(2 * kernel.cycles / PARALLEL_CYCLES))
+        wanted = cores * max(1, min(4, int(kernel.cycles / cores / TASK_CYCLES)))
+
+        def cycles(var: Var) -> float:
+            busiest = min(1.0, -(-counts[var] // cores) * units[var] / var.size)
+            return kernel.cycles * busiest + _traffic(kernel, var) / BYTES_PER_CYCLE
+
+        var = min(options, key=cycles)
+        pieces[var] = min(counts[var], round_up(pieces[var], wanted if var == vector or not staged else cores))
+        pieces = {var: pieces[var], **pieces}  # first, so that each core's run of tasks is one stretch of it
+        kernel.parallel = True
+        for access in (*kernel.stores, *kernel.loads):
+            if isinstance(access, Store) or (access.buffer.role == "state" and access.buffer.cut is None):
+                access.buffer.cut = _axis(access, var)
+    kernel.chunks = {var: (units[var], n) for var, n in pieces.items() if n > 1}
+
+
+def _axis(access: Expr | Store, var: Var) -> int | None:
+    return next((axis for axis, at in enumerate(access.index) if var in variables((at,))), None)
+
+
+def _traffic(kernel: Kernel, var: Var) -> float:
+    """The bytes that a core must fetch from the others, if the kernel is cut along `var`."""
+    total = 0.0
+    for load in {load.buffer: load for load in kernel.loads if load.buffer.role not in ("constant", "table")}.values():
+        buffer, axis = load.buffer, _axis(load, var)
+        if axis is None:
+            total += buffer.nbytes * (1.0 if load is kernel.staged else 0.5)  # every core copies a staged factor whole
+        elif axis != buffer.cut and not (buffer.role == "state" and buffer.cut is None):
+            total += buffer.nbytes * (0.5 if buffer.role == "state" else 0.25)  # state must also come back
+    # Short stretches of many rows defeat the prefetcher.
+    return total + sum(store.buffer.nbytes for store in kernel.stores) * 0.05 * (var == kernel.vector)
+
+
+def _is_separable(kernel: Kernel, var: Var) -> bool:
+    """Do different turns of this loop write to different places, in any order?"""
+    overlapping = [store for store in kernel.stores if store.adds or loaded_places(store.index)]
+    return var != kernel.ordered and all(any(at.bare == var for at in store.index) for store in overlapping)
