@@ -1,6 +1,7 @@
 """Trying many recipes on validation rows, and testing the winner once."""
 
 import json
+import math
 import os
 import statistics
 import warnings
@@ -14,7 +15,7 @@ from gophernet.files import write_atomically
 
 from . import spaces
 from .log import update_log
-from .recipes import PRESETS, Recipe
+from .recipes import PRESETS, Recipe, checked
 from .runs import Run, file_stem, new_id, run_path, runs_called
 from .sources import Source
 from .trials import Outcome, Trial, Validation
@@ -74,14 +75,14 @@ class Sweep:
             recipes = [Recipe(**plan["base"] | settings) for settings in plan["settings"]]
             sweep = cls(path, plan["metric"], [*plan["varied"]], recipes, int(plan["seeds"]))
             spaces.check_count(len(recipes) * sweep.seeds)
-            if not set(sweep.varied) <= set(vars(recipes[0])):
-                raise ValueError("it varies an unknown field")
+            if not set(sweep.varied) <= set(vars(recipes[0])) or sweep.metric not in ("accuracy", "rmse"):
+                raise ValueError("it names an unknown field")
         except (KeyError, IndexError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise ValueError(f"{path} cannot be read ({error}). Upgrade gophernet, or delete the file.") from error
         for line in lines:
             try:
                 index, score, seconds = json.loads(line)
-                if index in range(len(recipes) * sweep.seeds):
+                if index in range(len(recipes) * sweep.seeds) and math.isfinite((score or 0) + seconds):
                     sweep.outcomes[int(index)] = Outcome(None if score is None else float(score), float(seconds))
             except (TypeError, ValueError, OverflowError, RecursionError):
                 continue
@@ -129,15 +130,13 @@ def plan_sweep(
 
     if not spaces.varied(space) and trials is not None:
         space = {**spaces.GOPHERNET_SPACE, **space}
-    space = dict(
-        sorted(space.items(), key=lambda item: list(vars(Recipe())).index(item[0]))
-    )  # whatever the flags' order
+    space = {name: space[name] for name in vars(Recipe()) if name in space}  # one plan, whatever the flags' order
     names = spaces.varied(space)
     if not names and seeds == 1:
         raise ValueError("There is nothing to sweep. List values, as in -hidden=15,30,55, or ask for --trials N.")
     points = spaces.grid(space) if trials is None else spaces.sample(space, trials, seed)
     spaces.check_count(len(points) * seeds)
-    replace(PRESETS[preset], seed=seed + seeds - 1)  # refuses a last seed past the limit
+    checked("seed", seed + seeds - 1)
 
     recipes: dict[Recipe, None] = {}
     refusals = []

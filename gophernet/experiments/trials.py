@@ -2,10 +2,13 @@
 
 import os
 import pickle
+import queue
 import sys
+import threading
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -74,20 +77,29 @@ def run_remote_trial(recipe: Recipe, rows: Validation) -> Outcome:
 
 
 def serve() -> None:
-    """Read the rows, then answer each recipe with its outcome or its error, until the parent's pipe closes."""
-    requests, replies, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
-    try:
-        rows = pickle.load(requests)
-        while True:
-            recipe = pickle.load(requests)
-            try:
-                reply: object = tuple(run_trial(recipe, rows[recipe.input_range]))
-            except (ValueError, MemoryError) as error:
-                reply = ValueError(str(error) or "A trial ran out of memory. Lower --jobs.")
+    """Take the rows from standard input, then answer each recipe with its outcome or its error."""
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def listen() -> None:
+        try:
+            with open(sys.stdin.fileno(), "rb") as pipe:  # exiting would wait for a read from sys.stdin itself
+                while True:
+                    requests.put(pickle.load(pipe))
+        finally:
+            os._exit(0)  # the parent is done or dead, so stop even in the middle of a trial
+
+    replies, sys.stdout = sys.stdout.buffer, sys.stderr
+    threading.Thread(target=listen, daemon=True).start()
+    rows = requests.get()
+    while True:
+        recipe = requests.get()
+        try:
+            reply: object = tuple(run_trial(recipe, rows[recipe.input_range]))
+        except (ValueError, MemoryError) as error:
+            reply = ValueError(str(error) or "A trial ran out of memory. Lower --jobs.")
+        with suppress(BrokenPipeError):
             pickle.dump(reply, replies)
             replies.flush()
-    except (EOFError, pickle.UnpicklingError, BrokenPipeError):
-        os._exit(0)  # a normal exit would try to flush the broken pipe again
 
 
 if __name__ == "__main__":

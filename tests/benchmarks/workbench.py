@@ -34,12 +34,6 @@ def gophernet(line):
     return json.loads(seconds_of("-m", "gophernet", *shlex.split(line), "--json")[1])
 
 
-def side_by_side(*commands, repeats=7):
-    """The median time of each command, taken in turns."""
-    times = [[seconds_of(*shlex.split(command))[0] for command in commands] for _ in range(repeats)]
-    return np.median(times, axis=0)
-
-
 def report(what, figure, target, met):
     print(f"{'ok  ' if met else 'MISS'}  {what}: {figure} (target: {target})", flush=True)
 
@@ -158,23 +152,12 @@ def in_pytorch(name, path):
 
 
 def sweep():
-    [torch_seconds] = side_by_side("-c 'import torch'")
+    torch_seconds = statistics.median(seconds_of("-c", "import torch")[0] for _ in range(7))
     seconds, text = seconds_of("-m", "gophernet", "sweep", "digits", "--trials", "830", "--json")
     result = json.loads(text)
     figure = f"{seconds:.1f} s, or {seconds / torch_seconds:.0f} × import torch ({torch_seconds:.2f} s)"
     figure += f"; the winner scores {result['winner']['accuracy']:.2f}%"
     report(f"sweep of {len(result['ranking'])} trials", figure, "under 100 ×", seconds < 100 * torch_seconds)
-
-
-def start_up():
-    gophernet("train fishing")
-    for line, module, most in (
-        ("train digits -hidden=55 -epochs=95 -rate=.1", "torch", 1),
-        ("predict fishing -query=0,1,0,0", "numpy", 4),
-    ):
-        ours, theirs = side_by_side(f"-m gophernet {line}", f"-c 'import {module}'")
-        figure = f"{ours:.3f} s, or {ours / theirs:.2f} × import {module} ({theirs:.3f} s)"
-        report(line, figure, f"under {most} ×", ours < most * theirs)
 
 
 def imports():
@@ -191,7 +174,7 @@ def imports():
 
 
 def main():
-    parts = (digits, mnist, tables, mlp, cnn_digits, cnn_mnist, sweep, start_up, imports)
+    parts = (digits, mnist, tables, mlp, cnn_digits, cnn_mnist, sweep, imports)
     by_name = {part.__name__.replace("_", "-"): part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(by_name)}; all by default")

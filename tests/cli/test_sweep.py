@@ -118,6 +118,13 @@ def test_an_interrupted_sweep_resumes(interruption, undisturbed):
     assert (journal()[: len(done)], len(journal())) == (done, 41)
 
 
+def test_workers_do_not_outlive_a_killed_sweep():
+    process = start("sweep digits -epochs=1,1000000 --jobs 1")
+    wait_until(journal)
+    process.kill()
+    assert "Traceback" not in finish(process)[2]  # this waits for the worker, which shares the pipe
+
+
 def test_a_dead_worker_is_reported(monkeypatch):
     def doomed():
         process = start_worker()
