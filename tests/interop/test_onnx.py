@@ -155,6 +155,7 @@ REFUSALS = {
     "slice op": lambda x: x[::2, 1:],
     "a constant of shape": lambda x: (x @ x.T) * np.eye(len(x)),
     "irregularly": lambda x: x * len(x) ** 0.5,
+    r"a constant of shape \(\)": lambda x: whole(x) + len(x) // 100,
     "is random": lambda x: x + np.random.default_rng().normal(size=6),
     "batch of 1 differently": lambda x: x if len(x) == 1 else x - x.mean(0),
     "other numbers of rows": lambda x: x.reshape(1, 2, 3),

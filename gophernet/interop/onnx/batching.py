@@ -51,11 +51,11 @@ class Ramp:
     steps: dict[int, np.ndarray]
     reciprocal: bool
 
-    def at(self, rows: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """The constant for this many rows."""
+    def at(self, rows: int, shape: tuple[int, ...]) -> np.ndarray:
+        """The constant for this many rows, as float64."""
         indices = np.indices(shape, sparse=True)
         total = self.base + rows * self.drift + sum(indices[axis] * step for axis, step in self.steps.items())
-        return np.broadcast_to(1 / total if self.reciprocal else total, shape).astype(dtype)
+        return np.broadcast_to(1 / total if self.reciprocal else total, shape)
 
 
 class Step(NamedTuple):
@@ -215,7 +215,8 @@ def _fit_constant(values: list[np.ndarray], shape: tuple[Size, ...], rows: Seque
             drift = slope(corner(small), corner(large), rows[-1] - rows[0])
             steps = {axis: slope(corner(large), corner(large, axis), large.shape[axis] - 1) for axis in growing}
             ramp = Ramp(np.asarray(corner(small) - rows[0] * drift), drift, steps, reciprocal)
-            if all(_close(ramp.at(n, x.shape, x.dtype), x, 1e-6, 0) for n, x in zip(rows, values, strict=True)):
+            # As floats: cutting off a fraction would let a staircase such as len(x) // 100 pass for a line.
+            if all(_close(ramp.at(n, x.shape), x, 1e-6, 0) for n, x in zip(rows, values, strict=True)):
                 return ramp
     raise _Irregular
 
@@ -250,7 +251,7 @@ def _run(program: Program, inputs: list[np.ndarray], rows: int) -> dict[str, np.
         if step.name == "argument":
             values[at] = inputs[at]
         elif isinstance(step.value, Ramp):
-            values[at] = step.value.at(rows, _at(step.shape, rows), step.dtype)
+            values[at] = step.value.at(rows, _at(step.shape, rows)).astype(step.dtype)
         elif step.value is not None:
             values[at] = step.value
         else:
