@@ -19,7 +19,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa:
 from sklearn.preprocessing import StandardScaler  # noqa: E402
 from sklearn.utils import Tags, check_random_state  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data  # noqa: E402
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["Classifier", "Network", "Regressor"]
 
@@ -143,7 +143,9 @@ def _counted(x: np.ndarray, y: np.ndarray, sample_weight: Any) -> tuple[np.ndarr
     """The rows with their checked weights. Those of weight zero go, so that they cannot sway even the batches."""
     if sample_weight is None:
         return x, y, None
-    weights = _check_sample_weight(sample_weight, x, dtype=np.float64, ensure_non_negative=True)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (len(x),) or weights.min() < 0:
+        raise ValueError(f"sample_weight needs one number of 0 or more for each of the {len(x):,} rows.")
     if not (kept := weights > 0).any():
         raise ValueError("Every sample weight is zero. Give at least one row a positive weight.")
     return x[kept], y[kept], weights[kept]

@@ -106,3 +106,8 @@ def test_no_seed_gives_a_new_network_each_time():
 def test_bad_settings_are_named_as_python_spells_them(settings, message):
     with pytest.raises(ValueError, match=message):
         Regressor(**QUICK | settings).fit(*rows_and_numbers())
+
+
+def test_a_negative_weight_is_refused():
+    with pytest.raises(ValueError, match="0 or more"):
+        Regressor(**QUICK).fit(*rows_and_numbers(3), sample_weight=[1, -1, 1])
