@@ -1,0 +1,67 @@
+"""The manual's code runs, and the manual builds."""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+import gophernet as gn
+import minigrad as mg
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+
+
+def code_of(text):
+    """A page's Python blocks as one script, each on the lines that it has in the page."""
+    script = ""
+    for block in BLOCK.finditer(text):
+        script += "\n" * (text.count("\n", 0, block.start(2)) - script.count("\n")) + textwrap.dedent(block[2])
+    return script
+
+
+PAGES = {
+    page.relative_to(ROOT).as_posix(): code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (code := code_of(page.read_text("utf-8")))
+}
+
+
+def test_blocks_are_found_and_keep_their_lines():
+    page = "Text\n```python\na = 1\n```\n```py\nfragment\n```\n- item\n  ```python\n  b = 2\n  ```\n"
+    assert code_of(page) == "\n\na = 1\n" + "\n" * 6 + "b = 2\n"
+    assert "docs/tour.md" in PAGES
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module = ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", module)  # where pickle and dataclasses look for a page's classes
+    mg.seed(0)
+    exec(compile(PAGES[page], ROOT / page, "exec"), vars(module))
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    pytest.importorskip("mkdocs")
+    folder = tmp_path_factory.mktemp("site")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "-f", ".mkdocs.yml", "-d", folder]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    return folder
+
+
+def test_the_site_builds_strictly_and_its_reference_has_every_public_name(site):
+    page = (site / "reference.html").read_text("utf-8")
+    documented = {*re.findall(r'<h3 id="[\w.]+\.(\w+)"', page), *re.findall(r"(?:<td>|, )<code>(\w+)", page)}
+    public = {name for package in (mg, gn) for name in dir(package) if is_public(name, getattr(package, name))}
+    assert len(public) > 150 and public - documented == set()
+
+
+def is_public(name, value):
+    return not name.startswith("_") and getattr(value, "__module__", "").startswith(("minigrad", "gophernet"))
