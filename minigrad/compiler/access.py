@@ -125,8 +125,8 @@ class Evaluator:
             return code.load(self.panel_address(self.panels, point), expr.dtype, self.lanes)
         if expr.op == "load":
             return self.load(expr, point)
-        if expr.op in ("arange", "check") and point.vector:
-            return code.join([self._scalar(expr, point, i) for i in range(point.valid)], self.lanes)
+        if expr.op == "arange" and point.vector:
+            return code.join([self.value(expr, point.lane(i)) for i in range(point.valid)], self.lanes)
         if expr.op == "arange":
             moving, constant = self._split(expr.index[0], point)
             return sum((register * multiple for register, multiple in moving), code.constant(constant))
@@ -134,11 +134,6 @@ class Evaluator:
         if expr.op == "check":
             return self._check(args[0], **dict(expr.params))
         return cast(args[0], expr.dtype) if expr.op == "cast" else OPERATIONS[expr.op](*args)
-
-    def _scalar(self, expr: Expr, point: Point, lane: int) -> Value:
-        if expr.op == "check":
-            return self._check(self.value(expr.args[0], point).lane(lane), **dict(expr.params))
-        return self.value(expr, point.lane(lane))
 
     def _check(self, index: Value, size: int, wrap: bool) -> Value:
         code = self.code

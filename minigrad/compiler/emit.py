@@ -184,7 +184,10 @@ class KernelWriter(Evaluator):
         # Too few totals would each wait on their own last addition, so keep several of each.
         copies = max(1, min(BUSY_ACCUMULATORS // len(points), turns // 4, 4))
         size = len(points) * max(1, len(kernel.reduction) - 2)
-        unroll = turns if turns * size <= 64 else copies * max(1, min(2, 24 // (size * copies)))
+        unroll = (
+            turns if turns * size <= (16 if kernel.minor else 64) else copies * max(1, min(2, 24 // (size * copies)))
+        )
+        unroll = min(unroll, copies) if kernel.minor and unroll < turns else unroll
         start = code.constant(_identity(kernel.reducer, term.dtype), term.dtype, self.lanes)
 
         def accumulate(tile: Tile, totals: list[Value]) -> list[Value]:
@@ -242,7 +245,7 @@ class KernelWriter(Evaluator):
             self.run_stores(self.points(absolute, vector), waiting)
             return []
 
-        steps, room = {}, INTERLEAVED
+        steps, room = {}, 1 if self.kernel.minor else INTERLEAVED
         for (loop, var), count in sorted(zip(loops.items(), counts, strict=True), key=lambda x: x[0][1] != vector):
             together = max(n for n in range(1, room + 1) if count % n == 0)
             steps[loop], room = together * (lanes if var == vector else 1), room // together

@@ -151,6 +151,7 @@ class Kernel:
         default_factory=dict
     )  # loops cut into tasks: at what multiples, how many
     parallel: bool = False
+    minor: bool = False  # is short code worth more than fast code?
     cycles: float = 0.0  # an estimate
 
     @property

@@ -6,6 +6,8 @@ of the buffers that it is first to touch. So weights end up transposed and image
 
 from __future__ import annotations
 
+import itertools
+
 from .fuse import COSTLY
 from .kernels import Buffer, Expr, Kernel, Store, Var, loaded_places, variables, volume
 from .schedule import LINE, round_up
@@ -24,11 +26,8 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Target)
     for kernel in sorted(kernels, key=lambda kernel: not kernel.loads):
         wide = any(expr.dtype == "float64" and expr.vars for expr in kernel.reduction + kernel.epilogue)
         most = target.vector_bytes // (8 if wide else 4)
-        options: list[tuple[Var | None, Var | None]] = [
-            (vector, along)
-            for vector in [var for var in reversed(kernel.outer) if var != kernel.ordered] or [None]  # type: ignore[list-item]
-            for along in [None, *reversed(kernel.inner)]
-        ]
+        vectors = [var for var in reversed(kernel.outer) if var != kernel.ordered and not kernel.checks]
+        options = list(itertools.product([*vectors, None], [None, *reversed(kernel.inner)]))
         costs = [_cycles(kernel, vector, along, _lanes(vector, along, most)) for vector, along in options]
         kernel.cycles = min(costs)
         kernel.vector, kernel.along = options[costs.index(kernel.cycles)]
@@ -131,11 +130,10 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
     turns = _turns(kernel.outer + kernel.inner, along or vector, lanes)
     each = _work([*kernel.reduction], along or vector, lanes) + 0.3
     if along:
-        cycles += outputs * 1.5 * lanes
-        if kernel.factors and not any(is_scattered(factor, along) for factor in kernel.factors):
-            each = 0.65 if volume(kernel.inner) * lanes * 4 <= L1_BYTES // 2 else 0.95
-            if min(reuse(kernel, factor) for factor in kernel.factors) == 1:
-                each = 0.95
+        cycles += outputs * (1.5 * lanes if vector else 5)
+        if vector and kernel.factors and not any(is_scattered(factor, along) for factor in kernel.factors):
+            cached = volume(kernel.inner) * lanes * 4 <= L1_BYTES // 2
+            each = 0.65 if cached and min(reuse(kernel, factor) for factor in kernel.factors) > 1 else 0.95
     elif factor := vector_factor(kernel, vector):
         rows = reuse(kernel, factor)
         if not is_scattered(factor, vector):

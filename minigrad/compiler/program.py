@@ -20,7 +20,7 @@ from .schedule import LINE, allocate, order, round_up
 from .simplify import simplify
 from .target import Target
 from .tasks import choose_tasks
-from .tiling import choose_tiles
+from .tiling import choose_tiles, mark_minor
 
 # The arena starts with words: a failed check's report, the pool and its `share` function, the fewest cycles for which a
 # kernel is shared, and then where a scan finds each argument and puts each result.
@@ -61,6 +61,7 @@ def make_plan(graph: Graph, target: Target, threads: int) -> Plan:
     kernels, sources, results = fuse(simplified)
     kernels, lasting = order(kernels), [*sources.values(), *results]
     choose_layouts(kernels, lasting, target)
+    mark_minor(kernels)
     for kernel in kernels:
         choose_tiles(kernel, target)
         choose_tasks(kernel, threads)

@@ -11,7 +11,16 @@ from .layout import L1_BYTES, can_stage, is_scattered, reuse, vector_factor
 from .schedule import round_up
 from .target import Target
 
+MINOR_SHARE = 0.03  # of a step
 BUSY_ACCUMULATORS = 8  # independent sums that it takes to hide the latency of two multiply-add units
+
+
+def mark_minor(kernels: list[Kernel]) -> None:
+    """Unrolling the smallest kernels would cost more in compiling than it ever saves."""
+    allowance = MINOR_SHARE * sum(kernel.cycles for kernel in kernels)
+    for kernel in sorted(kernels, key=lambda kernel: kernel.cycles):
+        allowance -= kernel.cycles
+        kernel.minor = allowance > 0
 
 
 def choose_tiles(kernel: Kernel, target: Target) -> None:
@@ -25,11 +34,11 @@ def choose_tiles(kernel: Kernel, target: Target) -> None:
     kernel.whole_vectors = _may_overrun(kernel, accesses)
     _order_loops(kernel, factor)
     if factor:
-        kernel.tile = _product_tile(kernel, target.registers)
+        kernel.tile = _product_tile(kernel, 8 if kernel.minor else target.registers)
     elif vector:
         cost = sum(12 if expr.op in COSTLY else 1 for expr in kernel.reduction or kernel.epilogue)
         cost += sum(kernel.lanes for access in accesses if is_scattered(access, vector))
-        most = 1 if kernel.along else max(1, min(8, 48 // cost))
+        most = 1 if kernel.along or kernel.minor else max(1, min(8, 48 // cost))
         count = -(-vector.size // kernel.lanes)
         kernel.tile = {vector: kernel.lanes * -(-count // -(-count // most))}
 
@@ -41,7 +50,7 @@ def stride(access: Expr | Store, var: Var) -> int:
 def _may_overrun(kernel: Kernel, accesses: list[Expr | Store]) -> bool:
     """Can the vector loop be rounded up to whole vectors? Stray lanes must land in padding and mean nothing."""
     vector = kernel.vector
-    if not vector or kernel.along or kernel.checks:
+    if not vector or kernel.along:
         return False
     if any(is_scattered(access, vector) or access.buffer.borrowed for access in accesses):
         return False
