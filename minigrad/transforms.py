@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,9 @@ def gradients(output: Tensor, seed: Any = None, *, create_graph: bool = False, o
     """The gradient of `output` at every node behind it, touching no `.grad`. `seed` weighs the output's elements."""
     seed = ones_like(output) if seed is None else as_tensor(seed)
     on_tensors = create_graph or is_tracing()
+    operand: Callable[[Node], Any] = lift if on_tensors else attrgetter("value")
     with Setting("grad", create_graph), np.errstate(all="ignore"):
-        steps = backpropagate(output.node, *((seed, lift) if on_tensors else (seed.numpy(),)), oldest=oldest)
+        steps = backpropagate(output.node, seed if on_tensors else seed.numpy(), operand, oldest)
         first = next(steps)
         # The loop, now started, looks for anomalies itself. It knows each forward line, and which NaNs are masked.
         with Setting("origins", None):

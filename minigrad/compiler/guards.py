@@ -30,21 +30,32 @@ from ..tensor import Tensor
 
 MAX_OBJECTS = 1_000_000
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+_OURS = ("minigrad", "gophernet")
 _MISSING = object()
-_WRAPPERS = (  # each holds a few other objects, and never changes
+_WRAPPERS: tuple[type, ...] = (  # each holds a few other objects, and never changes
     *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, types.MappingProxyType),
     *(functools.partial, property, staticmethod, classmethod, type({}.keys()), type({}.values()), type({}.items())),
 )
-Access = tuple[Callable[[], Any], Callable[[Any], None]]  # how to read something, and how to set it
+Access = tuple[Callable[[], Any], Callable[[Any], Any]]  # how to read something, and how to set it
 
 
 @functools.cache
 def _is_library(module: str | None) -> bool:
-    """Installed code, whose globals and classes we take to stay as they are."""
-    if (module or "").partition(".")[0] in ("minigrad", "gophernet", "builtins"):
+    """Installed code, whose globals and classes we take to stay as they are, unless it is built on us."""
+    package = (module or "").partition(".")[0]
+    if package in (*_OURS, "numpy", *sys.builtin_module_names):
         return True
-    found = sys.modules.get(module or "")
-    return module in sys.builtin_module_names or (getattr(found, "__file__", None) or "").startswith(_LIBRARIES)
+    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+    return file.startswith(_LIBRARIES) and (package in sys.stdlib_module_names or not _imports_us(package))
+
+
+@functools.cache
+def _imports_us(package: str) -> bool:
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
+    things = [x for module in modules for x in list(getattr(module, "__dict__", {}).values())]
+    homes = [x.__name__ for x in things if type(x) is types.ModuleType]
+    homes += [x.__module__ for x in things if type(x) in (type, types.FunctionType)]
+    return any(str(home).partition(".")[0] in _OURS for home in homes)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -116,7 +127,7 @@ class Snapshot:
 
     def __init__(self, *roots: Any) -> None:
         self.containers: list[tuple[str, Any, Any]] = []  # each with its name and a shallow copy
-        self.variables: list[tuple[str, Callable[[], Any], Callable[[Any], None], Any]] = []  # name, get, set, value
+        self.variables: list[tuple[str, Callable[[], Any], Callable[[Any], Any], Any]] = []  # name, get, set, value
         self.arrays: list[tuple[str, np.ndarray, bytes]] = []
         self.generators: list[tuple[str, Any]] = []
         self.tensors: list[Tensor] = []

@@ -7,6 +7,7 @@ import itertools
 import pickle
 import random
 import sys
+import sysconfig
 import threading
 import time
 import types
@@ -123,6 +124,14 @@ def test_a_module_imported_inside_the_function_is_guarded(monkeypatch):
     fast = mg.jit(script("def function(x):\n import settings\n return x * settings.k")["function"])
     for settings.k in 2, 3:
         assert_same(fast(X), X * settings.k)
+
+
+def test_an_installed_package_that_is_built_on_minigrad_is_guarded(monkeypatch):
+    monkeypatch.setitem(sys.modules, "installed", package := types.ModuleType("installed"))
+    package.__file__ = sysconfig.get_path("purelib") + "/installed.py"
+    exec("import minigrad as mg\nfast = mg.jit(lambda x: x * k)", vars(package))
+    for package.k in 2, 3:
+        assert_same(package.fast(X), X * package.k)
 
 
 def test_arguments_of_every_kind():
