@@ -34,6 +34,7 @@ COSTLY = {
     "floor_divide",
 }
 MAX_DEPTH, MAX_STORES = 24, 24  # of one expression and of one kernel, so that each stays quick to compile
+MAX_EPILOGUE = 150  # expressions; joined stores nest, and the emitter recurses through them
 
 MakeStore = Callable[[Index], Store]
 
@@ -65,7 +66,7 @@ def _stored_ops(graph: Graph) -> set[int]:
             repeated[x] |= spread or (free and again) or op.name == "einsum" or (op.name, position) == ("gather", 0)
             reduced[x] |= op.name in ("sum", "max") or (reduced[i] and i not in stored)
             depth[x] = max(depth[x], 1 if i in stored else depth[i] + 1)
-        if op.name in VIEWS and depth[i] > 4 * MAX_DEPTH:
+        if free and op.inputs and depth[i] > 4 * MAX_DEPTH:
             stored.add(i)
             depth[op.inputs[0]] = 1
     return stored
@@ -150,7 +151,8 @@ class Fuser:
             return self.value(op.inputs[0], _through_view(op, index, self.ops[op.inputs[0]].shape))
         if op.name == "gather":
             return self.value(op.inputs[0], self.picked(op, index, len(self.ops[op.inputs[0]].shape)))
-        return self.expr(op.name, op.dtype, tuple(self.broadcast(x, index) for x in op.inputs), params=op.params)
+        operands = {x: self.broadcast(x, index) for x in dict.fromkeys(op.inputs)}  # x * x must not build x twice
+        return self.expr(op.name, op.dtype, tuple(map(operands.__getitem__, op.inputs)), params=op.params)
 
     def picked(self, op: Op, index: Index, rank: int) -> Index:
         """Where in a table of `rank` axes a gather reads, or a scatter writes."""
@@ -266,6 +268,8 @@ class Fuser:
             if len(kernel.stores) >= MAX_STORES or None in loops or sorted(loops) != own:  # type: ignore[type-var]
                 continue
             if [var.size for var in loops if var] != [load.buffer.shape[axis] for axis in axes]:
+                continue
+            if len(kernel.epilogue) > MAX_EPILOGUE:
                 continue
             renamed = {var: theirs.index[axis] for var, axis in zip(loops, axes, strict=True)}
             self.host = kernel

@@ -20,6 +20,7 @@ INDEX, BOOL = np.dtype(np.int64), np.dtype(bool)
 COMPARISONS = ("less", "less_equal", "equal")
 ELEMENTWISE = {name for name, op in PRIMITIVES.items() if op.kind == "elementwise"}
 LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
+LONGEST_PART = 1 << 15  # beyond this, a float32 running total drifts visibly from NumPy's
 
 
 def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
@@ -159,6 +160,13 @@ class Rewriter:
         shape = self.shape(x)
         return self.add("split", [x], (*shape[:axis], parts, shape[axis] // parts, *shape[axis + 1 :]))
 
+    def _with_rest(self, x: int, axis: int, parts: int) -> list[int]:
+        """As much of an axis as divides into `parts`, and what is left."""
+        whole = [range(size) for size in self.shape(x)]
+        end = len(whole[axis]) // parts * parts
+        pieces = [(*whole[:axis], piece, *whole[axis + 1 :]) for piece in (whole[axis][:end], whole[axis][end:])]
+        return [self.add("slice", [x], map(len, ranges), ranges=ranges) for ranges in pieces]
+
     def reduce(self, name: str, x: int, axes: Any) -> int:
         """The result may lack axes of size 1."""
         shape = self.shape(x)
@@ -166,10 +174,15 @@ class Rewriter:
         if not axes:
             return x
         kept = [size for axis, size in enumerate(shape) if axis not in axes]
-        if (parts := _parts([shape[axis] for axis in axes], kept)) > 1:
-            inner = tuple(axis + 1 for axis in axes)
-            kept_parts = [*kept[: axes[0]], parts, *kept[axes[0] :]]
-            x, axes = self.add(name, [self._in_parts(x, axes[0], parts)], kept_parts, axis=inner), axes[:1]
+        which, parts = _parts([shape[axis] for axis in axes], kept)
+        cut = axes[which]
+        if shape[cut] % parts:
+            totals = [self.reshape(self.reduce(name, y, axes), kept) for y in self._with_rest(x, cut, parts)]
+            return self.elementwise("add" if name == "sum" else "maximum", totals, self.ops[x].dtype)
+        if parts > 1:
+            inner, place = tuple(axis + (axis >= cut) for axis in axes), cut - which
+            kept_parts = [*kept[:place], parts, *kept[place:]]
+            x, axes = self.add(name, [self._in_parts(x, cut, parts)], kept_parts, axis=inner), [place]
         return self.add(name, [x], kept, axis=tuple(axes))
 
     def argmax(self, x: int, axis: int) -> int:
@@ -201,9 +214,15 @@ class Rewriter:
                 ordered = self.transpose(inputs[i], [term.index(letter) for letter in output if letter in term])
                 inputs[i] = self.reshape(ordered, [sizes[letter] if letter in term else 1 for letter in output])
             return self.reshape(self.elementwise("mul", inputs, self.ops[inputs[0]].dtype), shape)
-        if (parts := _parts([sizes[letter] for letter in summed], kept)) > 1:
-            inputs = [self._in_parts(x, term.index(summed[0]), parts) for x, term in zip(inputs, letters, strict=True)]
-            split = (*(term.replace(summed[0], "_" + summed[0]) for term in letters), "_" + output)
+        which, parts = _parts([sizes[letter] for letter in summed], kept)
+        cut = summed[which]
+        if sizes[cut] % parts:
+            pieces = (self._with_rest(x, term.index(cut), parts) for x, term in zip(inputs, letters, strict=True))
+            totals = [self.einsum(*pair, terms=(*letters, output), shape=shape) for pair in zip(*pieces, strict=True)]
+            return self.elementwise("add", totals, self.ops[inputs[0]].dtype)
+        if parts > 1:
+            inputs = [self._in_parts(x, term.index(cut), parts) for x, term in zip(inputs, letters, strict=True)]
+            split = (*(term.replace(cut, "_" + cut) for term in letters), "_" + output)
             return self.reshape(self.reduce("sum", self.add("einsum", inputs, [parts, *kept], terms=split), [0]), shape)
         return self.reshape(self.add("einsum", inputs, kept, terms=(*letters, output)), shape)
 
@@ -216,10 +235,13 @@ class Rewriter:
         return self.add("fold", [x], shape, stride=stride)
 
 
-def _parts(summed: list[int], kept: list[int]) -> int:
-    """Into how many equal parts to cut the first summed axis."""
+def _parts(summed: list[int], kept: list[int]) -> tuple[int, int]:
+    """Which of the summed axes to cut, and into how many equal parts. Only a very long one may leave a rest."""
     terms = math.prod(summed)
     if terms < LONG_SUM or math.prod(kept) > 8 * terms:
-        return 1
+        return 0, 1
     most = min(terms // 512, max(16, math.isqrt(terms) // 8))
-    return max(parts for parts in range(1, most + 1) if summed[0] % parts == 0)
+    parts = max(parts for parts in range(1, most + 1) if summed[0] % parts == 0)
+    if terms // parts <= LONGEST_PART:
+        return 0, parts
+    return summed.index(max(summed)), 1 << min(max(summed), terms // 2048).bit_length() - 1

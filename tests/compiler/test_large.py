@@ -1,5 +1,7 @@
 """Products and convolutions of awkward sizes, large enough to be staged, split into parts and shared among threads."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,22 @@ def test_training_in_place_on_every_target(target, name):
         return weights
 
     assert_same(train(mg.jit), train(lambda step: step))
+
+
+@pytest.mark.parametrize("shape", [(2_000_003,), (3, 700_001)])
+def test_a_very_long_float32_sum_does_not_drift(shape):
+    def totals(x):
+        return x.sum(), x.ravel() @ x.ravel(), x.max(), x.sum(-1)
+
+    x = np.full(shape, 0.1, np.float32)
+    x.flat[-1] = 1000
+    for actual, exact in zip(mg.jit(totals)(x), totals(x.astype(float)), strict=True):
+        np.testing.assert_allclose(actual.numpy(), exact, rtol=2e-5)
+
+
+@pytest.mark.parametrize(("link", "length"), [(lambda x: x * x, 40), (np.negative, 1200), (lambda x: x == x, 1200)])
+def test_a_long_chain_compiles(link, length):
+    assert_compiles(lambda x: functools.reduce(lambda y, _: link(y), range(length), x), np.array([0.5, -1.0]))
 
 
 def plan(name, target):
