@@ -1,5 +1,6 @@
 """`gophernet sweep`."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,9 @@ def sweep(
     plan = plan_sweep(problem, space, out, preset=preset, trials=trials, seeds=seeds, seed=seed)
     done, total = len(plan.outcomes), len(plan.recipes) * seeds
     tell(f"Sweeping {total:,} trials" + (f", resuming after {done:,}" if done else ""))
+    if scheduler:  # Dask logs tracebacks for faults that end in an error message of ours
+        logging.disable(logging.ERROR)
+        click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
     with counting("Trials", done, total) as advance:
         run_trials(plan, problem, source, jobs=jobs, scheduler=scheduler, advance=advance)
     ranking = plan.ranking()

@@ -25,10 +25,8 @@ def select(runs: Sequence[Run], conditions: Sequence[str], sort: str = "score", 
     tests, field = [_test(condition) for condition in conditions], _field(sort)
     passing = [run for run in reversed(runs) if all(test(run) for test in tests)]
     known = [run for run in passing if _value(run, field) is not None]
-    known.sort(
-        key=lambda run: merit(run.scores) if field == "score" else _value(run, field),
-        reverse=(field in _HIGHEST_FIRST) != reverse,
-    )
+    falling = (field in _HIGHEST_FIRST) != reverse
+    known.sort(key=lambda run: merit(run.scores) if field == "score" else _value(run, field), reverse=falling)
     ordered = known + [run for run in passing if _value(run, field) is None]
     return sorted(ordered, key=lambda run: run.name) if field == "score" else ordered
 

@@ -12,6 +12,7 @@ from gophernet import data
 if TYPE_CHECKING:
     from gophernet.data import Problem
 
+# The form of each option of `load_problem`, as `_has_form` reads it.
 _OPTIONS = {
     **dict.fromkeys(("target", "test", "task", "decimal"), str),
     **dict.fromkeys(("labels", "ignore", "categorical", "numeric"), (str,)),
