@@ -1,4 +1,4 @@
-"""Turns a traced step into machine code: simplify, fuse, schedule, lay out, tile, emit. `program.py` runs the stages."""
+"""Turns a traced step into machine code. `program.py` runs the stages in order."""
 
 from .compiled import jit, scan
 from .listing import stages

@@ -29,6 +29,10 @@ def _view(memory: np.ndarray, offset: int, buffer: Buffer) -> np.ndarray:
     return np.ndarray(buffer.shape, buffer.dtype, memory, offset, [n * buffer.dtype.itemsize for n in buffer.strides])
 
 
+def _plain(array: np.ndarray) -> np.ndarray:
+    return np.require(array, requirements=("C_CONTIGUOUS", "ALIGNED"))
+
+
 class Resident(Node):
     """A leaf whose value is in memory that compiled code updates in place, in that code's own layout.
 
@@ -116,7 +120,7 @@ class Binding:
         resident = node.storage if isinstance(node, Resident) else None
         if buffer is not None and (resident is None or resident is not slot.storage):
             if buffer.role == "table":
-                slot.storage = np.require(node.value, requirements="CA")
+                slot.storage = _plain(node.value)
             elif resident is not None and _suits(resident, buffer):
                 slot.storage = resident
             else:
@@ -150,7 +154,7 @@ class Binding:
     def call(self, arrays: list[Any]) -> Any:
         for i, home in enumerate(self.arguments):
             if isinstance(home, int):  # the word that points to a borrowed array
-                arrays[i] = np.require(arrays[i], requirements="CA")
+                arrays[i] = _plain(arrays[i])
                 self.words[home] = arrays[i].ctypes.data
             else:
                 home[...] = arrays[i]
@@ -160,7 +164,7 @@ class Binding:
 
     def scan(self, sequences: list[np.ndarray]) -> Any:
         steps = len(sequences[0])
-        streams = [np.require(sequence, requirements="CA") for sequence in sequences]
+        streams = [_plain(sequence) for sequence in sequences]
         results = [np.empty((steps, *view.shape), view.dtype) for view in self.results]
         for i, stream in enumerate(streams + results):
             self.words[STREAMS // 8 + i] = stream.ctypes.data

@@ -12,7 +12,7 @@ from .access import INTERLEAVED, Evaluator, Point, Turn
 from .builder import BOOL, INT64, Function, Value
 from .elementwise import OPERATIONS
 from .fuse import COSTLY
-from .kernels import Affine, Kernel, Var, volume
+from .kernels import Affine, Expr, Kernel, Store, Var, volume
 from .layout import is_scattered, panel_depth
 from .schedule import LINE, round_up
 from .tiling import BUSY_ACCUMULATORS
@@ -47,7 +47,7 @@ class KernelWriter(Evaluator):
         for var, (unit, pieces) in reversed(kernel.chunks.items()):
             count, piece, task = -(-var.size // unit), task % pieces, task / pieces
             self.ranges[var] = piece * count / pieces * unit, (piece + 1) * count / pieces * unit
-        for access in (*kernel.loads, *kernel.stores):
+        for access in kernel.accesses:
             self.base(access.buffer)
         for expr in kernel.reduction + kernel.epilogue:
             if expr.op == "load" and not expr.vars:
@@ -223,7 +223,8 @@ class KernelWriter(Evaluator):
         """Run the epilogue. A long one is a loop over the tile's rows, whose totals wait on the stack."""
         code, vector, lanes = self.code, self.kernel.vector, self.lanes
         length = sum(25 if expr.op in COSTLY else 1 for expr in self.epilogue if expr.vars) + len(self.kernel.stores)
-        length += sum(2 * lanes for x in (*self.epilogue, *self.kernel.stores) if x.buffer and is_scattered(x, vector))
+        ends: list[Expr | Store] = [*self.epilogue, *self.kernel.stores]
+        length += 2 * lanes * sum(is_scattered(x, vector) for x in ends if x.buffer)
         if len(points) == 1 or length * len(points) <= UNROLLED_EPILOGUE:
             self.run_stores(points, totals)
             return

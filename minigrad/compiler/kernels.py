@@ -167,6 +167,10 @@ class Kernel:
         return [expr for expr in self.reduction + self.epilogue if expr.op == "load"]
 
     @property
+    def accesses(self) -> list[Expr | Store]:
+        return [*self.stores, *self.loads]
+
+    @property
     def factors(self) -> tuple[Expr, ...]:
         """The two operands, if this is a product of matrices or a convolution."""
         term = self.term

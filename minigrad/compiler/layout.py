@@ -153,7 +153,7 @@ def _set_strides(buffer: Buffer, target: Target) -> None:
     if buffer.role not in ("argument", "result", "table") and size > 1:
         buffer.room = round_up(size, min(target.vector_bytes // 4, _power_of_two(size)))
         if size * itemsize > LINE:
-            # Whole lines, so that cores share none, and never a multiple of 8, or a column would crowd a few cache sets.
+            # Whole lines, so that cores share none. With a multiple of 8, a column would crowd a few cache sets.
             lines = round_up(size * itemsize, LINE) // LINE
             buffer.room = max(buffer.room, (lines + (lines % 8 == 0)) * LINE // itemsize)
     strides, step = [1] * len(buffer.shape), buffer.room

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ..graph import Graph
 from . import native
-from .guards import Snapshot
 from .compiled import trace
+from .guards import Snapshot
 from .kernels import Affine, Expr, Kernel, Store, Var
 from .program import Plan, make_plan, module_text
 from .threads import thread_count

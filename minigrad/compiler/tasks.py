@@ -40,7 +40,7 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
         pieces[var] = min(counts[var], round_up(pieces[var], wanted if var == vector or not staged else cores))
         pieces = {var: pieces[var], **pieces}  # first, so that each core's run of tasks is one stretch of it
         kernel.parallel = True
-        for access in (*kernel.stores, *kernel.loads):
+        for access in kernel.accesses:
             if isinstance(access, Store) or (access.buffer.role == "state" and access.buffer.cut is None):
                 access.buffer.cut = _axis(access, var)
     kernel.chunks = {var: (units[var], n) for var, n in pieces.items() if n > 1}

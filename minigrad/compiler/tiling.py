@@ -24,8 +24,7 @@ def mark_minor(kernels: list[Kernel]) -> None:
 
 
 def choose_tiles(kernel: Kernel, target: Target) -> None:
-    vector = kernel.vector
-    accesses: list[Expr | Store] = [*kernel.stores, *kernel.loads]
+    vector, accesses = kernel.vector, kernel.accesses
     factor = None if kernel.along else vector_factor(kernel, vector)
     if factor and can_stage(kernel, factor, vector):
         large = volume(factor.vars) * factor.dtype.itemsize > 2 * L1_BYTES and reuse(kernel, factor) >= 32

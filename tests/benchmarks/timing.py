@@ -49,7 +49,7 @@ def check_agreement(workload, contestants):
 
 
 def step_times(workload, kinds, passes=PASSES):
-    """Seconds a step. `fit` always runs whole epochs; a slow peer's epoch is cut short, as its steps all cost the same."""
+    """Seconds a step. `fit` runs whole epochs; a slow peer's epoch is cut short, as its steps all cost the same."""
     contestants = [kind(workload) for kind in kinds]
     check_agreement(workload, contestants)
     jobs = {}
