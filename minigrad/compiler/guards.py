@@ -142,9 +142,8 @@ class Snapshot:
             refuse(f"it may advance the iterator {self._iterators[0]}", "Pass each item as an argument")
         self._sized = [x for _, x, _ in self.containers] + [vars(space) for space, _ in self._by_name]
         self._lengths = list(map(len, self._sized))
-        self._views = [
-            view for _, x, _ in self.containers for view in ((x.keys(), x.values()) if isinstance(x, dict) else (x,))
-        ]
+        filled = [x for _, x, _ in self.containers if len(x)]
+        self._views = filled + [x.values() for x in filled if isinstance(x, dict)]
         self._items = list(chain.from_iterable(self._views))
         self._getters = [x[1] for x in self.variables] + [_attribute(_stream, "counter")[0]]  # each thread has its own
         if "requires_grad" in self._user_names:  # a trace itself sees only the tensors that its ops use
@@ -306,14 +305,14 @@ class Snapshot:
 
 
 def _slots(kind: type) -> list[str]:
-    return [
-        key for key, x in vars(kind).items() if isinstance(x, types.MemberDescriptorType) and "__slots__" in vars(kind)
-    ]
+    if "__slots__" not in vars(kind) or kind.__module__.partition(".")[0] in _OURS:  # ours hold only caches
+        return []
+    return [key for key, x in vars(kind).items() if isinstance(x, types.MemberDescriptorType)]
 
 
 def plain_key(x: Any) -> Any:
     """Tells apart what == does not: 1, 1.0 and True, or 0.0 and −0.0."""
-    return type(x), x.hex() if isinstance(x, float) else x
+    return type(x), x.hex() if isinstance(x, float) else x.tobytes() if isinstance(x, np.floating) else x
 
 
 def _unchanged(now: Any, before: Any) -> bool:

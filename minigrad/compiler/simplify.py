@@ -120,13 +120,21 @@ class Rewriter:
         elif name != "cast":
             common = np.result_type(*(self.ops[x].dtype for x in inputs)) if name in COMPARISONS else dtype
             if common.kind == "f" and name in COMPARISONS and all(self.ops[x].dtype.kind != "f" for x in inputs):
-                refuse("it compares uint64 with signed integers", "Convert one side with .astype()")
+                return self.compare_signs(name, inputs)
             inputs = [self.cast(x, common) for x in inputs]
         # Compute on the small operands, and broadcast afterwards.
         shape = np.broadcast_shapes(*map(self.shape, inputs))
         inputs = [self.ops[x].inputs[0] if self.ops[x].name == "broadcast" else x for x in inputs]
         small = self.add(name, inputs, np.broadcast_shapes(*map(self.shape, inputs)), dtype)
         return small if self.shape(small) == shape else self.add("broadcast", [small], shape)
+
+    def compare_signs(self, name: str, inputs: list[int]) -> int:
+        """Compare uint64 with a signed integer. No dtype holds both exactly."""
+        signed = min(inputs, key=lambda x: self.ops[x].dtype.kind == "u")
+        negative = self.elementwise("less", [signed, self.literal(0, self.ops[signed].dtype)], BOOL)
+        if_negative = self.literal(name != "equal" and signed == inputs[0], BOOL)
+        otherwise = self.elementwise(name, [self.cast(x, np.dtype(np.uint64)) for x in inputs], BOOL)
+        return self.elementwise("where", [negative, if_negative, otherwise], BOOL)
 
     def check(self, index: int, size: int, wrap: bool) -> int:
         index = self.cast(index, INDEX)

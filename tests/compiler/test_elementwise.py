@@ -85,6 +85,14 @@ def test_integers_wrap_and_divide_as_in_numpy(dtype):
     assert_same(mg.jit(everything)(x[:, None], x), everything(x[:, None], x))
 
 
+def test_signed_and_unsigned_integers_compare_exactly():
+    def everything(x, y):
+        return x < y, y < x, x <= y, y <= x, x == y, y > -1
+
+    x, y = np.array([[-1], [0], [2**63 - 1]]), np.array([0, 2**63 - 2, 2**63 - 1, 2**64 - 1], np.uint64)
+    assert_same(mg.jit(everything)(x, y), everything(x, y))
+
+
 def test_booleans_and_casts():
     def everything(x):
         a, b = x > 0, x[::-1] > 1

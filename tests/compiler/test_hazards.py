@@ -80,6 +80,7 @@ def script(source):
         ("d = {'k': 2}; view = types.MappingProxyType(d)", "view['k']", "d['k'] = 3"),
         ("d = {'k': 2}; view = d.values()", "sum(view)", "d['k'] = 3"),
         ("d = {'a': ({'b': [2]},)}", "d['a'][0]['b'][0]", "d['a'][0]['b'][0] = 3"),
+        ("d = {'a': 2}", "d.get('a', 3)", "d['b'] = d.pop('a')"),
         ("a = [2]", "sum(a)", "a.append(1)"),
         ("a, b = [2], []", "(sum(a) - sum(b))", "b.append(a.pop())"),
         ("a, b = [], [2]", "(sum(a) - sum(b))", "a.append(b.pop())"),

@@ -1,6 +1,7 @@
 """Ways in which other engines give a wrong gradient without a word. Here each gives the right one, or an error."""
 
 import gc
+import itertools
 import math
 import weakref
 
@@ -197,6 +198,14 @@ def test_a_masked_row_of_nans_does_not_reach_the_weights(gradient):
     x = np.array([[1.0, 2.0], [np.nan, np.inf]])
     assert gradient(lambda w: mg.where([True, False], x @ w + w[0], 0), [1.0, 1.0]).tolist() == [2, 2]
     assert gradient(lambda w: mg.where([[1], [0]], mg.linear(-x, w, w[0, :1]), 0), [[1.0, 1.0]]).tolist() == [[0, -2]]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_shape_of_product_skips_a_zero_that_meets_a_nan(dtype):
+    for rows, depth, columns in itertools.product([1, 2, 70], repeat=3):
+        for left, right in (0, np.nan), (np.inf, 0):
+            product = mg.matmul(np.full((rows, depth), left, dtype), np.full((depth, columns), right, dtype))
+            assert np.isnan(product.numpy()).all()
 
 
 def test_a_computed_zero_is_not_masked(gradient):
