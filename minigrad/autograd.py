@@ -145,12 +145,11 @@ def backpropagate(
 def _unbroadcast(gradient: Any, shape: tuple[int, ...]) -> Any:
     """An element that broadcasting used many times gets the sum of its copies' gradients."""
     added = gradient.ndim - len(shape)
-    if added > 0:
-        gradient = p.reduce_sum(gradient, axis=tuple(range(added)), keepdims=False)
-    if gradient.shape != shape:
-        stretched = tuple(i for i, size in enumerate(shape) if size == 1)
-        gradient = p.reduce_sum(gradient, axis=stretched, keepdims=True)
-    return gradient
+    if gradient.shape[added:] == shape:
+        return p.reduce_sum(gradient, axis=tuple(range(added)), keepdims=False) if added else gradient
+    stretched = [added + i for i, size in enumerate(shape) if size == 1]
+    gradient = p.reduce_sum(gradient, axis=(*range(added), *stretched), keepdims=True)
+    return p.reshape(gradient, shape=shape) if added else gradient
 
 
 def _selected_inputs(node: Node, mask: Any, out: Any, operands: list[Any]) -> list[Any] | None:

@@ -51,6 +51,9 @@ def apply(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any] = N
     return result
 
 
+_apply_quietly = np.errstate(all="ignore")(apply)
+
+
 def _node_of(operand: Any) -> Node:
     return Node(operand) if type(operand) in NUMBERS else Tensor(operand).node
 
@@ -61,8 +64,7 @@ def _apply_watched(mode: Mode, op: p.Primitive, operands: tuple[Any, ...], param
     operands = tuple(x if type(x) in NUMBERS else as_tensor(x) for x in operands)
     mode.recorder = mode.origins = None
     try:
-        with np.errstate(all="ignore"):
-            result = apply(op, operands, params)
+        result = _apply_quietly(op, operands, params)
     finally:
         mode.recorder, mode.origins = recorder, origins
     if recorder:

@@ -86,11 +86,16 @@ def _sample(images: mg.Tensor, rows: mg.Tensor, columns: mg.Tensor, fill: float)
     pixels = mg.pad(images, [(0, 0), (0, 0), (1, 2), (1, 2)], constant_values=fill).reshape(-1)
     rows, columns = (mg.minimum(mg.maximum(at + 1, 0), size + 1) for at, size in ((rows, height), (columns, width)))
     top, left, line = mg.floor(rows), mg.floor(columns), width + 3
-    starts = np.arange(count * channels).reshape(count, channels, 1, 1) * (height + 3) * line
-    corner = top.astype(np.int64) * line + left.astype(np.int64) + starts
+    index = np.int32 if pixels.size < 2**31 else np.int64  # processors convert to the narrower one far faster
+    starts = np.arange(count * channels, dtype=index).reshape(count, channels, 1, 1) * (height + 3) * line
+    corner = top.astype(index) * line + left.astype(index) + starts
+
+    def neighbour(offset: int) -> mg.Tensor:
+        """Shifting the pixels rather than the index leaves one index to check."""
+        return mg.lookup(pixels[offset : offset + pixels.size - line - 1], corner)
 
     def between(first: mg.Tensor, second: mg.Tensor, share: mg.Tensor) -> mg.Tensor:
         return first + (second - first) * share
 
-    upper, lower = (between(pixels[at], pixels[at + 1], columns - left) for at in (corner, corner + line))
+    upper, lower = (between(neighbour(at), neighbour(at + 1), columns - left) for at in (0, line))
     return between(upper, lower, rows - top)

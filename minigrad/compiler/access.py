@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .builder import INT64, Function, Value
+import numpy as np
+
+from .builder import BOOL, INT64, Function, Value
 from .elementwise import OPERATIONS, cast
 from .fuse import COSTLY
 from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
@@ -132,14 +134,22 @@ class Evaluator:
             return sum((register * multiple for register, multiple in moving), code.constant(constant))
         args = [self.spread(self.value(arg, point), point) for arg in expr.args]
         if expr.op == "check":
-            return self._check(args[0], **dict(expr.params))
+            return self._check(args[0], point, **dict(expr.params))
         return cast(args[0], expr.dtype) if expr.op == "cast" else OPERATIONS[expr.op](*args)
 
-    def _check(self, index: Value, size: int, wrap: bool) -> Value:
+    def masked(self, value: Value, point: Point, otherwise: Any) -> Value:
+        if point.valid == value.lanes:
+            return value
+        return self.code.constant([i < point.valid for i in range(value.lanes)], BOOL, value.lanes).choose(
+            value, otherwise
+        )
+
+    def _check(self, index: Value, point: Point, size: int, wrap: bool) -> Value:
         code = self.code
         place = (index < 0).choose(index + size, index) if wrap else index
-        with code.when((place < 0) | (place > size - 1)):
-            code.store(index, code.offset("%arena", BAD_INDEX))
+        bad = self.masked(cast(place, np.dtype(np.uint64)) > size - 1, point, False)
+        with code.when(bad.fold("or")):
+            code.store(bad.choose(index, 0).fold("umax"), code.offset("%arena", BAD_INDEX))
             code.store(code.constant(size, INT64), code.offset("%arena", BAD_SIZE))
             code.do("ret void")
         return place

@@ -73,6 +73,11 @@ class Value:
         suffix = f"{f'v{self.lanes}' * (self.lanes > 1)}f{8 * self.dtype.itemsize}"
         return self.code.call(f"llvm.{name}.{suffix}", [self, *others], self.dtype, self.lanes)
 
+    def fold(self, name: str) -> Value:
+        """Combine the lanes of an integer or boolean vector."""
+        suffix = f"v{self.lanes}{type_name(self.dtype)}"
+        return self if self.lanes == 1 else self.code.call(f"llvm.vector.reduce.{name}.{suffix}", [self], self.dtype)
+
     def lane(self, position: int) -> Value:
         return self if self.lanes == 1 else self.code.value(f"extractelement {self}, i32 {position}", self.dtype)
 
@@ -167,6 +172,11 @@ class Function:
     def store(self, value: Value, pointer: str) -> None:
         value = value.convert("zext", BYTE) if value.dtype == BOOL else value
         self.do(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}")
+
+    def prefetch(self, pointer: str) -> None:
+        self.do(
+            f"{self.declare('llvm.prefetch.p0', 'void', 'ptr', 'i32', 'i32', 'i32')}(ptr {pointer}, i32 0, i32 3, i32 1)"
+        )
 
     # Control
 

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from .access import INTERLEAVED, Evaluator, Point, Turn
-from .builder import BOOL, INT64, Function, Value
+from .builder import INT64, Function, Value
 from .elementwise import OPERATIONS
 from .fuse import COSTLY
 from .kernels import Affine, Expr, Kernel, Store, Var, volume
 from .layout import is_scattered, panel_depth
 from .schedule import LINE, round_up
-from .tiling import BUSY_ACCUMULATORS
+from .tiling import unrolling
 
 Tile = dict[Var, tuple[Turn, int]]  # where each loop's tile starts, and how many turns it covers
 Body = Callable[[Tile, list[Value]], list[Value]]
@@ -161,33 +161,23 @@ class KernelWriter(Evaluator):
 
     def prefetch(self, points: list[Point]) -> None:
         """Ask for what the epilogue will read from afar, so that it arrives while the sums are formed."""
-        vector, code = self.kernel.vector, self.code
+        vector = self.kernel.vector
         for load in self.epilogue:
             if (
-                load.op == "load"
+                vector in load.vars
+                and load.buffer
                 and load.buffer.nbytes > FAR_BYTES
-                and vector in load.vars
                 and not is_scattered(load, vector)
             ):
-                call = code.declare("llvm.prefetch.p0", "void", "ptr", "i32", "i32", "i32")
                 for point in points:
                     if point is points[0] or point.turns[vector].constant * load.dtype.itemsize % LINE == 0:
-                        code.do(f"{call}(ptr {self.address(load, point)}, i32 0, i32 3, i32 1)")
+                        self.code.prefetch(self.address(load, point))
 
     def reduce(self, points: list[Point]) -> list[Value]:
         """The reduction at each point, with all the running totals held in registers."""
         kernel, code, term, along = self.kernel, self.code, self.kernel.term, self.kernel.along
         assert term
-        merge, last = OPERATIONS[kernel.reducer], kernel.inner[-1]
-        width = self.lanes if along else 1
-        turns = -(-last.size // width)
-        # Too few totals would each wait on their own last addition, so keep several of each.
-        copies = max(1, min(BUSY_ACCUMULATORS // len(points), turns // 4, 4))
-        size = len(points) * max(1, len(kernel.reduction) - 2)
-        unroll = (
-            turns if turns * size <= (16 if kernel.minor else 64) else copies * max(1, min(2, 24 // (size * copies)))
-        )
-        unroll = min(unroll, copies) if kernel.minor and unroll < turns else unroll
+        merge, (steps, copies) = OPERATIONS[kernel.reducer], unrolling(kernel, len(points))
         start = code.constant(_identity(kernel.reducer, term.dtype), term.dtype, self.lanes)
 
         def accumulate(tile: Tile, totals: list[Value]) -> list[Value]:
@@ -196,14 +186,10 @@ class KernelWriter(Evaluator):
                 for i, point in enumerate(points, n % copies * len(points)):
                     here = (step if along else point)._replace(turns={**point.turns, **step.turns})
                     value = self.spread(self.value(term, here), here)
-                    if along and here.valid < self.lanes:
-                        value = code.constant(
-                            [lane < here.valid for lane in range(self.lanes)], BOOL, self.lanes
-                        ).choose(value, start)
-                    totals[i] = merge(value, totals[i])
+                    totals[i] = merge(self.masked(value, here, start) if along else value, totals[i])
             return totals
 
-        totals = self.nest(kernel.inner, {last: unroll * width}, {}, accumulate, [start] * (len(points) * copies))
+        totals = self.nest(kernel.inner, steps, {}, accumulate, [start] * (len(points) * copies))
         for i in reversed(range(len(points), len(totals))):
             totals[i - len(points)] = merge(totals[i - len(points)], totals[i])
         return totals[: len(points)]

@@ -192,7 +192,7 @@ class Fuser:
                 self.copy(x, buffer, lambda index: index)
                 self.running_total(buffer, params["axis"])
             case "unslice":
-                self.clear(buffer)
+                buffer.bordered = True
                 self.copy(x, buffer, lambda index: _through_view(op._replace(name="slice"), index, op.shape))
             case "fold":
                 self.clear(buffer)

@@ -11,7 +11,7 @@ import math
 
 ALONE = 1 << 62  # a grain that no kernel reaches
 GRAINS = (0, 40_000, 200_000)  # in cycles; a kernel above the last always gains
-TRIAL_CYCLES, SETTLED_CYCLES = 5e6, 150e6
+TRIAL_CYCLES = 5e6
 
 
 class GrainTuner:
@@ -41,5 +41,6 @@ class GrainTuner:
             self.best_seconds, self.cycles_left = each, TRIAL_CYCLES
             self.grain = next(grain for grain in self.others if grain != self.best)
         else:
+            # A trial that lost badly is put off for longer, so that trials cost about a hundredth of the time.
+            self.cycles_left = TRIAL_CYCLES * min(max(100 * (each / self.best_seconds - 1), 10), 200)
             self.best = self.grain = self.grain if each < self.best_seconds else self.best
-            self.cycles_left = SETTLED_CYCLES

@@ -62,6 +62,7 @@ class Buffer:
     role: Literal["argument", "state", "table", "constant", "temporary", "result"]
     shape: tuple[int, ...]
     dtype: np.dtype
+    bordered: bool = False  # part of it is never written, and must stay zero as the arena starts
     inner: int | None = None  # the axis whose elements are adjacent, once it is chosen
     strides: tuple[int, ...] = ()  # in elements
     room: int = 0  # elements along `inner`, with padding

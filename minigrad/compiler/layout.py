@@ -26,7 +26,7 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Target)
     for kernel in sorted(kernels, key=lambda kernel: not kernel.loads):
         wide = any(expr.dtype == "float64" and expr.vars for expr in kernel.reduction + kernel.epilogue)
         most = target.vector_bytes // (8 if wide else 4)
-        vectors = [var for var in reversed(kernel.outer) if var != kernel.ordered and not kernel.checks]
+        vectors = [var for var in reversed(kernel.outer) if var != kernel.ordered]
         options = list(itertools.product([*vectors, None], [None, *reversed(kernel.inner)]))
         costs = [_cycles(kernel, vector, along, _lanes(vector, along, most)) for vector, along in options]
         kernel.cycles = min(costs)
@@ -125,8 +125,8 @@ def _slides(factor: Expr, vector: Var | None) -> bool:
 def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -> float:
     outputs = _turns(kernel.outer, vector, lanes)
     cycles = outputs * _work([*kernel.epilogue, *kernel.stores], vector, lanes)
-    if not kernel.term:
-        return cycles
+    if not kernel.term:  # later kernels are likelier to want the last axis, so leave it only for a clear gain
+        return cycles * (1 if vector in (None, *kernel.outer[-1:]) else 1.3)
     turns = _turns(kernel.outer + kernel.inner, along or vector, lanes)
     each = _work([*kernel.reduction], along or vector, lanes) + 0.3
     if along:

@@ -50,28 +50,33 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def allocate(kernels: list[Kernel], lasting: list[Buffer], start: int) -> int:
-    """Set each buffer's offset in the arena, from `start` on, and return the end. Temporaries reuse dead ones' room."""
-    for buffer in lasting:
-        if buffer.outside:
-            buffer.offset, start = start, start + 8
-    for buffer in sorted(lasting, key=lambda buffer: buffer.nbytes):
-        if not buffer.outside:
-            buffer.offset = round_up(start, LINE if buffer.nbytes > 8 else 8)
-            start = buffer.offset + buffer.nbytes
-    start = end = round_up(start, LINE)
+def allocate(kernels: list[Kernel], lasting: list[Buffer], end: int) -> int:
+    """Set each buffer's offset in the arena, from `end` on, and return the new end.
+
+    A temporary takes over a dead one only if that has the same size and was shared out between cores in the same way.
+    Its lines are then already in the right core's cache.
+    """
+
+    def append(buffer: Buffer) -> int:
+        size = 8 if buffer.outside else buffer.nbytes
+        buffer.offset = round_up(end, LINE if size > 8 else 8)
+        return buffer.offset + size
+
+    for buffer in sorted(lasting, key=lambda buffer: (not buffer.outside, buffer.nbytes)):
+        end = append(buffer)
+    end = round_up(end, LINE)
     last_use = {load.buffer: position for position, kernel in enumerate(kernels) for load in kernel.loads}
-    live: list[Buffer] = []
+    live: dict[Buffer, None] = {}
+    dead: dict[tuple[int, int | None], list[int]] = {}
     for position, kernel in enumerate(kernels):
         for buffer in (store.buffer for store in kernel.stores):
-            if buffer.role != "temporary" or buffer in live:
-                continue
-            buffer.offset = start
-            for other in sorted(live, key=lambda other: other.offset):
-                if other.offset >= buffer.offset + buffer.nbytes:
-                    break
-                buffer.offset = round_up(other.offset + other.nbytes, LINE)
-            live.append(buffer)
-            end = max(end, buffer.offset + buffer.nbytes)
-        live = [buffer for buffer in live if last_use.get(buffer, 0) > position]
+            if buffer.role == "temporary" and buffer not in live:
+                live[buffer] = None
+                if dead.get((buffer.nbytes, buffer.cut)) and not buffer.bordered:
+                    buffer.offset = dead[buffer.nbytes, buffer.cut].pop()
+                else:
+                    end = append(buffer)
+        for buffer in [x for x in live if last_use.get(x, 0) <= position and not x.bordered]:
+            del live[buffer]
+            dead.setdefault((buffer.nbytes, buffer.cut), []).append(buffer.offset)
     return round_up(end, LINE)

@@ -27,7 +27,7 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
         pieces[vector] = -(-counts[vector] // max(1, STAGE_BYTES // panel))
     free = [var for var in kernel.outer if _is_separable(kernel, var)]
     options = [var for var in free if counts[var] > 1 and var not in depth]
-    may_share = threads > 1 and not kernel.checks and all(var in free for var, n in pieces.items() if n > 1)
+    may_share = threads > 1 and all(var in free for var, n in pieces.items() if n > 1)
     if may_share and options and kernel.cycles > PARALLEL_CYCLES:
         cores = min(threads, int(2 * kernel.cycles / PARALLEL_CYCLES))
         wanted = cores * max(1, min(4, int(kernel.cycles / cores / TASK_CYCLES)))

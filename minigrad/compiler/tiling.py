@@ -37,9 +37,31 @@ def choose_tiles(kernel: Kernel, target: Target) -> None:
     elif vector:
         cost = sum(12 if expr.op in COSTLY else 1 for expr in kernel.reduction or kernel.epilogue)
         cost += sum(kernel.lanes for access in accesses if is_scattered(access, vector))
-        most = 1 if kernel.along or kernel.minor else max(1, min(8, 48 // cost))
+        most = 1 if kernel.along else max(1, min(8, (12 if kernel.minor else 48) // cost))
         count = -(-vector.size // kernel.lanes)
         kernel.tile = {vector: kernel.lanes * -(-count // -(-count // most))}
+        for var in reversed(kernel.outer[:-1]) if not kernel.term else ():  # short loops cost more than their bodies
+            if (count := count * var.size) > most or var == kernel.ordered:
+                break
+            kernel.tile[var] = var.size
+
+
+def unrolling(kernel: Kernel, totals: int) -> tuple[dict[Var, int], int]:
+    """How many turns of each reduced loop to unroll for a tile of `totals`, and how many copies of each total to keep.
+
+    With too few totals, each would wait on its own last addition. With many, there is no register left to unroll into.
+    """
+    turns = {var: -(-var.size // kernel.lanes) if var == kernel.along else var.size for var in kernel.inner}
+    last, size = kernel.inner[-1], totals * max(1, len(kernel.reduction) - 2)
+    copies = max(1, min(BUSY_ACCUMULATORS // totals, turns[last] // 4, 4))
+    steps = {}
+    for var in reversed(kernel.inner):
+        size *= turns[var]
+        if size > (16 if kernel.minor else 64) or totals > BUSY_ACCUMULATORS:
+            break
+        steps[var] = turns[var]
+    steps = steps or {last: copies}
+    return {var: count * (kernel.lanes if var == kernel.along else 1) for var, count in steps.items()}, copies
 
 
 def stride(access: Expr | Store, var: Var) -> int:
@@ -49,7 +71,7 @@ def stride(access: Expr | Store, var: Var) -> int:
 def _may_overrun(kernel: Kernel, accesses: list[Expr | Store]) -> bool:
     """Can the vector loop be rounded up to whole vectors? Stray lanes must land in padding and mean nothing."""
     vector = kernel.vector
-    if not vector or kernel.along:
+    if not vector or kernel.along or kernel.checks:
         return False
     if any(is_scattered(access, vector) or access.buffer.borrowed for access in accesses):
         return False
