@@ -75,7 +75,9 @@ GRAD_NOT_KEPT = (
 class Recorder:
     """Listens to the tensors while a function runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, sketch: bool) -> None:
+        self.sketch = sketch
+        self.varying: set[int] = set()  # the ops that depend on an argument
         self.start = Node(None).serial
         self.ops: list[Op] = []
         self.positions: dict[int, int] = {}  # by node serial: holding the nodes would keep every array alive
@@ -91,6 +93,8 @@ class Recorder:
     def _add(self, name: str, value: Any, inputs: tuple[int, ...] = (), params: dict[str, Any] | None = None) -> int:
         params = {**params, "shape": value.shape} if params and "shape" in params else params or {}
         self.ops.append(Op(name, inputs, tuple(params.items()), value.shape, value.dtype))
+        if name == "argument" or not self.varying.isdisjoint(inputs):
+            self.varying.add(len(self.ops) - 1)
         if name in ("constant", "state"):
             self.values[len(self.ops) - 1] = value
         return len(self.ops) - 1
@@ -107,6 +111,11 @@ class Recorder:
             tensor = x.detach() if isinstance(x, Tensor) else Tensor(x, copy=False)
         self.positions[tensor.node.serial] = self._add("argument", tensor.node.value)
         return tensor
+
+    def may_sketch(self, operands: tuple[Any, ...]) -> bool:
+        """What depends on no argument might be kept in a cache of the user's, so it must be computed in earnest."""
+        tensors = (x for x in operands if isinstance(x, Tensor))
+        return self.sketch and any(self.positions.get(x.node.serial) in self.varying for x in tensors)
 
     def created(self, tensor: Tensor) -> None:
         if tensor.node.serial not in self.positions:
@@ -197,13 +206,15 @@ def _typed(number: float, operands: tuple[Any, ...], result: Tensor) -> np.ndarr
     return np.asarray(number, dtype if fits else None)
 
 
-def record(function: Callable[..., Any], *args: Any) -> Recording:
+def record(function: Callable[..., Any], *args: Any, sketch: bool = False) -> Recording:
     """Run `function` once and return its graph. Every tensor and gradient is then put back as it was.
 
     The arrays and tensors in `args` become the graph's "argument" ops, in order. Those that need a gradient are the
     exception: like any tensor that the function reaches by itself, they are "state".
+
+    With `sketch`, large matrix products are left as zeros, which is quicker and gives the same graph.
     """
-    recorder = Recorder()
+    recorder = Recorder(sketch)
     given: list[tuple[Tensor, Node]] = []
 
     def enter(x: Any) -> Any:

@@ -62,11 +62,11 @@ def _apply_watched(mode: Mode, op: p.Primitive, operands: tuple[Any, ...], param
     """`apply`, while a recorder or `detect_anomaly` looks on."""
     recorder, origins = mode.recorder, mode.origins
     operands = tuple(x if type(x) in NUMBERS else as_tensor(x) for x in operands)
-    mode.recorder = mode.origins = None
+    mode.recorder, mode.origins, mode.sketching = None, None, recorder and recorder.may_sketch(operands)
     try:
         result = _apply_quietly(op, operands, params)
     finally:
-        mode.recorder, mode.origins = recorder, origins
+        mode.recorder, mode.origins, mode.sketching = recorder, origins, False
     if recorder:
         recorder.record(op, operands, params, result)
     if origins is not None:

@@ -24,11 +24,18 @@ MAX_TRACES = 16  # kept for one function; the machine code has a cache of its ow
 
 def trace(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapshot) -> Recording:
     """Record `function`, and make sure that the recording tells the whole story. Nothing is left changed."""
+    try:
+        return _trace_twice(function, args, snapshot, sketch=True)
+    except IndexError:  # perhaps an index was computed from a product that was left out
+        return _trace_twice(function, args, snapshot, sketch=False)
+
+
+def _trace_twice(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapshot, sketch: bool) -> Recording:
     recordings = []
     for _ in range(2):
         positions = snapshot.generator_positions()
         try:
-            recordings.append(record(function, *args))
+            recordings.append(record(function, *args, sketch=sketch))
         finally:
             changed = snapshot.undo_changes(positions)
         if changed:

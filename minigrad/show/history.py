@@ -46,7 +46,7 @@ class Tape:
     def _ignore(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    created = assigned = grad_touched = going_back = refuse = _ignore
+    created = assigned = grad_touched = going_back = may_sketch = refuse = _ignore
 
 
 def is_number(node: Node) -> bool:

@@ -493,3 +493,16 @@ def test_scan_refuses_sequences_of_unequal_or_no_length():
     for sequences in (X, X[:2]), (X[:0], X[:0]), ():
         with pytest.raises(ValueError, match="one length"):
             mg.scan(mg.add, *sequences)
+
+
+def test_a_trace_leaves_out_large_products_without_that_showing():
+    big, table = np.full((80, 80), 1 / 80), mg.Tensor([10.0, 20.0])
+    cached = functools.cache(lambda: mg.Tensor(big) @ big)
+
+    def look_up(x):
+        return mg.lookup(table, ((x @ big).sum() > 0).astype(int) * 2 - 1)  # out of range if the product is zero
+
+    assert mg.jit(look_up)(big).item() == 20
+    with pytest.raises(mg.TraceError):
+        mg.jit(lambda x: x @ cached())(big)
+    np.testing.assert_allclose(cached().numpy(), big)
