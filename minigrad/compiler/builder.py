@@ -174,9 +174,8 @@ class Function:
         self.do(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}")
 
     def prefetch(self, pointer: str) -> None:
-        self.do(
-            f"{self.declare('llvm.prefetch.p0', 'void', 'ptr', 'i32', 'i32', 'i32')}(ptr {pointer}, i32 0, i32 3, i32 1)"
-        )
+        call = self.declare("llvm.prefetch.p0", "void", "ptr", "i32", "i32", "i32")
+        self.do(f"{call}(ptr {pointer}, i32 0, i32 3, i32 1)")
 
     # Control
 

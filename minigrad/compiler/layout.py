@@ -15,6 +15,9 @@ from .target import Target
 
 Access = Expr | Store
 L1_BYTES = 32 << 10
+# For each vector of a large weight whose rows two cores would each own half of. Either's prefetcher runs on into the
+# other's half and steals its lines, so it is better for each to own whole rows.
+INTERLEAVED_CYCLES = 12
 STAGE_BYTES = 256 << 10  # about half of a small L2 cache
 
 
@@ -35,6 +38,9 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Target)
         for access, var in _accesses(kernel, kernel.vector, kernel.along):
             if access.buffer.inner is None:
                 access.buffer.inner = _own_axis(access, var)
+        for factor in filter(_is_large_weight, kernel.factors):
+            if factor.buffer.inner is None:
+                factor.buffer.inner = _own_axis(factor, kernel.inner[-1])
         for store in kernel.stores:
             if store.buffer.inner is None:
                 store.buffer.inner = _last_axis(store.buffer)
@@ -116,6 +122,10 @@ def can_stage(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
     return reuse(kernel, factor) > 1 and volume(panel_depth(kernel, factor, vector)) * LINE <= 4 * STAGE_BYTES
 
 
+def _is_large_weight(factor: Expr) -> bool:
+    return factor.buffer.role == "state" and volume(factor.vars) * factor.dtype.itemsize > 4 * L1_BYTES
+
+
 def _slides(factor: Expr, vector: Var | None) -> bool:
     """Does the vector loop share an axis with another loop, so that their places overlap?"""
     places = [dict(at.terms) for at in factor.index if (vector, 1) in at.terms]
@@ -140,6 +150,8 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
             each = 0.5 + 0.5 / rows
         elif can_stage(kernel, factor, vector):
             each = 0.5 + (1 + 0.3 * lanes) / rows
+        if _is_large_weight(factor) and factor.buffer.inner is None:
+            each += INTERLEAVED_CYCLES / rows
         if _slides(factor, vector):
             each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling
     return cycles + turns * each

@@ -11,6 +11,7 @@ from .schedule import LINE, round_up
 PARALLEL_CYCLES = 9_000  # below this, handing work to another core costs more than it saves
 TASK_CYCLES = 400_000  # longer tasks are cut up, so that a core that falls behind can be relieved
 BYTES_PER_CYCLE = 6  # from another core's cache
+OVERRUN_BYTES = 256
 
 
 def choose_tasks(kernel: Kernel, threads: int) -> None:
@@ -59,8 +60,10 @@ def _traffic(kernel: Kernel, var: Var) -> float:
             total += buffer.nbytes * (1.0 if load is kernel.staged else 0.5)  # every core copies a staged factor whole
         elif axis != buffer.cut and not (buffer.role == "state" and buffer.cut is None):
             total += buffer.nbytes * (0.5 if buffer.role == "state" else 0.25)  # state must also come back
-    # Short stretches of many rows defeat the prefetcher.
-    return total + sum(store.buffer.nbytes for store in kernel.stores) * 0.05 * (var == kernel.vector)
+    for buffer in (store.buffer for store in kernel.stores if _axis(store, var) == store.buffer.inner):
+        row = buffer.room * buffer.dtype.itemsize  # each core owns part of it, and its prefetcher takes the other's too
+        total += buffer.nbytes / row * min(row / 2, OVERRUN_BYTES) * (1 if buffer.role == "state" else 0.5)
+    return total
 
 
 def _is_separable(kernel: Kernel, var: Var) -> bool:
