@@ -13,18 +13,6 @@ from .modes import current
 from .tensor import FUNCTIONS, NUMBERS, Tensor, apply, as_tensor
 
 
-class Part(Tensor):
-    """A slice of another tensor. NumPy would write through it; we cannot, so we refuse rather than lose the write."""
-
-    __slots__ = ()
-
-    def __setitem__(self, index: Any, values: Any) -> None:  # type: ignore[override]
-        raise TypeError(
-            "Assigning into a slice would not change the tensor that it came from. Write t[i, j] = ... rather than "
-            "t[i][j] = ..., or .copy() the slice first."
-        )
-
-
 def _parse(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
     """One entry for each axis (an int, a slice or an integer tensor), with None and ... left where they stood."""
     used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
@@ -96,11 +84,10 @@ def getitem(x: Tensor, index: Any) -> Tensor:
         return x.reshape(x.size)[np.arange(x.size).reshape(x.shape)[tuple(map(_known, items))]]
     entries = _parse(items, x.shape)
     ranges, shape, picks = _ranges(entries, x.shape)
-    out = x if ranges == tuple(map(range, x.shape)) else apply(p.take_slice, (x,), {"ranges": ranges})
+    out = x if ranges == tuple(map(range, x.shape)) else x._view(p.take_slice, {"ranges": ranges})
     if (out is x and not picks) or list(out.shape) != shape:
         out = out.reshape(shape)
     if not picks:
-        out.__class__ = Part
         return out
     rest = [axis for axis in range(out.ndim) if axis not in picks]
     if [*picks, *rest] != list(range(out.ndim)):
@@ -115,6 +102,11 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 
 
 def setitem(x: Tensor, index: Any, values: Any) -> None:
+    if hasattr(x, "viewed") and x.viewed() is not None:  # NumPy would write through; refuse rather than lose the write
+        raise TypeError(
+            "Assigning into a slice, transpose or reshape would not change the tensor that it came from. Write "
+            "t[i, j] = ... rather than t[i][j] = ..., or .copy() it first."
+        )
     if type(values) in NUMBERS:
         values = np.array(values, x.dtype)  # refuses a NaN, or a number out of range, for integers
     values = as_tensor(values)

@@ -251,5 +251,6 @@ def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
 
 # These answer a question about a tensor, so there is no graph to drop.
 FUNCTIONS.update(shape=lambda x: x.shape, ndim=lambda x: x.ndim, copy=Tensor.copy)
+FUNCTIONS["flatten"] = lambda x: ravel(x).copy()
 FUNCTIONS["size"] = lambda x, axis=None: x.size if axis is None else x.shape[axis]
 FUNCTIONS.update({function.__name__: _on_values(function) for function in (np.allclose, np.isclose, np.array_equal)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -62,7 +63,8 @@ def _apply_watched(mode: Mode, op: p.Primitive, operands: tuple[Any, ...], param
     """`apply`, while a recorder or `detect_anomaly` looks on."""
     recorder, origins = mode.recorder, mode.origins
     operands = tuple(x if type(x) in NUMBERS else as_tensor(x) for x in operands)
-    mode.recorder, mode.origins, mode.sketching = None, None, recorder and recorder.may_sketch(operands)
+    mode.recorder = mode.origins = None
+    mode.sketching = op.kind == "linear" and recorder and recorder.may_sketch(operands)
     try:
         result = _apply_quietly(op, operands, params)
     finally:
@@ -105,8 +107,9 @@ class Tensor(p.Operand):
         copy: Pass False to share a large array, which you must then leave unchanged.
     """
 
-    __slots__ = ("node",)
+    __slots__ = ("__weakref__", "node", "viewed")
     node: Node
+    viewed: weakref.ref[Tensor]  # set where NumPy would have made a view of another tensor
     _apply = staticmethod(apply)
 
     def __init__(
@@ -415,23 +418,28 @@ class Tensor(p.Operand):
         """A tensor that can be assigned to separately. Gradients flow through it."""
         return apply(p.reshape, (self,), {"shape": self.shape})
 
+    def _view(self, op: p.Primitive, params: dict[str, Any]) -> Tensor:
+        result, earlier = apply(op, (self,), params), getattr(self, "viewed", None)
+        result.viewed = earlier if earlier and earlier() is not None else weakref.ref(getattr(self, "owner", self))
+        return result
+
     def reshape(self, *shape: Any) -> Tensor:
-        return apply(p.reshape, (self,), {"shape": tuple(shape[0] if shape and np.iterable(shape[0]) else shape)})
+        return self._view(p.reshape, {"shape": tuple(shape[0] if shape and np.iterable(shape[0]) else shape)})
 
     def transpose(self, *axes: Any) -> Tensor:
         order = axes[0] if axes and not isinstance(axes[0], int) else axes or None
         if order is None:
             return self.T
-        return apply(p.transpose, (self,), {"axes": normalize_axis_tuple(order, self.ndim)})
+        return self._view(p.transpose, {"axes": normalize_axis_tuple(order, self.ndim)})
 
     @property
     def T(self) -> Tensor:
-        return apply(p.transpose, (self,), {"axes": tuple(range(self.node.value.ndim))[::-1]})
+        return self._view(p.transpose, {"axes": tuple(range(self.node.value.ndim))[::-1]})
 
     @property
     def mT(self) -> Tensor:
         last = self.ndim - 1
-        return apply(p.transpose, (self,), {"axes": (*range(last - 1), last, last - 1)})
+        return self._view(p.transpose, {"axes": (*range(last - 1), last, last - 1)})
 
     def _axes(self, axis: Axis) -> tuple[int, ...]:
         ndim = self.node.value.ndim
@@ -450,7 +458,7 @@ class Tensor(p.Operand):
     sum, mean, prod, var, std = _method("sum"), _method("mean"), _method("prod"), _method("var"), _method("std")
     max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")
     any, all, cumsum, clip, dot = _method("any"), _method("all"), _method("cumsum"), _method("clip"), _method("dot")
-    ravel, flatten, squeeze, swapaxes = _method("ravel"), _method("ravel"), _method("squeeze"), _method("swapaxes")
+    ravel, flatten, squeeze, swapaxes = _method("ravel"), _method("flatten"), _method("squeeze"), _method("swapaxes")
     exp, log, sqrt, abs = _method("exp"), _method("log"), _method("sqrt"), _method("abs")
     tanh, sigmoid, relu = _method("tanh"), _method("sigmoid"), _method("relu")
 

@@ -284,3 +284,14 @@ def test_a_backward_anomaly_names_the_forward_line(gradient):
         with pytest.raises(FloatingPointError, match=r"gradient of sqrt made an infinity.*return mg.sqrt"):
             gradient(forward, [0.0])
         assert gradient(mg.norm, [0.0]).tolist() == [0]  # a NaN that `where` masks is no anomaly
+
+
+@pytest.mark.parametrize("view", [lambda t: t[0], lambda t: t.T, lambda t: t.reshape(-1), lambda t: t.T[1:].ravel()])
+def test_a_write_that_numpy_would_pass_on_is_refused_and_not_lost(view):
+    t = mg.zeros((2, 3))
+    with pytest.raises(TypeError, match="would not change"):
+        view(t)[0] = 1
+    for alone in view(mg.zeros((2, 3))), view(t).copy(), view(t).flatten():
+        alone[0] = 1
+        assert alone.max().item() == 1
+    assert t.max().item() == 0
