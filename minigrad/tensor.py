@@ -215,6 +215,21 @@ class Tensor(p.Operand):
     # Gradients
 
     @property
+    def is_leaf(self) -> bool:
+        """Whether it has no graph behind it."""
+        return self.node.op is None
+
+    @property
+    def made_by(self) -> str | None:
+        """The name of the function that made it, if it has a graph. Changes of shape and dtype do not count."""
+        node = self.node
+        while node.op and node.op.name in ("reshape", "transpose", "cast"):
+            node = node.inputs[0]
+        if node.scope and isinstance(node.scope[0], str):
+            return node.scope[0]
+        return node.op.name if node.op else None
+
+    @property
     def requires_grad(self) -> bool:
         return self.node.requires_grad
 

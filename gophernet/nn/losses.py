@@ -11,7 +11,6 @@ from .activations import PROBABILITIES
 from .checks import number, whole
 from .layers import OutOfRange
 from .module import Layer, as_floats
-from .origins import made_by
 
 
 def one_hot(labels: Any, classes: int | None = None, *, off: float = 0, on: float = 1, dtype: Any = np.float32) -> Any:
@@ -193,7 +192,7 @@ class BCEWithLogitsLoss(BinaryLoss):
         self.pos_weight = _weights("pos_weight", pos_weight)
 
     def _surprises(self, prediction: mg.Tensor) -> tuple[mg.Tensor, mg.Tensor]:
-        if made_by(prediction) == "sigmoid":
+        if prediction.made_by == "sigmoid":
             raise ValueError("BCEWithLogitsLoss applies a sigmoid itself. Remove the model's last Sigmoid.")
         return _weighted(mg.softplus(-prediction), self.pos_weight), mg.softplus(prediction)
 
@@ -241,7 +240,7 @@ class CrossEntropyLoss(Loss):
 
     def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
         scores, target = _floats(prediction), mg.as_tensor(target)
-        if scores.name == PROBABILITIES or made_by(scores) == "softmax":
+        if scores.name == PROBABILITIES or scores.made_by == "softmax":
             raise ValueError("CrossEntropyLoss applies softmax itself. Remove the model's last Softmax.")
         shape = scores.shape
         if len(shape) == 2 and target.shape == (shape[0], 1) and (shape[1] > 1 or target.dtype.kind != "f"):

@@ -12,7 +12,6 @@ import numpy as np
 
 import minigrad as mg
 
-from .origins import is_leaf
 from .parameter import Parameter
 
 
@@ -75,7 +74,7 @@ class Module:
 
     def tensors(self) -> dict[str, mg.Tensor]:
         """The parameters and buffers themselves, by their keys in `state_dict`."""
-        return {key: x for key, x in self._contents() if isinstance(x, mg.Tensor) and is_leaf(x)}
+        return {key: x for key, x in self._contents() if isinstance(x, mg.Tensor) and x.is_leaf}
 
     def named_parameters(self) -> list[tuple[str, mg.Tensor]]:
         """Each parameter, once, with its key."""
@@ -254,7 +253,7 @@ def _distinct(items: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
 
 
 def _is_parameter(x: Any) -> bool:
-    return isinstance(x, Parameter) or (isinstance(x, mg.Tensor) and x.requires_grad and is_leaf(x))
+    return isinstance(x, Parameter) or (isinstance(x, mg.Tensor) and x.requires_grad and x.is_leaf)
 
 
 def _name_parameters(members: list[tuple[Any, Any]]) -> None:

@@ -13,7 +13,6 @@ import minigrad as mg
 
 from .checks import number
 from .module import load_state
-from .origins import is_leaf
 
 
 class Hyperparameter:
@@ -141,7 +140,7 @@ class Optimizer:
 
 def _checked(params: Any) -> list[mg.Tensor]:
     found = [] if isinstance(params, mg.Tensor) or not isinstance(params, Iterable) else list(params)
-    if not found or not all(isinstance(x, mg.Tensor) and is_leaf(x) and x.dtype.kind == "f" for x in found):
+    if not found or not all(isinstance(x, mg.Tensor) and x.is_leaf and x.dtype.kind == "f" for x in found):
         raise ValueError(
             "An optimizer needs a list of tensors to train: model.parameters(), or tensors that you made with "
             "requires_grad=True."
