@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -16,7 +18,7 @@ from .layout import is_scattered, panel_depth
 from .tiling import has_padding
 
 BAD_INDEX, BAD_SIZE = 0, 8  # offsets in the arena of what a failed check reports; a size of 0 means that none failed
-INTERLEAVED = 4
+INTERLEAVED = 6  # vectors whose slow steps run side by side
 
 
 class Turn(NamedTuple):
@@ -140,9 +142,8 @@ class Evaluator:
     def masked(self, value: Value, point: Point, otherwise: Any) -> Value:
         if point.valid == value.lanes:
             return value
-        return self.code.constant([i < point.valid for i in range(value.lanes)], BOOL, value.lanes).choose(
-            value, otherwise
-        )
+        within = self.code.constant([i < point.valid for i in range(value.lanes)], BOOL, value.lanes)
+        return within.choose(value, otherwise)
 
     def _check(self, index: Value, point: Point, size: int, wrap: bool) -> Value:
         code = self.code
@@ -167,13 +168,11 @@ class Evaluator:
         if point.vector is None:
             return code.load(self.address(access, point), dtype)
         if is_scattered(access, point.vector):
-            return code.join(
-                [code.load(self._lane_address(access, point, i), dtype) for i in range(point.valid)], lanes
-            )
+            scalars = [code.load(self._lane_address(access, point, i), dtype) for i in range(point.valid)]
+            return code.join(scalars, lanes)
         if point.valid < lanes and access.buffer.borrowed:  # only our own memory has room to read past its end
-            return code.load(self.address(access, point), dtype, point.valid).shuffle(
-                [i % point.valid for i in range(lanes)]
-            )
+            short = code.load(self.address(access, point), dtype, point.valid)
+            return short.shuffle([i % point.valid for i in range(lanes)])
         return code.load(self.address(access, point), dtype, lanes)
 
     def run_stores(self, points: list[Point], totals: Sequence[Value] = ()) -> None:
@@ -185,8 +184,9 @@ class Evaluator:
             group = points[start : start + INTERLEAVED]
             for expr in self.epilogue:
                 if expr.op in COSTLY or expr.op in ("div", "sqrt"):
-                    for point in group:
-                        self.value(expr, point)
+                    for arg, point in itertools.product(expr.args, group):
+                        self.spread(self.value(arg, point), point)
+                    self.code.interleave([functools.partial(self.value, expr, point) for point in group])
             for point in group:
                 self._store_all(point)
 

@@ -147,6 +147,15 @@ class Function:
         callee = self.declare(name, type_name(dtype, lanes), *(arg.type for arg in args))
         return self.value(f"{callee}({', '.join(map(str, args))})", dtype, lanes)
 
+    def interleave(self, writers: Sequence[Callable[[], Any]]) -> None:
+        """Write independent stretches of straight-line code, taking one instruction from each in turn."""
+        start, stretches = len(self.lines), []
+        for write in writers:
+            write()
+            stretches.append(self.lines[start:])
+            del self.lines[start:]
+        self.lines += [line for lines in itertools.zip_longest(*stretches) for line in lines if line]
+
     # Memory. Booleans are kept as bytes, as NumPy keeps them.
 
     def stack(self, nbytes: int) -> str:
@@ -212,7 +221,9 @@ class Function:
         counter, *values = phis = [self.value("", x.dtype, x.lanes) for x in (start, *carried)]
         results = body(counter, values)
         following = self.value(f"add nsw {counter}, {step}", INT64)
-        self.do(f"br {following < stop}, label %{head}, label %{after}")
+        # A loop that carries values is a reduction. Call it hot, or the register allocator may spill its totals.
+        weights = f'!{{!"branch_weights", i32 {1000 if carried else 4}, i32 1}}'
+        self.do(f"br {following < stop}, label %{head}, label %{after}, !prof {weights}")
         first = next(i for i in range(first, len(self.lines)) if self.lines[i] == f"  {counter.name} = ")
         for i, (phi, old, new) in enumerate(zip(phis, (start, *carried), (following, *results), strict=True)):
             self.lines[first + i] += f"phi {phi.type} [{old.name}, %{before}], [{new.name}, %{self.block}]"

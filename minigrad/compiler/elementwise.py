@@ -49,32 +49,31 @@ def at_least(x: Value, limit: float) -> Value:
     return (x < limit).choose(limit, x)
 
 
-def _split_exponent(x: Value) -> tuple[Value, Value]:
-    """Returns n and q such that eˣ = 2ⁿ (1 + q)."""
+def _split_exponent(x: Value, biases: int, exact: bool = True) -> tuple[Value, Value]:
+    """Finds n and q such that eˣ = 2ⁿ (1 + q). The lowest bits of the first result hold n, plus the format's biases."""
     form = FORMATS[x.dtype.itemsize]
-    rounder = x.like(1.5 * 2.0**form.mantissa)  # adding this leaves a whole number in the lowest bits
+    rounder = 1.5 * 2.0**form.mantissa + biases * form.bias  # adding this leaves a whole number in the lowest bits
     shifted = x * math.log2(math.e) + rounder
     n = shifted - rounder
-    r = x - n * LN2_HIGH - n * LN2_LOW
+    r = x - n * LN2_HIGH - n * LN2_LOW if exact else x - n * math.log(2)
     series = polynomial(r, [1 / math.factorial(k) for k in range(form.exp_terms, 1, -1)])
-    return shifted.convert("bitcast", form.bits) - rounder.convert("bitcast", form.bits), r * r * series + r
+    return shifted.convert("bitcast", f"u{x.dtype.itemsize}"), r * r * series + r
 
 
-def _two_to(n: Value, dtype: np.dtype) -> Value:
-    form = FORMATS[dtype.itemsize]
-    return ((n + form.bias) << form.mantissa).convert("bitcast", dtype)
+def _two_to(biased: Value, dtype: np.dtype) -> Value:
+    return (biased << FORMATS[dtype.itemsize].mantissa).convert("bitcast", dtype)
 
 
 def exp(x: Value, limit: float | None = None) -> Value:
     widest = FORMATS[x.dtype.itemsize].exp_limit
-    n, q = _split_exponent(at_most(at_least(x, -widest), limit or widest))
+    n, q = _split_exponent(at_most(at_least(x, -widest), limit or widest), biases=2)
     half = n >> 1  # scaling in two steps reaches the denormals and infinity
     scale = _two_to(half, x.dtype)
     return (q * scale + scale) * _two_to(n - half, x.dtype)
 
 
-def _moderate_expm1(x: Value) -> Value:
-    n, q = _split_exponent(x)
+def _moderate_expm1(x: Value, exact: bool = True) -> Value:
+    n, q = _split_exponent(x, 1, exact)
     scale = _two_to(n, x.dtype)
     return scale * q + (scale - 1)
 
@@ -84,7 +83,7 @@ def expm1(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    grown = _moderate_expm1(at_most(x.intrinsic("fabs"), 20) * 2)
+    grown = _moderate_expm1(at_most(x.intrinsic("fabs"), 20) * 2, exact=False)  # where n is large, tanh is flat
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 

@@ -99,14 +99,14 @@ class KernelWriter(Evaluator):
             carried = inside(Turn(None, 0), step, carried)
         return inside(Turn(None, whole), size - whole, carried) if whole < size else carried
 
-    def points(self, tile: Tile, vector: Var | None, fixed: Point | None = None) -> list[Point]:
+    def points(self, tile: Tile, vector: Var | None) -> list[Point]:
         """Each vector of a tile, the last loop moving fastest."""
         found = []
         offsets = [range(0, count, self.lanes if var == vector else 1) for var, (_, count) in tile.items()]
         for choice in itertools.product(*offsets):
             turns = {var: start.plus(offset) for (var, (start, _)), offset in zip(tile.items(), choice, strict=True)}
             valid = min(self.lanes, tile[vector][1] - choice[list(tile).index(vector)]) if vector in tile else 1
-            found.append(Point({**(fixed.turns if fixed else {}), **turns}, vector if vector in tile else None, valid))
+            found.append(Point(turns, vector if vector in tile else None, valid))
         return found
 
     def stage(self, panels: str, outer: Tile) -> None:
@@ -128,10 +128,9 @@ class KernelWriter(Evaluator):
             (start, count), points = tile[vector], self.points(tile, vector)
             for first in range(0, count, lanes):
                 rows = self.points({**tile, vector: (start.plus(first), min(lanes, count - first))}, across)
-                columns = transposed([self.load(factor, row) for row in rows], lanes)
-                for point, column in zip(
-                    [x for x in points if x.turns[vector] == start.plus(first)], columns, strict=False
-                ):
+                columns = _transposed([self.load(factor, row) for row in rows], lanes)
+                homes = [point for point in points if point.turns[vector] == start.plus(first)]
+                for point, column in zip(homes, columns, strict=False):
                     self.code.store(column, self.panel_address(panels, point))
             return []
 
@@ -148,11 +147,8 @@ class KernelWriter(Evaluator):
         elif kernel.along:
             self.run_stores(self.points(tile, kernel.vector), [self.across(self.reduce(self.points(tile, None)))])
         else:
-            if (
-                len(kernel.factors) == 2
-                and kernel.vector
-                and tile[kernel.vector][1] ** 2 > self.lanes * volume_of(tile)
-            ):
+            rows = math.prod(count for var, (_, count) in tile.items() if var != kernel.vector)
+            if kernel.factors and kernel.vector and tile[kernel.vector][1] > self.lanes * rows:
                 tile = dict(reversed(tile.items()))  # hold the fewer operands in registers, and stream the others
             points = self.points(tile, kernel.vector)
             self.prefetch(points)
@@ -162,13 +158,8 @@ class KernelWriter(Evaluator):
     def prefetch(self, points: list[Point]) -> None:
         """Ask for what the epilogue will read from afar, so that it arrives while the sums are formed."""
         vector = self.kernel.vector
-        for load in self.epilogue:
-            if (
-                vector in load.vars
-                and load.buffer
-                and load.buffer.nbytes > FAR_BYTES
-                and not is_scattered(load, vector)
-            ):
+        for load in (expr for expr in self.epilogue if expr.op == "load" and expr.buffer.nbytes > FAR_BYTES):
+            if vector in load.vars and not is_scattered(load, vector):
                 for point in points:
                     if point is points[0] or point.turns[vector].constant * load.dtype.itemsize % LINE == 0:
                         self.code.prefetch(self.address(load, point))
@@ -245,16 +236,12 @@ def _interleavings(lanes: int, half: int) -> tuple[list[int], list[int]]:
     return low, [i + half for i in low]
 
 
-def transposed(rows: list[Value], lanes: int) -> list[Value]:
+def _transposed(rows: list[Value], lanes: int) -> list[Value]:
     rows = rows + rows[-1:] * (lanes - len(rows))
     for half in (1 << power for power in range(lanes.bit_length() - 1)):
         low, high = _interleavings(lanes, half)
         rows = [rows[i & ~half].shuffle(high if i & half else low, rows[i | half]) for i in range(lanes)]
     return rows
-
-
-def volume_of(tile: Tile) -> int:
-    return math.prod(count for _, count in tile.values())
 
 
 def _identity(reducer: str, dtype: np.dtype) -> float:
