@@ -188,12 +188,12 @@ class Evaluator:
                         self.spread(self.value(arg, point), point)
                     self.code.interleave([functools.partial(self.value, expr, point) for point in group])
             for point in group:
-                self._store_all(point)
+                self.store_all(self.kernel.stores, point)
 
-    def _store_all(self, point: Point) -> None:
+    def store_all(self, stores: list[Store], point: Point) -> None:
         """All values are computed before any is stored, since state is replaced in place."""
-        values = [self.spread(self.value(store.value, point), point) for store in self.kernel.stores]
-        for store, value in zip(self.kernel.stores, values, strict=True):
+        values = [self.spread(self.value(store.value, point), point) for store in stores]
+        for store, value in zip(stores, values, strict=True):
             if point.vector and is_scattered(store, point.vector):
                 for i in range(point.valid):
                     self._write(store, value.lane(i), self._lane_address(store, point, i))

@@ -16,9 +16,10 @@ from ..tensor import Tensor, wrap
 from ..transforms import map_leaves
 from . import native, threads
 from .access import BAD_INDEX, BAD_SIZE
+from .driver import GRAIN, OWED, POOL, STREAMS
 from .grain import ALONE
 from .kernels import Buffer
-from .program import GRAIN, POOL, STREAMS, compile_graph
+from .program import compile_graph
 
 COMPILED = Primitive("compiled", lambda: None)  # marks a result whose graph is gone, so that backward can say so
 CYCLES_BETWEEN_SIGNALS = 100_000_000  # a scan comes back to Python this often, to let Ctrl-C through
@@ -143,7 +144,7 @@ class Binding:
             done = entry(self.address, *args)
         else:
             try:
-                self.words[POOL // 8 : STREAMS // 8] = pool.address, pool.share, grain
+                self.words[POOL // 8 : OWED // 8] = pool.address, pool.share, grain
                 with pool:
                     done = entry(self.address, *args)
             finally:

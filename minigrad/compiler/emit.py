@@ -32,15 +32,16 @@ def staging_bytes(kernel: Kernel) -> int:
     return width * volume(panel_depth(kernel, factor, vector)) * factor.dtype.itemsize
 
 
-def emit_kernel(kernel: Kernel, name: str, declarations: dict[str, None], scratch: Callable[[Function], str]) -> str:
+def emit_kernel(kernel: Kernel, name: str, declarations: dict[str, None], scratch: int, scratch_bytes: int) -> str:
+    """`scratch` is where in the arena the threads' room for staging starts, and `scratch_bytes` is each one's."""
     code = Function(f"internal void @{name}(ptr %arena, i64 %task, i64 %thread)", declarations)
-    KernelWriter(code, kernel).write(scratch)
+    KernelWriter(code, kernel).write(scratch, scratch_bytes)
     code.do("ret void")
     return code.text()
 
 
 class KernelWriter(Evaluator):
-    def write(self, scratch: Callable[[Function], str]) -> None:
+    def write(self, scratch: int, scratch_bytes: int) -> None:
         kernel, code = self.kernel, self.code
         self.ranges: dict[Var, tuple[Value, Value]] = {}
         task = Value(code, "%task", INT64)
@@ -57,7 +58,7 @@ class KernelWriter(Evaluator):
             self.nest(kernel.outer, kernel.tile, {}, self.finish_tile)
             return
         shared = [var for var in kernel.outer if all(var in factor.vars for factor in kernel.factors)]
-        panels = scratch(code)
+        panels = code.offset("%arena", Value(code, "%thread", INT64) * scratch_bytes + scratch)
 
         def stage_and_multiply(tile: Tile, _: list[Value]) -> list[Value]:
             self.stage(panels, tile)
@@ -178,6 +179,7 @@ class KernelWriter(Evaluator):
                     here = (step if along else point)._replace(turns={**point.turns, **step.turns})
                     value = self.spread(self.value(term, here), here)
                     totals[i] = merge(self.masked(value, here, start) if along else value, totals[i])
+                    self.store_all(kernel.early, here)
             return totals
 
         totals = self.nest(kernel.inner, steps, {}, accumulate, [start] * (len(points) * copies))

@@ -138,6 +138,7 @@ class Kernel:
     inner: list[Var] = field(default_factory=list)
     term: Expr | None = None
     reducer: str = "add"
+    early: list[Store] = field(default_factory=list)  # carried out at each point of the reduction
     ordered: Var | None = None  # a loop whose each turn needs the one before
     after: dict[Kernel, None] = field(default_factory=dict)  # the kernels that must run first, as an ordered set
 
@@ -161,7 +162,7 @@ class Kernel:
 
     @property
     def reduction(self) -> list[Expr]:
-        return walk([self.term] if self.term else [])
+        return walk([self.term, *(store.value for store in self.early)] if self.term else [])
 
     @property
     def loads(self) -> list[Expr]:
@@ -169,7 +170,7 @@ class Kernel:
 
     @property
     def accesses(self) -> list[Expr | Store]:
-        return [*self.stores, *self.loads]
+        return [*self.stores, *self.early, *self.loads]
 
     @property
     def factors(self) -> tuple[Expr, ...]:

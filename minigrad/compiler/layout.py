@@ -38,7 +38,7 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Target)
         for access, var in _accesses(kernel, kernel.vector, kernel.along):
             if access.buffer.inner is None:
                 access.buffer.inner = _own_axis(access, var)
-        for factor in filter(_is_large_weight, kernel.factors):
+        for factor in filter(is_large_weight, kernel.factors):
             if factor.buffer.inner is None:
                 factor.buffer.inner = _own_axis(factor, kernel.inner[-1])
         for store in kernel.stores:
@@ -122,7 +122,7 @@ def can_stage(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
     return reuse(kernel, factor) > 1 and volume(panel_depth(kernel, factor, vector)) * LINE <= 4 * STAGE_BYTES
 
 
-def _is_large_weight(factor: Expr) -> bool:
+def is_large_weight(factor: Expr) -> bool:
     return factor.buffer.role == "state" and volume(factor.vars) * factor.dtype.itemsize > 4 * L1_BYTES
 
 
@@ -150,7 +150,7 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
             each = 0.5 + 0.5 / rows
         elif can_stage(kernel, factor, vector):
             each = 0.5 + (1 + 0.3 * lanes) / rows
-        if _is_large_weight(factor) and factor.buffer.inner is None:
+        if is_large_weight(factor) and factor.buffer.inner is None:
             each += INTERLEAVED_CYCLES / rows
         if _slides(factor, vector):
             each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from ..graph import Graph
 from . import native
 from .compiled import trace
+from .driver import module_text
 from .guards import Snapshot
 from .kernels import Affine, Expr, Kernel, Store, Var
-from .program import Plan, make_plan, module_text
+from .program import Plan, make_plan
 from .threads import thread_count
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "less_equal": "<=", "equal": "=="}
@@ -36,6 +37,9 @@ def stages(function: Callable[..., Any], *args: Any) -> Stages:
     graph = trace(function, args, Snapshot(function)).graph
     plan = make_plan(graph, native.host(), thread_count())
     kernels = "\n".join(_kernel_text(number, kernel) for number, kernel in enumerate(plan.kernels))
+    for deferral in plan.deferrals:
+        update, reader = (plan.kernels.index(kernel) for kernel in (deferral.update, deferral.reader))
+        kernels += f"\nin a scan, kernel {update} waits, and runs inside the next step's kernel {reader}"
     text = module_text(plan)
     return Stages(
         _graph_text(graph),

@@ -37,7 +37,7 @@ def choose_tiles(kernel: Kernel, target: Target) -> None:
     elif vector:
         cost = sum(12 if expr.op in COSTLY else 1 for expr in kernel.reduction or kernel.epilogue)
         cost += sum(kernel.lanes for access in accesses if is_scattered(access, vector))
-        most = 1 if kernel.along else max(1, min(8, (12 if kernel.minor else 48) // cost))
+        most = 1 if kernel.along else max(1, min(8, (32 if kernel.minor else 48) // cost))
         count = -(-vector.size // kernel.lanes)
         kernel.tile = {vector: kernel.lanes * -(-count // -(-count // most))}
         for var in reversed(kernel.outer[:-1]) if not kernel.term else ():  # short loops cost more than their bodies

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+import gophernet as gn
 import minigrad as mg
 from minigrad.compiler import native, program, threads
 
@@ -93,3 +94,33 @@ def test_code_for_other_processors_compiles(triple, cpu, vector_bytes, instructi
     other = native.host()._replace(triple=triple, cpu=cpu, features="", vector_bytes=vector_bytes, registers=32)
     assert instruction in native.assembly(program.module_text(plan("dense", other)), other)
     assert "serve" in native.assembly(threads.runtime_text(other), other)
+
+
+@pytest.mark.parametrize("optimizer", [gn.SGD, functools.partial(gn.SGD, momentum=0.9), gn.Adam, gn.RMSprop])
+def test_an_update_that_is_put_off_gives_the_same_bits_however_the_steps_are_grouped(optimizer):
+    rows, labels = normal(12, 301).astype(np.float32), np.arange(12) % 3
+
+    def trained(run):
+        mg.seed(0)
+        model = gn.Sequential(gn.Linear(301, 203), gn.Tanh(), gn.Linear(203, 197), gn.Tanh(), gn.Linear(197, 3))
+        descent = optimizer(model.parameters(), lr=0.001)
+
+        def step(x, label):
+            descent.zero_grad()
+            gn.CrossEntropyLoss()(model(x[None]), label[None]).backward()
+            descent.step()
+
+        run(step)
+        return np.concatenate([parameter.numpy().ravel() for parameter in model.parameters()])
+
+    def stopped_by_a_bad_label(step):
+        assert mg.stages(step, rows[0], labels[0]).kernels.count("waits") == 2
+        with pytest.raises(IndexError):
+            mg.scan(step, rows[:6], np.where(np.arange(6) == 5, 7, labels[:6]))
+        mg.scan(step, rows[5:], labels[5:])
+
+    whole = trained(lambda step: mg.scan(step, rows, labels))
+    np.testing.assert_array_equal(trained(lambda step: list(map(mg.jit(step), rows, labels))), whole)
+    np.testing.assert_array_equal(trained(stopped_by_a_bad_label), whole)
+    eager = trained(lambda step: list(map(step, mg.Tensor(rows), mg.Tensor(labels))))
+    assert np.abs(eager - whole).mean() < 1e-7

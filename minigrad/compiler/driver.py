@@ -1,0 +1,147 @@
+"""The code around the kernels: one step, and the two entry points that Python calls."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .access import BAD_SIZE
+from .builder import BOOL, INT32, INT64, Function, Value
+from .emit import emit_kernel
+from .kernels import Buffer, Kernel
+
+if TYPE_CHECKING:
+    from .program import Plan
+
+# The arena starts with words: a failed check's report, the pool and its `share` function, the fewest cycles for which a
+# kernel is shared, a bit for each update that is owed, and then where a scan finds each argument and puts each result.
+POOL, SHARE, GRAIN, OWED, STREAMS = 16, 24, 32, 40, 48
+FLUSH_TO_ZERO = 0x8000  # in x86's floating-point mode
+
+
+def module_text(plan: Plan) -> str:
+    driver = Driver(plan)
+    functions = [driver.step(), driver.settle(), driver.once(), driver.scan()]
+    return "\n\n".join([*driver.kernels, *functions, "\n".join(driver.declarations)])
+
+
+class Driver:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.declarations: dict[str, None] = {}
+        self.kernels: list[str] = []
+
+    def begin(self, signature: str) -> Function:
+        self.code = Function(signature, self.declarations)
+        return self.code
+
+    def word(self, offset: int) -> Value:
+        return self.code.load(self.code.offset("%arena", offset), INT64)
+
+    def copy(self, target: str, source: str, buffer: Buffer) -> None:
+        call = self.code.declare("llvm.memcpy.p0.p0.i64", "void", "ptr", "ptr", "i64", "i1")
+        self.code.do(f"{call}(ptr {target}, ptr {source}, i64 {buffer.nbytes}, i1 false)")
+
+    def launch(self, kernel: Kernel, name: str) -> None:
+        """Write a kernel's function, and the call that runs all its tasks."""
+        code, plan = self.code, self.plan
+        self.kernels.append(emit_kernel(kernel, name, self.declarations, plan.scratch_start, plan.scratch_bytes))
+
+        def run(task: Value, _: list[Value]) -> list[Value]:
+            code.do(f"call void @{name}(ptr %arena, {task}, i64 0)")
+            return []
+
+        if kernel.parallel:
+            grain = self.word(GRAIN)
+            with code.when(grain <= int(kernel.cycles)):
+                share, pool = code.load_pointer("%arena", SHARE), code.load_pointer("%arena", POOL)
+                code.do(f"call void {share}(ptr {pool}, ptr @{name}, ptr %arena, i64 {kernel.tasks})")
+            with code.when(grain > int(kernel.cycles)):
+                code.loop(code.constant(0), code.constant(kernel.tasks), 1, run)
+        elif kernel.tasks > 1:
+            code.loop(code.constant(0), code.constant(kernel.tasks), 1, run)
+        else:
+            run(code.constant(0), [])
+
+    def step(self) -> str:
+        """Runs every kernel, and returns whether an index was out of bounds."""
+        code = self.begin("internal i1 @step(ptr %arena)")
+        parts = {kernel: (1 << i, x) for i, x in enumerate(self.plan.deferrals) for kernel in (x.reader, x.update)}
+        for number, kernel in enumerate(self.plan.kernels):
+            bit, deferral = parts.get(kernel, (0, None))
+            if deferral is None:
+                self.launch(kernel, f"kernel{number}")
+            elif kernel is deferral.reader:
+                owed = self.word(OWED) & bit
+                with code.when(owed.equals(0)):
+                    self.launch(kernel, f"kernel{number}")
+                with code.when(owed.differs(0)):
+                    self.launch(deferral.both, f"kernel{number}_with_update")
+                code.store(self.word(OWED) & ~bit, code.offset("%arena", OWED))
+            else:
+                for buffer, kept in deferral.copies.items():
+                    self.copy(code.offset("%arena", kept.offset), code.offset("%arena", buffer.offset), buffer)
+                code.store(self.word(OWED) | bit, code.offset("%arena", OWED))
+            if kernel.checks:
+                with code.when(self.word(BAD_SIZE).differs(0)):
+                    code.do("ret i1 true")
+        code.do("ret i1 false")
+        return code.text()
+
+    def settle(self) -> str:
+        """Carries out the updates that are still owed."""
+        code = self.begin("internal void @settle(ptr %arena)")
+        for i, deferral in enumerate(self.plan.deferrals):
+            with code.when((self.word(OWED) & (1 << i)).differs(0)):
+                self.launch(deferral.last, f"kernel{self.plan.kernels.index(deferral.update)}")
+        code.store(code.constant(0), code.offset("%arena", OWED))
+        code.do("ret void")
+        return code.text()
+
+    def enter(self, signature: str) -> Function:
+        code = self.begin(signature)
+        # A decaying average sticks among the denormals, on which many processors are very slow.
+        self.mode = code.stack(8) if self.plan.target.is_x86 and self.plan.simplified.updates else None
+        if self.mode:
+            code.do(f"{code.declare('llvm.x86.sse.stmxcsr', 'void', 'ptr')}(ptr {self.mode})")
+            code.store(code.load(self.mode, INT32) | FLUSH_TO_ZERO, code.offset(self.mode, 4))
+            code.do(f"{code.declare('llvm.x86.sse.ldmxcsr', 'void', 'ptr')}(ptr {code.offset(self.mode, 4)})")
+        return code
+
+    def leave(self, steps_done: Value) -> None:
+        self.code.do("call void @settle(ptr %arena)")
+        if self.mode:
+            self.code.do(f"call void @llvm.x86.sse.ldmxcsr(ptr {self.mode})")
+        self.code.do(f"ret {steps_done}")
+
+    def fails(self) -> Value:
+        return self.code.value("call i1 @step(ptr %arena)", BOOL)
+
+    def once(self) -> str:
+        """One step on what is in the arena."""
+        code = self.enter("i64 @once(ptr %arena)")
+        self.leave(self.fails().choose(code.constant(0), 1))
+        return code.text()
+
+    def scan(self) -> str:
+        """The steps from `first` up to `stop`, each on its own row of every stream."""
+        code, plan = self.enter("i64 @scan(ptr %arena, i64 %first, i64 %stop)"), self.plan
+        streams = {x: code.load_pointer("%arena", STREAMS + 8 * i) for i, x in enumerate(plan.arguments + plan.results)}
+
+        def step(i: Value, _: list[Value]) -> list[Value]:
+            homes = {buffer: code.offset("%arena", buffer.offset) for buffer in streams}
+            rows = {buffer: code.offset(stream, i * buffer.nbytes) for buffer, stream in streams.items()}
+            for buffer in plan.arguments:
+                if buffer.borrowed:
+                    code.do(f"store ptr {rows[buffer]}, ptr {homes[buffer]}, align 8")
+                else:
+                    self.copy(homes[buffer], rows[buffer], buffer)
+            with code.when(self.fails()):
+                self.leave(i)
+            for buffer in plan.results:
+                self.copy(rows[buffer], homes[buffer], buffer)
+            return []
+
+        stop = Value(code, "%stop", INT64)
+        code.loop(Value(code, "%first", INT64), stop, 1, step)
+        self.leave(stop)
+        return code.text()
