@@ -83,7 +83,10 @@ class _Commands(click.Group):
 
 
 @click.group(
-    "gophernet", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    "gophernet",
+    cls=_Commands,
+    commands=dict.fromkeys(_COMMANDS),  # the names that click suggests after a typo
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="gophernet", message="gophernet %(version)s")
 def main() -> None:

@@ -35,7 +35,7 @@ def export(run: "Run", output: Path | None) -> None:
     from gophernet.interop.onnx.runs import describe_inputs, export_run
 
     output = output or Path(f"{file_stem(run.name)}.onnx")
-    note(f"Using {run.summary}")
+    note(f"Using run {run.summary}")
     export_run(run, output)
     note(describe_inputs(run.encoder))
     say(f"Wrote {output}")

@@ -21,11 +21,19 @@ _FILE = click.Path(exists=True, path_type=Path)
 
 @click.command(short_help="Answer a query, a table or pictures with the best run.")
 @run_options
+@click.argument("more_files", metavar="[FILE]...", type=_FILE, nargs=-1)
 @click.option("--query", "queries", metavar="VALUES", multiple=True, help="One row, by position or as name=value.")
-@click.option("--file", "files", type=_FILE, multiple=True, help="A table or a picture. Repeatable.")
+@click.option("--file", "files", type=_FILE, multiple=True, help="A table or a picture, as FILE. Repeatable.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the answers as CSV.")
 @json_option
-def predict(run: Run, queries: tuple[str, ...], files: tuple[Path, ...], output: Path | None, as_json: bool) -> None:
+def predict(
+    run: Run,
+    queries: tuple[str, ...],
+    files: tuple[Path, ...],
+    more_files: tuple[Path, ...],
+    output: Path | None,
+    as_json: bool,
+) -> None:
     """Predict with the best run on NAME's latest data. NAME may also be a run's file.
 
     Values are in the training file's own units. A table's columns are matched by name, and its answers print as CSV.
@@ -35,8 +43,9 @@ def predict(run: Run, queries: tuple[str, ...], files: tuple[Path, ...], output:
       gophernet predict fishing -query=0,1,0,0
       gophernet predict fishing -query=Wind=Strong,Water=Cold,Air=Warm,Forecast=Sunny
       gophernet predict iris --file rows.csv -o answers.csv
-      gophernet predict mnist --file seven.jpg --file three.png
+      gophernet predict mnist seven.jpg three.png
     """
+    files += more_files
     if not queries and not files:
         raise click.UsageError("Give -query=VALUES, or --file with a table or a picture.")
     if output and output.exists() and any(map(output.samefile, (*files, run.path))):

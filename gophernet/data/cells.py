@@ -75,8 +75,8 @@ def category_key(text: str) -> str:
 
 
 def name_key(text: str) -> str:
-    """What two spellings of one column name share: `sepal_length`, `Sepal Length` and `SepalLength`."""
-    return re.sub(r"[\s_.-]", "", clean(text).casefold())
+    """What two spellings of one column name share: `sepal_length`, `Sepal Length:` and `SepalLength`."""
+    return re.sub(r"[\s_.?:-]", "", clean(text).casefold())
 
 
 def find_name(name: str, names: Sequence[str]) -> int | None:

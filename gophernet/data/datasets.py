@@ -7,6 +7,7 @@
 - `fashion-mnist`: 28×28 clothes. H. Xiao, K. Rasul and R. Vollgraf (2017), MIT licence. Downloaded on first use.
 """
 
+import os
 from itertools import product
 from pathlib import Path
 
@@ -43,6 +44,11 @@ def load(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     x_test, y_test, _ = fitted.encoder.encode_table(test, labelled=True)
     assert y_test is not None
     return fitted.x, fitted.y, x_test, y_test
+
+
+def is_built_in(source: str | os.PathLike[str]) -> bool:
+    """Whether `source` names a built-in set. A file `NAME` or `NAME.data` overrides one; a folder does not."""
+    return source in NAMES and not any(os.path.isfile(f"{source}{suffix}") for suffix in ("", ".data"))
 
 
 def tables(name: str) -> tuple[Table, Table]:

@@ -105,7 +105,7 @@ class Encoder:
 
         table = query_table(text, self._accepted_names(), self.decimal)
         indices, _ = self._match(table, "query")
-        return self.treatment.encode(table, indices, strict=True, checked=True)[0]
+        return self.treatment.encode(table, indices, strict=True)[0]
 
     def encode_file(self, path: str | os.PathLike[str], *, labelled: bool = False) -> Rows:
         """Encode every row of a file, matching columns by name, or by position if it has no header.
@@ -130,7 +130,7 @@ class Encoder:
     def encode_table(self, table: Table, *, labelled: bool) -> Rows:
         """As `encode_file`, for a table that has been read."""
         indices, target = self._match(table, "labelled" if labelled else "file")
-        x, notes = self.treatment.encode(table, indices, strict=not labelled, checked=True)
+        x, notes = self.treatment.encode(table, indices, strict=not labelled)
         if not labelled or target is None:
             return Rows(x, None, table.notes + notes)
         values = self.target.read(table, target)

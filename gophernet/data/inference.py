@@ -17,8 +17,8 @@ _TARGET_NAMES = frozenset({"target", "label", "labels"})
 _TARGET_NAMES_AT_AN_END = frozenset({"class", "y", "outcome", "species", "diagnosis", "digit", "result"})
 _CLASS_NAMES = frozenset({"label", "labels", "class", "digit"})
 _IDENTIFIER = (
-    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(names?|number)?|no\.?|nr\.?|#|unnamed: ?\d+)"
-    r"|.*[a-z]I[dD]"
+    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(names?|number)?|no\.?|nr\.?|#|unnamed: ?\d+"
+    r"|zip|(zip|post|postal)[ _-]?code)|.*[a-z]I[dD]"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (

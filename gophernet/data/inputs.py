@@ -34,7 +34,7 @@ class Columns:
         )
 
     def encode(
-        self, table: Table, indices: Sequence[int], *, strict: bool, checked: bool
+        self, table: Table, indices: Sequence[int], *, strict: bool, checked: bool = True
     ) -> tuple[np.ndarray, list[str]]:
         """The inputs for every row, and notes on what was filled in.
 
@@ -108,28 +108,22 @@ class Block:
         """The scale and the offset of each input."""
         return np.full(self.width, self.scale), np.full(self.width, self.offset)
 
-    def encode(
-        self, table: Table, indices: Sequence[int], *, strict: bool, checked: bool
-    ) -> tuple[np.ndarray, list[str]]:
-        """The inputs for every row. `checked` refuses numbers on another scale."""
+    def encode(self, table: Table, indices: Sequence[int], *, strict: bool) -> tuple[np.ndarray, list[str]]:
+        """As `Columns.encode`. There are no categories here to be `strict` about."""
         values = complete_block(table, indices)
         if table.divisor > 1 and self.high == 1:
             return self.scaled(values, table.divisor), []
-        if checked:
-            low, high = float(values.min()), float(values.max())
-            top = _PUBLISHED_TOPS.get(self.picture, 0)
-            if table.matrix is not None and self.high == 1 and low >= 0 and top / 2 < high <= top:
-                return self.scaled(values, top), [f"Divided the pixels by {top}, as in training"]
-            self._refuse_other_scale(table, low, high)
-        return self.scaled(values), []
-
-    def _refuse_other_scale(self, table: Table, low: float, high: float) -> None:
+        low, high = float(values.min()), float(values.max())
+        top = _PUBLISHED_TOPS.get(self.picture, 0)
+        if table.matrix is not None and self.high == 1 and low >= 0 and top / 2 < high <= top:
+            return self.scaled(values, top), [f"Divided the pixels by {top}, as in training"]
         span = self.high - self.low
         if high > self.high + span or low < self.low - span or (self.high >= 16 and 0 < high <= self.high / 15):
             raise ValueError(
                 f"{table.source} is on a different scale: its values run from {low:g} to {high:g}, but ran from "
                 f"{self.low:g} to {self.high:g} in training. Give values in the training file's units."
             )
+        return self.scaled(values), []
 
     def scaled(self, values: np.ndarray, divisor: int = 1) -> np.ndarray:
         """Values in the training file's units as inputs."""

@@ -126,18 +126,18 @@ def _check_options(
 
 def _find(source: Source) -> Path | None:
     """The file or folder that `source` means, or None for a built-in set."""
-    path, prepared = Path(source), Path(f"{os.fspath(source)}.data")
-    if path.is_file():
-        return path
-    if prepared.is_file():
-        return prepared
-    if source in datasets.NAMES:  # wins over a folder of that name, which ./NAME reaches
+    if datasets.is_built_in(source):
         return None
+    path, prepared = Path(source), Path(f"{os.fspath(source)}.data")
+    if prepared.is_file() and not path.is_file():
+        return prepared
     if path.exists():
         return path
-    raise FileNotFoundError(
-        f"There is no file {path} or {prepared}, and the built-in sets are {listing(datasets.NAMES)}."
-    )
+    from difflib import get_close_matches
+
+    near = get_close_matches(str(path), [*datasets.NAMES, *map(str, path.parent.glob("*.*"))], 1, 0.75)
+    advice = f"Did you mean {near[0]}?" if near else f"The built-in sets are {listing(datasets.NAMES)}."
+    raise FileNotFoundError(f"There is no file {path}{'' if path.suffix else f' or {prepared}'}. {advice}")
 
 
 def problem_name(source: Source) -> str:

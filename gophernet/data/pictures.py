@@ -1,6 +1,7 @@
 """Making a drawing or photo look like a row of the data set that a model was trained on."""
 
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,22 +16,7 @@ if TYPE_CHECKING:
 
 STYLES = ("mnist", "optdigits", "object", "plain")
 
-_SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".gif",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".pgm",
-    ".ppm",
-    ".pbm",
-    ".avif",
-    ".heic",
-)
+_SUFFIX = r"(?i)\.(png|jpe?g|jfif|gif|bmp|webp|tiff?|p[bgp]m|avif|heic)"
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
 _WORKING_SIDE = 512
 # Stroke widths as a share of the character's size. Thinner or thicker ones are redrawn to the nearer end.
@@ -40,7 +26,7 @@ _OPTDIGITS_STRETCH = 1.3  # the most that a narrow digit is widened, so that a 1
 
 def is_picture(path: str | os.PathLike[str]) -> bool:
     """Whether the file's name is that of a picture."""
-    return Path(path).suffix.lower() in _SUFFIXES
+    return bool(re.fullmatch(_SUFFIX, Path(path).suffix))
 
 
 def picture_text(image: np.ndarray) -> str:

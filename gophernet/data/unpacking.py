@@ -2,17 +2,14 @@
 
 import gzip
 import io
+import math
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from . import limits
 
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
-
 _CHUNK = 2**22
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]  # what spreadsheets save
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_bytes(path: Path) -> bytes:
@@ -51,24 +48,24 @@ def _check_length(path: Path, length: int) -> None:
 
 
 def text_lines(content: bytes, path: Path) -> list[str]:
-    """The lines of a text file, whatever its encoding and line ends."""
-    from charset_normalizer import from_bytes
-
+    """The lines of a text file, whatever its line ends."""
     for start in range(0, len(content) - limits.MAX_LINE, limits.MAX_LINE):
         if all(content.find(end, start, start + limits.MAX_LINE) < 0 for end in (b"\n", b"\r")):
             raise ValueError(f"{path} has a line of over {limits.MAX_LINE:,} bytes, the limit. Put each row on a line.")
     if (content.count(b"\n") or content.count(b"\r")) > limits.MAX_ROWS:
         raise ValueError(f"{path} has over {limits.MAX_ROWS:,} lines, which is the limit. Use a part of it.")
-    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
-    if not matches:
-        raise ValueError(f"{path} is not text, nor any other format that can be read. Save the table as CSV in UTF-8.")
-    encoding = min(matches, key=_implausibility).encoding
-    del matches  # each holds a decoded copy
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding).readlines()
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding_of(content, path)).readlines()
     return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
 
 
-def _implausibility(match: "CharsetMatch") -> tuple[bool, float]:
-    """A table has too little prose to judge by: unaided, the library takes "não" in UTF-8 for Korean."""
-    encodings = match.could_be_from_charset
-    return "utf_8" not in encodings, match.chaos - 0.3 * ("cp1252" in encodings)
+def encoding_of(content: bytes, path: Path) -> str:
+    """Which of Unicode's encodings, or else Windows-1252, a file is in."""
+    from charset_normalizer import from_bytes
+
+    # A table has too little prose to judge. With the least sample and no limit on mess, validity alone decides.
+    match = from_bytes(
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise ValueError(f"{path} is not text in an encoding that can be read. Save the table as CSV in UTF-8.")
+    return match.encoding

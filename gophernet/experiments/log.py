@@ -5,7 +5,7 @@ import io
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,15 +43,17 @@ class Sheet:
     line_end: str = "\n"
 
     @classmethod
-    def read(cls, path: Path) -> "Sheet":
-        """Read a log. A file that is absent or blank is an empty one."""
+    def read(cls, path: Path, find_encoding: Callable[[bytes], str] = json.detect_encoding) -> "Sheet":
+        """Read a log. A file that is absent or blank is an empty one.
+
+        By default, the bytes of any code page are kept as escapes, and so are written back unchanged.
+        """
         if path.exists() and path.stat().st_size > MAX_LOG_BYTES:
             raise ValueError(f"{path} is too large: the limit is {MAX_LOG_BYTES:,} bytes. Move it away.")
         content = path.read_bytes() if path.exists() else b""
         if not content.strip():
             return cls([], [], [])
-        # Escapes carry the bytes of any code page through unchanged, which a guess at the code page would not.
-        encoding = json.detect_encoding(content)
+        encoding = find_encoding(content)
         text = content.decode(encoding, "surrogateescape")
         line_end = "\r\n" if "\r\n" in text else "\n"
         for separator in ",;\t|":

@@ -38,6 +38,7 @@ _PLAIN_FIELDS = {
     **dict.fromkeys(("seconds", "ended", "saved"), float),
     **dict.fromkeys(("inputs", "outputs"), int),
 }
+_GO_PROGRAMS = {"gophernet": "Go Gophernet", "gonn": "gonn"}
 _LAST_DATE = 32e9  # about the year 3000, the last that every platform can print
 
 
@@ -148,7 +149,10 @@ class Run:
     def summary(self) -> str:
         """One line that tells this run from the others."""
         scores = describe(self.scores)
-        return f"{self.name}-{self.id} ({self.outline}, {scores if 'rmse' in self.scores else scores.lower()})"
+        facts = [self.outline, scores if "rmse" in self.scores else scores.lower()]
+        if self.origin in _GO_PROGRAMS:
+            facts.append(f"from {_GO_PROGRAMS[self.origin]}")
+        return f"{self.name}-{self.id} ({', '.join(facts)})"
 
     def outputs_for(self, x: np.ndarray) -> np.ndarray:
         """The model's outputs for encoded rows."""
@@ -181,7 +185,13 @@ class Run:
     def load_problem(self) -> "Problem":
         """Read the run's data again. Raises ValueError if it is no longer the same."""
         source = self.source
-        problem = source.load(self.recipe.input_range)
+        try:
+            problem = source.load(self.recipe.input_range)
+        except FileNotFoundError as error:
+            raise FileNotFoundError(
+                f"The data of {self.name}-{self.id} is not at {error.filename or source.location}. Put it back, "
+                "or evaluate the run on a file of your choice with --file."
+            ) from error
         fits = (problem.inputs, problem.outputs) == (self.inputs, self.outputs)
         if not fits or self.fingerprint not in ("", problem.fingerprint):
             raise ValueError(
@@ -300,7 +310,14 @@ def find_run(name: str, out: str | os.PathLike[str] = "out", run_id: str | None 
         return Run.read(Path(run_id))
     runs = runs_called(name, out)
     if not run_id:
-        return best_run(runs)
+        best = best_run(runs)
+        if not best.fingerprint and (own := [run for run in runs if run.fingerprint]):
+            warnings.warn(
+                f"{best.name}-{best.id} was imported last, without data to compare it on. For the best of the other "
+                f"runs, pass --run {best_run(own).id}.",
+                stacklevel=2,
+            )
+        return best
     matches = [run for run in runs if run.id.startswith(run_id.rpartition("-")[2].lower())]
     if len(matches) != 1:
         raise ValueError(

@@ -33,8 +33,7 @@ class Source:
     @property
     def is_built_in(self) -> bool:
         """Whether the location names a built-in set that no file in the working folder overrides."""
-        overridden = any(os.path.isfile(self.location + suffix) for suffix in ("", ".data"))
-        return self.location in data.datasets.NAMES and not overridden
+        return data.datasets.is_built_in(self.location)
 
     def load(self, input_range: Sequence[float] | None = None) -> "Problem":
         """Read and encode the data."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from gophernet.data import Encoder
 from gophernet.data.cells import name_key, quote, read_number
+from gophernet.data.unpacking import encoding_of
 from gophernet.experiments.log import GO_COLUMNS, LOG_NAME, Sheet, update_log
 from gophernet.experiments.networks import MAX_PARAMETERS, build_network
 from gophernet.experiments.recipes import PRESETS, Recipe
@@ -81,7 +82,7 @@ def _import_gonn(folder: Path, out: Path) -> Run:
 
 
 def _import_gophernet(folder: Path, out: Path) -> Iterator[Run]:
-    sheet = Sheet.read(folder / LOG_NAME)
+    sheet = Sheet.read(folder / LOG_NAME, partial(encoding_of, path=folder / LOG_NAME))
     if absent := [name for name in GO_COLUMNS if name_key(name) not in map(name_key, sheet.header)]:
         raise ValueError(f"{folder / LOG_NAME} lacks Gophernet's column {absent[0]}. Import the log as Go wrote it.")
     find_data = cache(partial(_find_data, folder))

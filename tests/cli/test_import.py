@@ -44,6 +44,24 @@ def test_a_log_that_a_spreadsheet_saved():
     assert (run["accuracy"], run["recipe"]["rate"], run["labels"]) == (87.5, 0.1, ["cat", "dog"])
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16"])
+def test_labels_keep_their_letters(encoding):
+    go_output()
+    Path("go/data/out/analysis.csv").write_text(f"{GO_HEADER}\n{ROW.replace('dog', 'cão')}\n", encoding)
+    assert as_json("import go")[0]["labels"] == ["cat", "cão"]
+
+
+def test_an_import_that_hides_other_runs_says_so():
+    Path("pets.csv").write_text("size,label\n1,cat\n5,dog\n")
+    own = as_json("train pets.csv -epochs=1")["id"]
+    go_output(ROW)
+    ok("import go")
+    result = invoke("predict pets -query=.2,.9,.5")
+    assert "from Go Gophernet" in result.stdout
+    assert f"--run {own}" in result.stderr
+    assert "--file" in refused("evaluate pets")
+
+
 @pytest.mark.parametrize(
     ("row", "cause"),
     [

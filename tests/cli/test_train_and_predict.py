@@ -218,3 +218,11 @@ def test_in_a_go_working_folder(go_folder):
     text = ok("train digits")
     assert "Read digits.data" in text
     assert str(Path("data/test/digits.data")) in text
+
+
+def test_slips_of_the_hand():
+    Path("sales.csv").write_text("ZIP code,fee,Churned?\n" + "10115,1,no\n20095,2,no\n80331,8,yes\n" * 4)
+    assert "Did you mean sales.csv?" in refused("train sale.csv")
+    assert "Did you mean digits?" in refused("train digit")
+    assert "One-hot: ZIP code" in ok("train sales.csv --target churned -epochs=1")
+    assert ok("predict sales sales.csv") == ok("predict sales --file sales.csv")

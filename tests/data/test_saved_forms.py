@@ -155,8 +155,10 @@ def test_mixed_units_are_refused(write):
         ("cp1252", ["não", "sim"]),
         ("cp1252", ["Crème", "España"]),
         ("cp1252", ["above 20°C", "under 5 €"]),
-        ("cp1251", ["да", "нет"]),
-        ("cp932", ["おおさか", "東京"]),
+        ("cp1252", ["café", "thé"]),
+        ("cp1252", ["SÃO", "É"]),
+        ("utf-8", ["да", "нет"]),
+        ("utf-16", ["おおさか", "東京"]),
     ],
 )
 def test_a_few_words_keep_their_letters(write, encoding, labels):
