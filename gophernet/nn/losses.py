@@ -31,7 +31,13 @@ class Loss(Layer):
 
     Call it as `loss(prediction, target, sample_weight=None)`. Sample weights multiply each row's terms, and do not
     change what the mean divides by. `reduction` is "mean", "sum" or "none".
+
+    Attributes:
+        same_shape: Whether the targets have the prediction's shape. Set it to False in a subclass that takes labels, or
+            several outputs for each target. Only the rows must then match, and integer targets stay integers.
     """
+
+    same_shape = True
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
@@ -40,7 +46,7 @@ class Loss(Layer):
         self.reduction = reduction
 
     def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
-        """The loss of each element, given a prediction and a target of one shape and dtype."""
+        """The loss of each element, or of each row. Unless `same_shape` is off, the two have one shape and dtype."""
         raise NotImplementedError(f"{type(self).__name__} needs a terms method.")
 
     def check_targets(self, targets: mg.Tensor) -> None:
@@ -54,14 +60,21 @@ class Loss(Layer):
 
     def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
         prediction = _floats(prediction)
-        target = as_floats(target, prediction.dtype)
+        if self.same_shape or (target := mg.as_tensor(target)).dtype.kind not in "iu":
+            target = as_floats(target, prediction.dtype)
         ours, theirs = prediction.shape, target.shape
         if ours == theirs:
             return prediction, target
         if ours == (*theirs, 1) or theirs == (*ours, 1):  # one value a row, written two ways
             return prediction, target.reshape(ours)
         remedy = "Give the model one output for each target value."
-        if theirs in (ours[:-1], (*ours[:-1], 1)):
+        if not self.same_shape:
+            if ours[:1] == theirs[:1]:
+                return prediction, target
+            remedy = "Give one target for each row of predictions."
+        elif type(self).__module__ != __name__:
+            remedy += " If they are meant to differ, set same_shape = False in the class."
+        elif theirs in (ours[:-1], (*ours[:-1], 1)):
             remedy += f" For class labels, use CrossEntropyLoss or gn.one_hot(labels, {ours[-1]})."
         raise ValueError(f"{type(self).__name__} got predictions of shape {ours} and targets of {theirs}. {remedy}")
 

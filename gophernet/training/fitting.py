@@ -21,7 +21,7 @@ from .prediction import in_mode
 from .progress import Progress
 from .run import Run
 from .samples import Samples
-from .stepping import Stepper, batch_spans, make_step
+from .stepping import Stepper, batch_spans, make_step, parameters_of
 
 if TYPE_CHECKING:
     from ..storage import FilePath
@@ -60,7 +60,7 @@ def fit(
         x: The inputs, one sample to a row. They are not copied.
         y: The targets, one to a row.
         loss: `loss(outputs, targets)`, giving one number. By default cross-entropy for integer `y`, else `MSELoss`.
-        optimizer: By default `Adam` with its usual rate.
+        optimizer: By default `Adam` with its usual rate, over the model's parameters and any that the loss has.
         epochs: How many times to go through the rows.
         batch_size: Rows a step. The last batch of an epoch takes what is left.
         shuffle: Whether each epoch takes the rows in a new order, drawn from the stream that `mg.seed` sets.
@@ -86,7 +86,7 @@ def fit(
     held_out = _checked_validation(validation)
     epochs, batch_size = whole("epochs", epochs, 0), whole("batch_size", batch_size)
     loss = _checked_loss(loss, samples, held_out, batch_size)
-    optimizer = _checked_optimizer(optimizer, model)
+    optimizer = _checked_optimizer(optimizer, model, loss)
     clip_norm = None if clip_norm is None else number("clip_norm", clip_norm)
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
     smallest_batch = 2 if any(isinstance(module, BatchNorm1d) for module in model.modules()) else 1
@@ -111,8 +111,9 @@ def fit(
         for module in model, augment:
             if isinstance(module, Module) and not module.training:  # else parts that were set to eval() stay so
                 stack.enter_context(in_mode(module, training=True))
-        stack.callback(optimizer.zero_grad)
-        stack.callback(model.zero_grad)
+        for holder in model, loss, optimizer:
+            if isinstance(holder, Module | Optimizer):
+                stack.callback(holder.zero_grad)
         if keeper:
             stack.callback(keeper.write)
         if progress:
@@ -163,12 +164,12 @@ def _checked_loss(loss: Any, samples: Samples, held_out: Samples | None, batch_s
     return loss
 
 
-def _checked_optimizer(optimizer: Any, model: Module) -> Optimizer:
+def _checked_optimizer(optimizer: Any, model: Module, loss: Callable[..., Any]) -> Optimizer:
     trainable = {id(parameter) for parameter in model.parameters() if parameter.requires_grad}
     if not trainable:
         raise ValueError("The model has nothing to train. Keep its layers in attributes, and leave some unfrozen.")
     if optimizer is None:
-        return Adam(model.parameters())
+        return Adam(parameters_of(model, loss))
     if not isinstance(optimizer, Optimizer):
         raise TypeError("optimizer must be an optimizer object, such as gn.SGD(model.parameters(), lr=0.1).")
     if trainable.isdisjoint(map(id, optimizer.parameters)):

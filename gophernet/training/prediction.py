@@ -16,6 +16,7 @@ from ..nn.module import Module
 
 # A batch is at most this many rows and input values, which keeps the layers' results small.
 _BATCH_ROWS, _BATCH_VALUES = 1024, 1 << 18
+# Compiling costs about as much as this many eager calls, and a call as much as this many more input values.
 _CALLS_LIKE_COMPILING, _VALUES_LIKE_A_CALL = 3000, 2000
 
 # Threads may predict with the same layers at once, so only the last of them to finish puts a mode back.
@@ -56,15 +57,15 @@ class _Predictor:
             with in_mode(model, training=False), mg.no_grad():
                 output = model(x)
             if not isinstance(output, mg.Tensor):
-                raise TypeError(f"The model must return one tensor, but it returned a {type(output).__name__}.")
+                raise TypeError(
+                    f"To predict or validate, the model must return one tensor, not a {type(output).__name__}. Join "
+                    "its outputs with mg.concatenate, and split them again in the loss."
+                )
             return output
 
         self.forward, self.lock = forward, threading.RLock()
         self.fast: Any = None
         self.spent: dict[tuple[Any, ...], float] = {}
-
-    def _traced_function(self) -> None:
-        """Nothing in here changes what a model computes, so the guards of a compiled step need not look."""
 
     def run(self, batches: np.ndarray) -> np.ndarray:
         kind = (batches.shape[1:], batches.dtype)

@@ -18,6 +18,11 @@ from .samples import Samples
 _CHUNK_STEPS, _CHUNK_ROWS, _EAGER_CHUNK_STEPS = 256, 32_768, 16
 
 
+def parameters_of(*parts: Any) -> list[mg.Tensor]:
+    """The parameters of those parts that are modules. A loss may have some, such as a learned noise level."""
+    return [parameter for part in parts if isinstance(part, Module) for parameter in part.parameters()]
+
+
 def make_step(
     model: Module,
     loss: Callable[..., Any],
@@ -32,7 +37,7 @@ def make_step(
     """
     inputs, targets = mg.Tensor(samples.x, copy=False), mg.Tensor(samples.y, copy=False)
     weights = None if samples.weights is None else mg.Tensor(samples.weights, copy=False)
-    parameters = list({id(x): x for x in (*optimizer.parameters, *model.parameters())}.values())
+    parameters = list({id(x): x for x in (*optimizer.parameters, *parameters_of(model, loss))}.values())
 
     def step(rows: mg.Tensor, scale: Any = None) -> mg.Tensor:
         for parameter in parameters:

@@ -114,3 +114,22 @@ def test_one_hot():
     assert gn.one_hot([1.0], 2, off=-1).tolist() == [[-1, 1]]
     with pytest.raises(ValueError, match="whole numbers"):
         gn.one_hot(["cat"])
+
+
+class Spread(gn.Loss):
+    """The first output is a centre and the second its weight."""
+
+    def terms(self, prediction, target):
+        self.target_type = target.dtype
+        return prediction[:, 1] * (prediction[:, 0] - target) ** 2
+
+
+@pytest.mark.parametrize(("target", "dtype"), [([0, 1], np.int64), ([0.0, 1.0], np.float32)])
+def test_a_loss_of_your_own_may_take_targets_of_another_shape(target, dtype):
+    loss, prediction = Spread(), np.array([[1, 2], [3, 4]], np.float32)
+    with pytest.raises(ValueError, match="same_shape = False"):
+        loss(prediction, target)
+    loss.same_shape = False
+    assert (loss(prediction, target, [1, 0.5]).item(), loss.target_type) == (5, dtype)
+    with pytest.raises(ValueError, match="one target for each row"):
+        loss(prediction, target[:1])

@@ -106,6 +106,24 @@ def test_accuracy_is_measured_where_the_targets_are_classes(loss, y, accuracy):
     assert gn.fit(model, x, y, loss=loss, validation=(x, y), epochs=1, compile=False).validation_accuracy == accuracy
 
 
+class Offset(gn.Loss):
+    def __init__(self):
+        super().__init__()
+        self.offset = gn.Parameter(0.0)
+
+    def terms(self, prediction, target):
+        return (prediction + self.offset - target) ** 2
+
+
+@both_paths
+def test_a_loss_is_trained_too_unless_the_optimizer_leaves_it_out(compile):
+    model, loss, x, y = gn.Linear(1, 1, bias=False), Offset(), np.zeros((4, 1)), np.ones(4)
+    gn.fit(model, x, y, loss=loss, optimizer=gn.SGD(model.parameters()), compile=compile)
+    assert (loss.offset.item(), loss.offset.grad) == (0, None)
+    gn.fit(model, x, y, loss=loss, epochs=10, compile=compile)
+    assert_allclose(loss.offset.item(), 0.01, rtol=0.01)  # each of Adam's steps is about its rate
+
+
 def test_a_part_set_to_eval_stays_so():
     model = network(gn.BatchNorm1d(6).eval())
     gn.fit(model, X, Y, epochs=2, validation=(X, Y))
