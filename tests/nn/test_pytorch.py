@@ -11,6 +11,7 @@ import minigrad as mg
 from gophernet.nn.module import Layer
 
 torch = pytest.importorskip("torch")
+torch.set_num_threads(1)  # on arrays this small, its threads only wait for each other
 close = partial(np.testing.assert_allclose, rtol=0, atol=1e-9)
 both_paths = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 random = np.random.default_rng(0)
