@@ -13,7 +13,7 @@ from gophernet.experiments import evaluation
 from gophernet.experiments.runs import Run
 
 from .options import json_option, run_options
-from .printing import note, say, say_json, say_table
+from .printing import note, say, say_csv, say_json, say_table
 
 _MOST_CLASSES_SHOWN = 20
 _FILE = click.Path(exists=True, path_type=Path)
@@ -74,7 +74,7 @@ def predict(
         for answer in answers:
             _say_answer(answer, images.get(answer.get("file", "")))
     elif not output:
-        say(_as_csv(answers).removesuffix("\n"))
+        say_csv(_as_csv(answers))
 
 
 def _answers(run: Run, x: np.ndarray, **origin: str) -> list[dict[str, Any]]:

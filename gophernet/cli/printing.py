@@ -31,6 +31,14 @@ def say_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def say_csv(text: str) -> None:
+    """Print CSV. Into a file or a pipe it goes as UTF-8, since the locale's encoding may lack a label's letters."""
+    if sys.stdout.isatty():
+        say(text.removesuffix("\n"))
+    else:
+        click.echo(plain(text).encode(), nl=False)
+
+
 def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, left: int = 1) -> None:
     """Print aligned columns: the first `left` hold words, and the rest numbers."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -48,6 +48,13 @@ def test_piped_output_is_plain_and_predict_stays_light():
     assert not {"rich", "llvmlite", "matplotlib", "PIL", "charset_normalizer", "filelock"} & set(modules.split())
 
 
+def test_piped_csv_keeps_labels_that_the_locale_lacks():
+    Path("a.csv").write_text("x,label\n1,да\n5,нет\n", "utf-8")
+    ok("train a.csv -epochs=1")
+    _, out, _ = finish(start("predict a a.csv", encoding="utf-8", env=os.environ | {"PYTHONIOENCODING": "cp1252"}))
+    assert out.startswith("row,prediction,P(да),P(нет)\n")
+
+
 @pytest.mark.parametrize(
     ("words", "offered"),
     [("sw", "sweep"), ("train dig", "digits"), ("train x --activator le", "lecun-tanh"), ("predict f", "fishing")],
