@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import primitives as p
+from . import random
 from .autograd import Node, ancestors, backpropagate
 from .modes import Setting, current, enable_grad, is_tracing, no_grad
 from .shapes import ones_like, stack, zeros, zeros_like
@@ -83,8 +84,17 @@ def _linearize(
     return output if outer else output.detach(), tree[0] if isinstance(argnums, int) else tree, pull_back
 
 
+def _require_function(function: Any) -> None:
+    if not callable(function):
+        raise TypeError(
+            f"Expected a function, such as lambda x: x * x, not a {type(function).__name__}. For the gradient of a "
+            "tensor that is already computed, call its backward()."
+        )
+
+
 def value_and_grad(function: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., tuple[Tensor, Any]]:
     """Like `grad`, but the new function returns the value too."""
+    _require_function(function)
 
     def both(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
         output, variables, pull_back = _linearize(function, argnums, args, kwargs)
@@ -106,6 +116,7 @@ def grad(function: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., An
 
 def jacobian(function: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """The function that gives each output's derivative by each input, in the shape `output.shape + input.shape`."""
+    _require_function(function)
 
     def derivatives(*args: Any, **kwargs: Any) -> Any:
         output, variables, pull_back = _linearize(function, argnums, args, kwargs)
@@ -128,13 +139,32 @@ def hessian(function: Callable[..., Any], argnums: int = 0) -> Callable[..., Ten
 def gradcheck(function: Callable[..., Any], *args: Any, order: int = 1, step: float = 1e-6, tol: float = 1e-6) -> bool:
     """Compare derivatives up to `order` with central differences, in float64, along random directions.
 
-    Returns True, or raises `AssertionError` naming the argument and the order that disagree.
+    Returns True, or raises `AssertionError` naming the argument and the order that disagree. An argument that needs a
+    gradient is also varied wherever else the function reaches it, so this checks a whole network of float64 layers:
+    `gradcheck(lambda *_: loss(model(x), y), *model.parameters())`.
     """
-    generator = np.random.default_rng(0)
+    _require_function(function)
+    if not args:
+        raise ValueError(
+            "gradcheck has nothing to vary. Give the function's arguments, or a network's parameters: "
+            "mg.gradcheck(lambda *_: loss(model(x), y), *model.parameters())."
+        )
+    generator, stream = np.random.default_rng(0), random.get_state()
     points = [np.array(as_tensor(x).numpy(), np.float64) for x in args]
+    parameters = [(i, x, x.node) for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad]
 
-    def weighted(*xs: Any) -> Tensor:
-        return (function(*[x.copy() for x in xs]) * weights).sum()
+    def evaluate(*xs: Tensor) -> Any:
+        random.set_state(stream)  # so that dropout drops the same units each time
+        try:
+            for i, parameter, _ in parameters:
+                parameter.node = xs[i].copy().node
+            return function(*[x.copy() for x in xs])
+        finally:
+            for _, parameter, node in parameters:
+                parameter.node = node
+
+    def weighted(*xs: Tensor) -> Tensor:
+        return (evaluate(*xs) * weights).sum()
 
     def slope_along(scalar: Callable[..., Tensor], directions: dict[int, np.ndarray]) -> Callable[..., Tensor]:
         def slope(*xs: Any) -> Any:
@@ -144,7 +174,7 @@ def gradcheck(function: Callable[..., Any], *args: Any, order: int = 1, step: fl
         return slope
 
     tensors = [Tensor(x) for x in points]
-    weights = generator.normal(size=np.shape(function(*map(Tensor, points))))
+    weights = generator.normal(size=np.shape(evaluate(*tensors)))
     scalar: Callable[..., Tensor] = weighted
     for level in range(1, order + 1):
         directions = {i: np.asarray(generator.normal(size=x.shape)) for i, x in enumerate(points)}
@@ -156,11 +186,24 @@ def gradcheck(function: Callable[..., Any], *args: Any, order: int = 1, step: fl
             measured, derived = (ahead - behind) / (2 * step), slope_along(scalar, {i: direction})(*tensors).item()
             rounding = 100 * np.finfo(float).eps * max(abs(ahead), abs(behind), 1) / step
             if not abs(measured - derived) <= tol * max(abs(measured), abs(derived)) + rounding:
+                _require_float64(weighted, points)
                 raise AssertionError(
-                    f"Derivative {level} with respect to argument {i} is {derived}, but differences give {measured}."
+                    f"Derivative {level} with respect to argument {i} disagrees. Along a random direction, the rules "
+                    f"give {derived:.8g} and differences give {measured:.8g}. A rule is wrong, or the point is on a "
+                    "kink such as relu's 0."
                 )
         scalar = slope_along(scalar, directions)
     return True
+
+
+def _require_float64(function: Callable[..., Tensor], points: list[np.ndarray]) -> None:
+    with enable_grad():
+        output = function(*[Tensor(x, requires_grad=True) for x in points])
+    if any(node.op and node.value.dtype in (np.float16, np.float32) for node in ancestors(output.node)):
+        raise ValueError(
+            "The function rounds to fewer bits than float64, which spoils small differences. Remove the cast, or make "
+            "the layers with dtype=np.float64."
+        )
 
 
 def custom_op(
@@ -195,6 +238,7 @@ def custom_op(
             raise TypeError(f"{label} has {len(rules)} rules but got {len(operands)} inputs. Pass settings by keyword.")
         return apply(op, tuple(map(as_tensor, operands)), params)
 
+    call.__name__ = call.__qualname__ = label
     return call
 
 

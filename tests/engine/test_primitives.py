@@ -160,6 +160,30 @@ def test_gradcheck_rejects_a_rule_a_thousandth_off(shape):
         mg.gradcheck(sine(1.001), normal(*shape))
 
 
+def test_gradcheck_varies_parameters_that_the_function_reaches_by_itself():
+    w = mg.Tensor([0.3, 1.2], requires_grad=True, dtype=np.float32)
+    wrong_sine = mg.custom_op(np.sin, lambda g, out, x: g * np.cos(x) * 1.001)
+    node = w.node
+    assert mg.gradcheck(lambda _: mg.sin(w) * mg.random.uniform(size=2), w, order=2)
+    with pytest.raises(AssertionError, match="argument 0"):
+        mg.gradcheck(lambda _: wrong_sine(w), w)
+    assert w.node is node and w.grad is None
+
+
+def test_gradcheck_does_not_blame_a_rule_for_float32():
+    with pytest.raises(ValueError, match="float64"):
+        mg.gradcheck(lambda x: mg.sin(x.astype(np.float32)), [0.3, 1.2])
+
+
+def test_gradcheck_needs_a_function_and_something_to_vary():
+    w = mg.Tensor(1.0, requires_grad=True)
+    with pytest.raises(ValueError, match="nothing to vary"):
+        mg.gradcheck(lambda: w * w)
+    for transform in mg.gradcheck, mg.grad, mg.hessian:
+        with pytest.raises(TypeError, match="Expected a function"):
+            transform(w * w)
+
+
 def test_gradcheck_finds_the_order_and_the_argument_at_fault():
     cosine = mg.custom_op(np.cos, lambda g, out, x: -g * np.sin(x) * 1.001)
     sine = mg.custom_op(np.sin, lambda g, out, x: g * cosine(x))

@@ -176,3 +176,7 @@ def test_the_stream_restarts_and_resumes():
     state, following = mg.random.get_state(), mg.random.generator().random()
     mg.random.set_state(state)
     assert mg.random.generator().random() == following
+
+
+def test_a_custom_op_has_its_name():
+    assert mg.custom_op(np.sign, lambda g, out, x: g).__name__ == "sign"
