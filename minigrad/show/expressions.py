@@ -17,7 +17,7 @@ Number = Fraction | float
 
 @dataclass(frozen=True)
 class Expression:
-    """A primitive by its name, or one of: number, symbol, scale, T, dot, outer, custom."""
+    """A primitive by name, or number, symbol, scale, T, dot, outer, one_hot, softmax, not_equal or custom."""
 
     op: str
     args: tuple[Expression, ...]
@@ -27,7 +27,7 @@ class Expression:
     @property
     def size(self) -> int:
         """Roughly how many signs a reader sees."""
-        own = self.op not in ("reshape", "broadcast", "T", "scale")
+        own = self.op not in ("reshape", "broadcast", "T", "scale", "one_hot")
         settings = len(self.detail) if isinstance(self.detail, dict) else 0
         spelled_shape = len(self.shape) if self.op == "reshape" and len(self.shape) > 2 else 0
         return own + settings + spelled_shape + sum(arg.size for arg in self.args)
@@ -60,6 +60,15 @@ def combine(op: str, args: list[Expression], params: dict[str, Any], shape: Shap
         return Expression(op, tuple(args), shape, params)
     coefficients, bodies = zip(*map(_split, args), strict=True)
     return _scale(math.prod(coefficients), _LINEAR[op](*bodies, **{**params, "shape": shape}))
+
+
+def by_label(op: str, x: Expression, labels: Expression, shape: Shape) -> Expression:
+    """A "gather" of one element from each row, or the "scatter_add" that puts them back, as a one-hot product."""
+    if op == "gather":
+        picked = _mul(Expression("one_hot", (labels,), x.shape), x)
+        return combine("sum", [picked], {"axis": (1,), "keepdims": False}, shape, False)
+    column = combine("reshape", [x], {}, (shape[0], 1), False)
+    return combine("mul", [column, Expression("one_hot", (labels,), shape)], {}, shape, True)
 
 
 def _plain(op: str, *args: Expression, detail: Any = None) -> Expression:
@@ -132,6 +141,8 @@ def _sum_of(op: str, opposite: str, fold: Callable[[Any, Any], Any]) -> Callable
             return _scale(fold(a, b), left)
         if b == 0:
             return x
+        if abs(a) == abs(b) and a != 1 and not (left.is_number() or right.is_number()):
+            return _scale(a, _plain(op if a == b else opposite, left, right))
         return _plain(opposite, x, _scale(-b, right)) if b < 0 else None
 
     return tidy
@@ -145,6 +156,9 @@ _ELEMENTWISE: dict[str, Callable[..., Expression | None]] = {
     "neg": lambda x: _scale(-1, x),
     "pow": lambda x, y: x if y.is_number(1) else None,
     "and": lambda x, y: number(0) if x.is_number(0) or y.is_number(0) else None,
+    "xor": lambda x, y: _plain("not_equal", *x.args) if x.op == "equal" and y.is_number(1) else None,
+    "where": lambda condition, x, y: (x if condition.detail else y) if condition.is_number() else None,
+    "exp": lambda x: _plain("softmax", *x.args, detail=x.detail) if x.op == "log_softmax" else None,
     "detach": lambda x: x,
 }
 
@@ -206,9 +220,17 @@ def _sum(x: Expression, axis: tuple[int, ...], keepdims: bool, shape: Shape) -> 
         return x
     if x.op == "broadcast" and not x.args[0].shape:
         return _broadcast(_scale(math.prod(x.shape[i] for i in axis), x.args[0]), shape)
+    if x.op == "one_hot" and axis == (len(x.shape) - 1,):
+        return _broadcast(number(1), shape)
     if len(axis) == len(x.shape):
-        return _broadcast(Expression("sum", (x,), ()), shape)
+        return _broadcast(Expression("sum", x.args if x.op == "sum" else (x,), ()), shape)
     return Expression("sum", (x,), shape, {"axis": axis} | ({"keepdims": True} if keepdims else {}))
+
+
+def _unslice(x: Expression, ranges: tuple[range, ...], shape: Shape) -> Expression:
+    if x.shape == (1,) and x.op == "broadcast":
+        return _mul(x.args[0], Expression("one_hot", (number(ranges[0][0]),), shape))
+    return Expression("unslice", (x,), shape, {"ranges": ranges, "shape": shape})
 
 
 _LINEAR: dict[str, Callable[..., Expression]] = {
@@ -216,4 +238,5 @@ _LINEAR: dict[str, Callable[..., Expression]] = {
     "transpose": _transpose,
     "matmul": _matmul,
     "sum": _sum,
+    "unslice": _unslice,
 }

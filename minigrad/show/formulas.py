@@ -10,16 +10,19 @@ import numpy as np
 
 from .. import primitives as p
 from ..autograd import Node
-from .expressions import Expression, combine, number
-from .history import History, Output, is_number
-from .notation import Latex, Text, printable, subscript
+from .expressions import Expression, by_label, combine, number
+from .history import Call, History, Output, is_number
+from .notation import SUM, Latex, Text, printable, subscript
 
 MOST_VALUES = 20_000  # forward and backward together
 LONGEST = 18  # an expression of more signs gets a line of its own
 SHORT = 3  # one this short, such as t − o, is repeated rather than named
 VIEWS = (p.reshape, p.transpose, p.cast, p.take_slice)
-COMPARISONS = ("less", "less_equal", "equal")
-ARITHMETIC = ("add", "sub", "mul", "div", "scale", "pow", "number", "symbol", "broadcast", *COMPARISONS)
+REPEATABLE = (  # when short
+    "add", "sub", "mul", "div", "scale", "pow", "number", "symbol", "broadcast", "less", "less_equal", "equal",
+    "not_equal", "one_hot", "log_softmax",
+)  # fmt: skip
+LOWEST = (float(np.finfo(np.float32).min), float(np.finfo(np.float64).min))
 NOTE_COLUMN = 60  # notes line up, except after a longer formula
 LETTERS = {"weight": "W", "bias": "b"}
 
@@ -89,6 +92,8 @@ class Derivation:
         self.backward = history.differentiate()
         self.uses: Counter[Node] = Counter()
         self.multiplied: set[Node] = set()
+        calls = ((node, history.call(node)) for node in history.forward + self.backward)
+        self.labels = {node: call.inputs[2] for node, call in calls if call and self._is_by_label(node, call)}
         for node in history.forward + self.backward:
             if (call := history.call(node)) and call.op not in VIEWS:
                 self.uses.update(map(self._viewed, set(call.inputs)))
@@ -112,8 +117,24 @@ class Derivation:
 
     def _viewed(self, node: Node) -> Node:
         while (call := self.history.call(node)) and call.op in VIEWS and not node.name:
+            if node.value.ndim == 1 and call.op is p.reshape and call.inputs[0].op is p.matmul:
+                break  # the engine's column, but the reader's vector
             node = call.inputs[0]
         return node
+
+    def _is_by_label(self, node: Node, call: Call) -> bool:
+        """Does the op take `matrix[i, labels[i]]` from every row i, or put it back?"""
+        if call.op not in (p.gather, p.scatter_add) or len(call.inputs) != 3:
+            return False
+        source, rows, labels = call.inputs
+        matrix, picked = (source.value, node.value) if call.op is p.gather else (node.value, source.value)
+        return (
+            matrix.ndim == 2
+            and picked.shape == np.shape(labels.value) == matrix.shape[:1]
+            and not (rows.name or self.history.call(rows))
+            and np.array_equal(rows.value, np.arange(len(matrix)))
+            and bool(np.all(labels.value >= 0))
+        )
 
     def _build(self) -> None:
         self.expressions: dict[Node, Expression] = {}
@@ -132,10 +153,15 @@ class Derivation:
         if node is self.history.seed:
             return combine("broadcast", [number(1)], {}, shape, False)
         if call is None:
-            return None if shape or node.name or node.requires_grad or node.value.dtype == bool else number(node.value)
+            return None if shape or node.name or node.requires_grad else number(node.value)
         args = [number(x.value) if is_number(x) else self.expressions[x] for x in call.inputs]
         if p.PRIMITIVES.get(call.op.name) is not call.op:  # it may share a primitive's name, but not its algebra
             return Expression("custom", tuple(args), shape, (call.op.name, call.params))
+        if node in self.labels:
+            return by_label(call.op.name, args[0], args[2], shape)
+        guard = call.op in (p.maximum, p.equal) and args[1].is_number(*LOWEST)
+        if guard and np.all(call.inputs[0].value > np.float64(args[1].detail)):  # against a −∞ that is not there
+            return args[0] if call.op is p.maximum else combine("broadcast", [number(0)], {}, shape, False)
         return combine(call.op.name, args, call.params, shape, call.op.kind == "elementwise")
 
     def _letter(self, node: Node, expression: Expression | None) -> str | None:
@@ -144,6 +170,8 @@ class Derivation:
             if node in self.owners:
                 name = printable(self.owners[node].name)
                 return LETTERS.get(name, name)
+            if node in self.labels.values():
+                return "y"
             return "θ" if node.requires_grad else "x" if node is self.history.data else "c"
         if node is self.history.root:
             return "L"
@@ -151,7 +179,7 @@ class Derivation:
             return "z"
         if node in self.sites and expression.size > 1:
             return "δ"
-        repeated = self.uses[node] > 1 and (expression.size > SHORT or expression.op not in ARITHMETIC)
+        repeated = self.uses[node] > 1 and (expression.size > SHORT or expression.op not in REPEATABLE)
         if not (node.name or repeated or (expression.size > LONGEST and node not in self.final)):
             return None
         if node in self.history.serves:
@@ -192,6 +220,8 @@ class Derivation:
             return f"parameter {printable(self.owners[node].path)}"
         if node.requires_grad:
             return "parameter"
+        if node in self.labels.values():
+            return "labels"
         return "input" if node.name or node is self.history.data else "constant"
 
 
@@ -212,7 +242,7 @@ def explain(output: Output) -> Explanation:
     derivation = Derivation(history)
     expressions, symbols, sites = derivation.expressions, derivation.symbols, derivation.sites
     gradients = {x: expressions[history.gradients[x]] for x in history.parameters() if x in history.gradients}
-    named = [expressions[x] for x in history.forward if x in symbols]
+    named = [expressions[x] for x in history.forward if x in symbols and (x.requires_grad or x.name)]
     needed = derivation.needed([*named, *gradients.values()])
     derivation.christen(needed)
     text, latex, loss = Text(), Latex(), symbols[history.root].name
@@ -223,7 +253,8 @@ def explain(output: Output) -> Explanation:
         if symbol.node in sites:
             site = symbols[sites[symbol.node]].name
             left, note = f"{left} = {latex.derivative(loss, site)}", f"(this is {text.derivative(loss, site)})"
-        return Equation(symbol.name, text.write(symbol.definition), f"{left} &= {latex.write(symbol.definition)}", note)
+        plain, typeset = (style.operand(symbol.definition, SUM) for style in (text, latex))  # as in v = (a = b)
+        return Equation(symbol.name, plain, f"{left} &= {typeset}", note)
 
     def gradient(node: Node) -> Equation:
         name, right = symbols[node].name, gradients[node]

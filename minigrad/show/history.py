@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -62,12 +63,22 @@ def scopes(scope: Scope | None) -> list[Scope]:
     return chain[::-1]
 
 
+def _require_no_arguments(function: Callable[..., Any]) -> None:
+    try:
+        inspect.signature(getattr(function, "forward", function)).bind()
+    except TypeError:
+        raise TypeError(
+            "A model or function has a graph only once it has run. Pass its result on some input, as in model(x)."
+        ) from None
+
+
 class History:
     """The ops behind one output. `differentiate` adds those of the backward pass."""
 
     def __init__(self, output: Output, limit: int) -> None:
         tape = Tape()
         if callable(output):
+            _require_no_arguments(output)
             with Setting("recorder", tape), enable_grad():
                 output = output()
         if not isinstance(output, Tensor):
@@ -154,6 +165,11 @@ class History:
             if x not in forward
         ]
 
+    def gradient_values(self) -> dict[Node, np.ndarray]:
+        """The gradient of the output's sum at each forward node."""
+        with Setting("origins", None), np.errstate(all="ignore"):
+            return dict(self._backward_pass(np.ones_like(self.root.value), lambda node: node.value))
+
     def _go_back(self, masked: bool) -> None:
         if not self.root.requires_grad:
             raise ValueError(
@@ -165,13 +181,15 @@ class History:
         self.gradients = {}
         served = self.root
         with Setting("recorder", tape), no_grad(), np.errstate(all="ignore"):
-            for node, gradient in self._backward_pass(wrap(self.seed), masked):
+            for node, gradient in self._backward_pass(wrap(self.seed), lift, masked):
                 self.serves |= dict.fromkeys(tape.calls, served)
                 self.calls |= tape.calls
                 tape.calls.clear()
                 self.gradients[node], served = gradient.node, node
 
-    def _backward_pass(self, seed: Tensor, masked: bool) -> Iterator[tuple[Node, Tensor]]:
+    def _backward_pass(
+        self, seed: Any, operand: Callable[[Node], Any], masked: bool = True
+    ) -> Iterator[tuple[Node, Any]]:
         """`backpropagate` on a copy of the graph, in which a twin that it does not know can stand for `where`."""
         where = p.where if masked else dataclasses.replace(p.where)
         copies: dict[Node, Node] = {}
@@ -180,5 +198,5 @@ class History:
             inputs = tuple(copies.get(x, x) for x in sources)
             copies[node] = Node(node.value, node.requires_grad, where if op is p.where else op, inputs, params)
         originals = {copy: node for node, copy in copies.items()}
-        for copy, gradient in backpropagate(copies[self.root], seed, lambda x: lift(originals.get(x, x))):
+        for copy, gradient in backpropagate(copies[self.root], seed, lambda x: operand(originals.get(x, x))):
             yield originals[copy], gradient

@@ -59,8 +59,8 @@ class Text:
     """Plain Unicode. Vectors are columns, side by side is the matrix product, and ⊙ multiplies element by element."""
 
     SIGNS: ClassVar = {
-        "add": "+", "sub": "−", "less": "<", "less_equal": "≤", "equal": "=", "and": "∧", "or": "∨", "mul": "⊙",
-        "times": "·", "sum": "Σ", "sigmoid": "σ", "T": "ᵀ", "half": "½", "inf": "∞", "space": " ",
+        "add": "+", "sub": "−", "less": "<", "less_equal": "≤", "equal": "=", "not_equal": "≠", "and": "∧", "or": "∨",
+        "mul": "⊙", "times": "·", "sum": "Σ", "sigmoid": "σ", "T": "ᵀ", "half": "½", "inf": "∞", "space": " ",
     }  # fmt: skip
 
     def name(self, name: str) -> str:
@@ -114,7 +114,7 @@ class Text:
                 return self.scaled(x.detail, args[0])
             case "add" | "sub":
                 return f"{self.operand(args[0], SUM)} {signs[x.op]} {self.operand(args[1], PRODUCT)}", SUM
-            case "less" | "less_equal" | "equal" | "and" | "or":
+            case "less" | "less_equal" | "equal" | "not_equal" | "and" | "or":
                 return f" {signs[x.op]} ".join(self.operand(arg, SUM) for arg in args), COMPARISON
             case "mul":
                 text = self.operand(args[0], POWER)
@@ -136,6 +136,8 @@ class Text:
                 return left + signs["space"] + right, MATRIX_PRODUCT
             case "sum" if not x.detail:
                 return f"{signs['sum']} {self.operand(args[0], POWER)}", PRODUCT
+            case "one_hot":
+                return self.function(x.op) + self.bracket(f"{self.write(args[0])}, {x.shape[-1]}"), ATOM
             case "slice":
                 return self.operand(args[0], ATOM) + self.setting(index(x.detail["ranges"])), ATOM
         name, params = x.detail if x.op == "custom" else (x.op, x.detail or {})
@@ -184,8 +186,9 @@ class Latex(Text):
     """The same notation for LaTeX with amsmath, MathJax and KaTeX."""
 
     SIGNS: ClassVar = Text.SIGNS | {
-        "sub": "-", "less_equal": r"\le", "and": r"\land", "or": r"\lor", "mul": r"\odot", "times": r"\cdot",
-        "sum": r"\sum", "sigmoid": r"\sigma", "T": r"^{\top}", "half": r"\frac{1}{2}", "inf": r"\infty", "space": r"\,",
+        "sub": "-", "less_equal": r"\le", "not_equal": r"\ne", "and": r"\land", "or": r"\lor", "mul": r"\odot",
+        "times": r"\cdot", "sum": r"\sum", "sigmoid": r"\sigma", "T": r"^{\top}", "half": r"\frac{1}{2}",
+        "inf": r"\infty", "space": r"\,",
     }  # fmt: skip
 
     def name(self, name: str) -> str:

@@ -8,7 +8,14 @@ import numpy as np
 
 TOKEN = re.compile(r'\s*(\d+\.?\d*(?:e[+-]\d+)?|[A-Za-zθδ][A-Za-z0-9_₀-₉]*|[⁰¹²³⁴-⁹]+|"[^"]*"|\[[^\]]*\]|\S)')
 SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
-COMPARISONS = {"<": np.less, "≤": np.less_equal, "=": np.equal, "∧": np.logical_and, "∨": np.logical_or}
+COMPARISONS = {
+    "<": np.less,
+    "≤": np.less_equal,
+    "=": np.equal,
+    "≠": np.not_equal,
+    "∧": np.logical_and,
+    "∨": np.logical_or,
+}
 
 
 def placed(x, where, shape):
@@ -27,6 +34,8 @@ FUNCTIONS = {
     "xor": np.logical_xor,
     "broadcast": np.broadcast_to,
     "log_softmax": lambda x, axis: x - np.log(np.exp(x).sum(axis, keepdims=True)),
+    "softmax": lambda x, axis: np.exp(x) / np.exp(x).sum(axis, keepdims=True),
+    "one_hot": lambda labels, classes: np.eye(int(classes))[labels.astype(int)],
     "concat": lambda *parts, axis: np.concatenate(parts, axis),
     "einsum": lambda a, b, terms: np.einsum(terms, a, b),
     "unslice": lambda x, ranges, shape: placed(x, ranges, shape),

@@ -40,6 +40,11 @@ def test_the_two_layer_network_reads_as_in_a_textbook(column):
     ]
 
 
+def test_a_product_with_a_vector_needs_no_reshape():
+    z = tensor("X", 3, 2, requires_grad=False) @ tensor("w", 2)
+    assert lines(mg.explain((mg.sin(z) + mg.cos(z)).sum()))[0] == "z = X w"
+
+
 def test_latex():
     explanation = mg.explain(two_layers(1))
     assert r"\frac{\partial E}{\partial W_{2}} &= \delta_{2}\,h^{\top}" in explanation.latex
@@ -91,6 +96,9 @@ STEPS = [
     lambda a, b: a[-1] if a.ndim else a,
     lambda a, b: a.ravel()[np.array([0, -1, 0])].cumsum(),
     lambda a, b: mg.clip(a, -0.5, 0.5),
+    lambda a, b: a / 3 - same_shape(a, b) / 3,
+    lambda a, b: mg.pick(mg.log_softmax(a), np.arange(len(a))[::-1] % a.shape[1]) if a.ndim == 2 else a,
+    lambda a, b: a[np.arange(len(a)), np.full(len(a), -1)] if a.ndim == 2 else a,
 ]
 PROGRAMS = st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 3), st.integers(0, 99)), min_size=1, max_size=9)
 
@@ -148,6 +156,32 @@ def test_a_layers_parameters_get_letters():
     np.testing.assert_allclose(evaluate(explanation)["∂L/∂W₁"], model[0].weight.grad.numpy(), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("labels", "delta"),
+    [
+        ([0], "softmax(z, axis=1) − one_hot(y, 3)"),
+        ([2, 0, 1, 1], "(softmax(z, axis=1) − one_hot(y, 3)) / 4"),
+        ([[0.0, 1.0, 0.0]], "softmax(z, axis=1) ⊙ sum(c, axis=1, keepdims=True) − c"),
+    ],
+)
+def test_cross_entropy_reads_as_in_a_textbook(labels, delta):
+    loss = gn.CrossEntropyLoss()(tensor("z", len(labels), 3), labels)
+    assert lines(mg.explain(loss))[1:] == [f"∂L/∂z = {delta}"]
+
+
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.1}, {"weight": [1, 2, 3]}, {"ignore_index": 1}])
+def test_the_formulas_of_cross_entropy_give_its_gradient(options):
+    z = tensor("z", 4, 3)
+    loss = gn.CrossEntropyLoss(**options)(z, [2, 0, 1, 1])
+    loss.backward()
+    np.testing.assert_allclose(evaluate(mg.explain(loss))["∂L/∂z"], z.grad.numpy(), atol=1e-6)
+
+
+def test_a_guard_against_minus_infinity_appears_where_it_acts():
+    z = mg.Tensor([[0, 1, -np.inf]], True, "z")
+    assert "maximum(" in str(mg.explain(gn.CrossEntropyLoss()(z, [[0.0, 1.0, 0.0]])))
+
+
 def test_tensors_that_share_a_name_are_told_apart():
     a, b, c = mg.Tensor(2.0, True, "w"), mg.Tensor(3.0, True, "w"), mg.Tensor(5.0, True, "w₁")
     found = evaluate(mg.explain(a * b * c))
@@ -170,6 +204,7 @@ def test_a_long_chain_keeps_its_lines_short():
         (tensor("w", 2), ValueError, "one number"),
         (mg.Tensor(1.0), ValueError, "requires_grad"),
         (3, TypeError, "tensor"),
+        (gn.Linear(2, 1), TypeError, "its result on some input"),
     ],
 )
 def test_refusals(output, error, words):
