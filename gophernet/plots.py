@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -132,5 +133,6 @@ def plot_history(history: History | Mapping[str, Sequence[Any]], path: str | os.
         for position, measure in enumerate(names, 1):
             plot_measure(figure.add_subplot(rows, columns, position), series, measure)
         if path is not None:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(path)
     return figure

@@ -58,6 +58,8 @@ def summary(model: Module, *inputs: Any) -> Summary:
 
     The model is left as it was.
     """
+    if not inputs:
+        raise ValueError("summary runs the model to find its shapes. Give it some input rows: summary(model, x[:1]).")
     shapes: dict[int, dict[tuple[int, ...], None]] = {}
 
     def watched(module: Module, forward: Callable[..., Any]) -> Callable[..., Any]:

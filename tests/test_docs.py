@@ -46,6 +46,16 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     exec(compile(PAGES[page], ROOT / page, "exec"), vars(module))
 
 
+def test_the_drawings_shown_are_those_that_the_code_makes(tmp_path, monkeypatch):
+    def words(drawing):
+        return sorted(re.findall(r">([^<>]+)</text>", drawing.read_text("utf-8")))
+
+    monkeypatch.chdir(tmp_path)
+    exec(PAGES["docs/seeing.md"].partition("W1 =")[0], {})
+    for name in "graph.svg", "heat.svg", "backward.svg":
+        assert words(tmp_path / name) == words(ROOT / "docs" / "images" / name) != []
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     pytest.importorskip("mkdocs")

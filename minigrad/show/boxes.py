@@ -126,7 +126,8 @@ class Structure:
     def _opened(self, boxes: list[Box], layers_only: bool) -> list[Box]:
         for level in range(min(max(map(len, self.paths.values())), DEEPEST)):
             finer = self.boxes(level + 1, layers_only)
-            fits = len(finer) <= PAGE_BOXES and max(rows(finer).values()) < PAGE_ROWS
+            passes = ([box for box in finer if box.backward == side] for side in (False, True))  # drawn side by side
+            fits = len(finer) <= PAGE_BOXES and all(row < PAGE_ROWS for side in passes for row in rows(side).values())
             if not _can_lay_out(finer) or (not fits and len(boxes) >= SPARSE):
                 break
             boxes = finer

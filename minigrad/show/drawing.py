@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from ..autograd import Node
-from ..tensor import wrap
-from ..transforms import gradients as find_gradients
 from .boxes import Box, Group, Path, Structure, rows
 from .history import History, Output, is_number
 from .notation import printable, settings
@@ -83,6 +81,8 @@ class Painter:
         self.most_values = FEW_VALUES if values else 0
         self.history, self.boxes, self.gradients = history, boxes, gradients
         self.ids = {box: f"n{i}" for i, box in enumerate(boxes)}
+        self.clusters: dict[Group, str] = {}
+        self.first_steps: dict[Group, list[Box]] = {}  # the boxes that use values of their pass, but none from within
         self.results: dict[Node, list[Node]] = {}  # for a backward node, the parameters whose gradient it is
         for node in self.history.parameters():
             if node in self.history.gradients:
@@ -196,29 +196,48 @@ class Painter:
                 fill = self.heat(self.sizes[box]) if box in self.sizes else "#ffffff"
             graph.node(self.ids[box], self.label(box), fillcolor=fill, color=outline, style=style, tooltip=" ")
         for group, members in inner.items():
-            with graph.subgraph(name=f"cluster_{self.ids[members[0]]}_{len(path)}") as cluster:
+            self.clusters[group] = f"cluster_{len(self.clusters)}"
+            fed = (box for box in members if any(x.backward == box.backward for x in box.sources))
+            self.first_steps[group] = [box for box in fed if not any(group in x.path for x in box.sources)]
+            with graph.subgraph(name=self.clusters[group]) as cluster:
                 cluster.attr(
                     label=f"<{_text(_title(group), 11, GRADIENT_INK if group.backward else '#5b4aa3', bold=True)}>",
-                    labeljust="l", labelloc="t", style="rounded,filled", margin="10", peripheries="1",
+                    labeljust="l", labelloc="b" if group.backward else "t",
+                    style="rounded,filled", margin="10", peripheries="1",
                     color="#ecc9b8" if group.backward else "#cfc8ea", fillcolor=("#faf9fe", "#f3f1fb")[len(path) % 2],
                 )  # fmt: skip
                 self.paint(cluster, members, (*path, group))
 
-    def connect(self, graph: graphviz.Digraph) -> None:
+    def border(self, source: Box, box: Box) -> str | None:
+        """The cluster at whose border an arrow can stop, short of the title, because `box` is its only first step."""
+        for group in box.path:
+            if group not in source.path and self.first_steps[group] == [box]:
+                users = [x for x in self.boxes if source in x.sources and group in x.path]
+                hidden = box.backward and users != [box]  # a gradient with several uses may enter anywhere
+                return None if hidden else self.clusters[group]
+        return None
+
+    def connect(self, graph: graphviz.Digraph, down: bool) -> None:
         """Backward edges run against the page, so that each gradient lies beside the values that it uses."""
+        orange = {"color": LOOKS["backward"][1], "penwidth": "1.4"}
+        row, one_pass = rows(self.boxes), self.history.seed is None
         for box in self.boxes:
             for source in box.sources:
                 tail, head = self.ids[source], self.ids[box]
+                border = self.border(source, box) if down else None
                 if source.backward:
-                    graph.edge(head, tail, dir="back", color=LOOKS["backward"][1], penwidth="1.4", weight="4")
+                    graph.edge(head, tail, dir="back", weight="4", ltail=border, **orange)
                 elif box.backward:
                     graph.edge(tail, head, style="dashed", color="#b9c0cb", constraint="false")
                 else:
-                    graph.edge(tail, head, weight="4" if source.sources else "1")
+                    length = 2 if border and one_pass else 1  # room for a shaft, unless two passes must stay level
+                    if source.result is self.history.data and len(box.path) > 1 and row[box] > 1:
+                        length = row[box] + 1  # a network's input goes before its layer, not far off to one side
+                    graph.edge(tail, head, weight="4" if source.sources else "1", lhead=border, minlen=str(length))
         for box in self.boxes:
             if box.result is self.history.seed:
                 root = next(x for x in self.boxes if x.result is self.history.root)
-                graph.edge(self.ids[root], self.ids[box], color=LOOKS["backward"][1], penwidth="1.4")
+                graph.edge(self.ids[root], self.ids[box], **orange)
 
 
 def draw(
@@ -260,8 +279,8 @@ def draw(
     if gradients is None:
         has_run = any(node.cell and node.cell.grad is not None for node in history.parameters())
         gradients = has_run and root.value.size == 1 and not backward
-    found = find_gradients(wrap(root)) if (gradients or heat) and root.requires_grad else {}
-    painter = Painter(history, boxes, {node: gradient.numpy() for node, gradient in found.items()}, heat, values)
+    found = history.gradient_values() if (gradients or heat) and root.requires_grad else {}
+    painter = Painter(history, boxes, found, heat, values)
 
     if direction is None:
         direction = "right" if max(rows(boxes).values()) < MOST_COLUMNS else "down"
@@ -270,7 +289,7 @@ def draw(
         format="svg",
         graph_attr={
             "rankdir": "LR" if direction == "right" else "TB", "fontname": FONT, "nodesep": "0.22", "ranksep": "0.28",
-            "pad": "0.15", "newrank": "true", "tooltip": " ", "nslimit": "20",
+            "pad": "0.15", "newrank": "true", "tooltip": " ", "nslimit": "20", "compound": "true",
         },
         node_attr={"shape": "box", "fontname": FONT, "margin": "0.1,0.04", "width": "0.5", "height": "0.3"},
         edge_attr={"color": LINE, "arrowsize": "0.65", "tooltip": " "},
@@ -279,7 +298,7 @@ def draw(
         with graph.subgraph(name=f"cluster_{'backward' if side else 'forward'}") as frame:
             frame.attr(peripheries="0", margin="4", label="")
             painter.paint(frame, [box for box in boxes if box.backward == side])
-    painter.connect(graph)
+    painter.connect(graph, direction == "down")
     if painter.sizes:
         graph.attr(label=painter.legend(), labelloc="b")
     if path is not None:

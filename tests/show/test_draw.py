@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import subprocess
@@ -117,11 +118,37 @@ def test_the_backward_graph_ends_in_each_parameters_gradient():
     assert any(re.fullmatch("∂loss/∂b : .* −3.5", text) for text in found)
 
 
+def test_the_backward_pass_does_not_fold_a_network_that_fits_a_page():
+    assert sum(text.startswith("Linear, backward") for text in words(mg.draw(network_loss(4), backward=True))) == 4
+
+
 def test_heat_turns_from_warm_to_cold_as_the_gradient_vanishes():
     fills = [fill for text, fill in boxes(mg.draw(network_loss(6), heat=True)) if text.startswith("Linear")]
     warmth = [int(fill[1:3], 16) - int(fill[5:], 16) for fill in fills]
     assert warmth == sorted(warmth)
     assert warmth[0] < 0 < warmth[-1]
+
+
+def test_every_step_of_a_dense_layer_shows_its_gradient():
+    found = words(mg.draw(network_loss(), depth=2, gradients=True))
+    steps = [text for text in found if text.startswith(("matmul", "transpose"))]
+    assert len(steps) == 4 and all("grad size" in text for text in steps)
+
+
+@pytest.mark.parametrize("options", [{"depth": 1}, {"depth": 2}, {"backward": True}])
+def test_no_arrow_crosses_a_title(options):
+    model = gn.Sequential(gn.Linear(8, 8), gn.Sigmoid(), gn.Linear(8, 3))
+    loss = gn.CrossEntropyLoss()(model(np.ones((5, 8), "f")), mg.Tensor([0, 1, 2, 0, 1], name="target"))
+    layout = json.loads(mg.draw(loss, direction="down", **options).pipe("json"))
+    t = np.linspace(0, 1, 50)[:, None]
+    bezier = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
+    curves = [step["points"] for edge in layout["edges"] for step in edge["_draw_"] if step["op"] == "b"]
+    points = np.vstack([bezier @ curve[i : i + 4] for curve in curves for i in range(0, len(curve) - 1, 3)])
+    titles = [group for group in layout["objects"] if "lp" in group]
+    assert titles
+    for title in titles:
+        centre, inches = np.array(title["lp"].split(","), float), np.array([title["lwidth"], title["lheight"]], float)
+        assert not (abs(points - centre) < inches * 72 / 2).all(axis=1).any(), title["label"]
 
 
 def test_zero_infinite_and_empty_gradients_can_be_drawn():
