@@ -3,9 +3,13 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import gophernet as gn
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
+tanh = runpy.run_path(str(EXAMPLES / "tanh_scaling.py"))
 
 
 @pytest.fixture
@@ -57,3 +61,50 @@ def test_transformer_learns_compiled(run):
 def test_transformer_reads_a_file(run, tmp_path):
     (tmp_path / "song.txt").write_text("row, row, row your boat, gently down the stream. " * 60)
     assert "gently down the stream. row" in run("transformer.py", "song.txt")
+
+
+def test_the_graph_example_prints_what_the_manual_shows(run, tmp_path):
+    formulas = run("graph.py", "drawings").partition("\nWrote")[0]
+    assert "∂E/∂W₂ = δ₂ hᵀ" in formulas
+    assert formulas in (EXAMPLES.parent / "docs" / "seeing.md").read_text("utf-8")
+    assert len(list(tmp_path.glob("drawings/*.svg"))) == 3
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return gn.datasets.load("digits")
+
+
+@pytest.mark.parametrize("faults", tanh["VARIANTS"])
+def test_each_tanh_variant_takes_the_steps_of_a_plain_loop(faults, digits):
+    x, y = digits[0][:5], digits[1][:5]
+    network = tanh["Network"](tanh["Setting"](faults, 0.1, (-1, 1)), seed=0)
+    first, second = (weights.numpy().astype(float) for weights in network.weights)
+
+    def slope(a):
+        return 1 - np.tanh(a) ** 2 if "slope" in faults else 1 - a**2
+
+    for row, label in zip(x, y, strict=True):
+        h = np.tanh(first @ row)
+        o = np.tanh(second @ h)
+        error = np.where(np.arange(10) == label, 1, -1) - o
+        old, second = second, second + 0.1 * np.outer(error * slope(o), h)
+        sent = (second if "order" in faults else old).T @ (error if "shortcut" in faults else error * slope(o))
+        first = first + 0.1 * np.outer(sent * slope(h), row)
+    network.train(x, y, 1)
+    for weights, expected in zip(network.weights, (first, second), strict=True):
+        np.testing.assert_allclose(weights.numpy(), expected, atol=1e-4)
+
+
+def test_gos_rules_stay_at_chance_and_the_true_gradient_learns(digits):
+    pytest.importorskip("llvmlite")
+    x, y, x_test, y_test = digits
+    go, true = tanh["GO"], tanh["Setting"]((), 0.01, (-0.8, 0.8))
+    assert tanh["Network"](go, 0).train(x, y, 20).accuracy(x_test, y_test) < 11
+    assert tanh["Network"](true, 0).train(x, y, 20).accuracy(x_test, y_test) >= 95.5
+
+
+def test_the_tanh_example_ends_with_a_table_and_a_figure(run, tmp_path):
+    pytest.importorskip("llvmlite")
+    assert "order, slope, shortcut (Go)" in run("tanh_scaling.py", "--epochs=1", "--seeds=1", "-o", "figure.png")
+    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
