@@ -47,6 +47,10 @@ class Point(NamedTuple):
         return Point({**self.turns, self.vector: self.turns[self.vector].plus(position)})
 
 
+def locate(code: Function, buffer: Buffer) -> str:
+    return (code.load_pointer if buffer.outside else code.offset)("%arena", buffer.offset)
+
+
 class Evaluator:
     """Remembers what is already in a register. Across a tile, that alone makes a product reuse its loads."""
 
@@ -69,8 +73,7 @@ class Evaluator:
         return self.known[key]
 
     def base(self, buffer: Buffer) -> str:
-        locate = self.code.load_pointer if buffer.outside else self.code.offset
-        return self.once(buffer, lambda: locate("%arena", buffer.offset))
+        return self.once(buffer, lambda: locate(self.code, buffer))
 
     def _split(self, place: Affine, point: Point) -> tuple[tuple[tuple[Value, int], ...], int]:
         """A place as multiples of registers, outermost first, and a constant."""

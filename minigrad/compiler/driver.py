@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections import Counter
+from typing import TYPE_CHECKING, Any
 
-from .access import BAD_SIZE
+from .access import BAD_SIZE, locate
 from .builder import BOOL, INT32, INT64, Function, Value
-from .emit import emit_kernel
+from .emit import TASK, emit_kernel
 from .kernels import Buffer, Kernel
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ class Driver:
         self.plan = plan
         self.declarations: dict[str, None] = {}
         self.kernels: list[str] = []
+        self.patterns = {kernel: kernel.pattern() for kernel in plan.kernels if kernel.outer}
+        self.counts: Counter[Any] = Counter(self.patterns.values())
+        self.bodies: dict[Any, str] = {}
 
     def begin(self, signature: str) -> Function:
         self.code = Function(signature, self.declarations)
@@ -41,10 +45,25 @@ class Driver:
         call = self.code.declare("llvm.memcpy.p0.p0.i64", "void", "ptr", "ptr", "i64", "i1")
         self.code.do(f"{call}(ptr {target}, ptr {source}, i64 {buffer.nbytes}, i1 false)")
 
+    def define(self, kernel: Kernel, name: str) -> None:
+        """Write a kernel's function. Like kernels, as in a stack of layers or an unrolled loop, call one body."""
+        scratch, pattern = (self.plan.scratch_start, self.plan.scratch_bytes), self.patterns.get(kernel)
+        if self.counts[pattern] < 2:
+            self.kernels.append(emit_kernel(kernel, name, self.declarations, scratch, []))
+            return
+        if pattern not in self.bodies:
+            self.bodies[pattern] = f"{name}_body"
+            self.kernels.append(emit_kernel(kernel, self.bodies[pattern], self.declarations, scratch, kernel.buffers))
+        code = Function(f"internal void @{name}({TASK})", self.declarations)
+        pointers = "".join(f", ptr {locate(code, buffer)}" for buffer in kernel.buffers)
+        code.do(f"call void @{self.bodies[pattern]}({TASK}{pointers})")
+        code.do("ret void")
+        self.kernels.append(code.text())
+
     def launch(self, kernel: Kernel, name: str) -> None:
-        """Write a kernel's function, and the call that runs all its tasks."""
-        code, plan = self.code, self.plan
-        self.kernels.append(emit_kernel(kernel, name, self.declarations, plan.scratch_start, plan.scratch_bytes))
+        """Write the call that runs all of a kernel's tasks."""
+        code = self.code
+        self.define(kernel, name)
 
         def run(task: Value, _: list[Value]) -> list[Value]:
             code.do(f"call void @{name}(ptr %arena, {task}, i64 0)")
@@ -79,7 +98,7 @@ class Driver:
                 code.store(self.word(OWED) & ~bit, code.offset("%arena", OWED))
             else:
                 for buffer, kept in deferral.copies.items():
-                    self.copy(code.offset("%arena", kept.offset), code.offset("%arena", buffer.offset), buffer)
+                    self.copy(locate(code, kept), locate(code, buffer), buffer)
                 code.store(self.word(OWED) | bit, code.offset("%arena", OWED))
             if kernel.checks:
                 with code.when(self.word(BAD_SIZE).differs(0)):

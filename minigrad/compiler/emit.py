@@ -12,13 +12,14 @@ from .access import INTERLEAVED, Evaluator, Point, Turn
 from .builder import INT64, Function, Value
 from .elementwise import OPERATIONS
 from .fuse import COSTLY
-from .kernels import Affine, Expr, Kernel, Store, Var, volume
+from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, volume
 from .layout import is_scattered, panel_depth
 from .schedule import LINE, round_up
 from .tiling import unrolling
 
 Tile = dict[Var, tuple[Turn, int]]  # where each loop's tile starts, and how many turns it covers
 Body = Callable[[Tile, list[Value]], list[Value]]
+TASK = "ptr %arena, i64 %task, i64 %thread"
 FAR_BYTES = 64 << 10
 UNROLLED_EPILOGUE = 150  # instructions; a longer one becomes a loop over the tile
 
@@ -32,10 +33,16 @@ def staging_bytes(kernel: Kernel) -> int:
     return width * volume(panel_depth(kernel, factor, vector)) * factor.dtype.itemsize
 
 
-def emit_kernel(kernel: Kernel, name: str, declarations: dict[str, None], scratch: int, scratch_bytes: int) -> str:
-    """`scratch` is where in the arena the threads' room for staging starts, and `scratch_bytes` is each one's."""
-    code = Function(f"internal void @{name}(ptr %arena, i64 %task, i64 %thread)", declarations)
-    KernelWriter(code, kernel).write(scratch, scratch_bytes)
+def emit_kernel(
+    kernel: Kernel, name: str, declarations: dict[str, None], scratch: tuple[int, int], given: list[Buffer]
+) -> str:
+    """`scratch` is where the threads' room for staging starts, and each one's bytes. `given` buffers are arguments."""
+    pointers = {buffer: f"%buffer{i}" for i, buffer in enumerate(given)}
+    parameters = "".join(f", ptr {pointer}" for pointer in pointers.values())
+    code = Function(f"internal void @{name}({TASK}{parameters})", declarations)
+    writer = KernelWriter(code, kernel)
+    writer.known.update(pointers)
+    writer.write(*scratch)
     code.do("ret void")
     return code.text()
 

@@ -188,6 +188,29 @@ class Kernel:
     def tasks(self) -> int:
         return math.prod(pieces for _, pieces in self.chunks.values())
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in self.accesses))
+
+    def pattern(self) -> tuple[Any, ...]:
+        """Equal for two kernels that do the same to different buffers, and so can share their code."""
+        loops, exprs, buffers = self.outer + self.inner, self.reduction + self.epilogue, self.buffers
+        number: dict[Any, int] = {x: i for i, x in enumerate([*loops, *exprs, *buffers])}
+
+        def renamed(x: Any) -> Any:
+            if isinstance(x, list | tuple | dict) and not isinstance(x, Var):
+                return tuple(map(renamed, x.items() if isinstance(x, dict) else x))
+            return f"#{number[x]}" if x in number else x
+
+        return renamed([
+            [var.size for var in loops],
+            [(x.op, x.dtype, x.args, x.buffer, x.index, None if x.op == "total" else x.params) for x in exprs],
+            [(x.buffer, x.index, x.value, x.adds) for x in self.stores + self.early],
+            [(x.shape, x.dtype, x.inner, x.strides, x.room, x.borrowed) for x in buffers],
+            [len(self.outer), self.term, self.reducer, self.vector, self.along, self.lanes, self.whole_vectors],
+            [self.tile, self.staged, self.chunks, self.minor],
+        ])  # fmt: skip
+
     def needs(self, other: Kernel) -> bool:
         """Must `other` run before this one?"""
         seen, stack = {self}, [self]
