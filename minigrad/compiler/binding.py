@@ -22,7 +22,6 @@ from .kernels import Buffer
 from .program import compile_graph
 
 COMPILED = Primitive("compiled", lambda: None)  # marks a result whose graph is gone, so that backward can say so
-CYCLES_BETWEEN_SIGNALS = 100_000_000  # a scan comes back to Python this often, to let Ctrl-C through
 _skews = itertools.cycle(range(0, 4096, 320))  # arrays that are walked together should not share cache sets
 
 
@@ -135,16 +134,14 @@ class Binding:
         slot.node = tensor.node
 
     def _run(self, entry: Callable[..., int], steps: int, *args: int) -> int:
-        if self.threads == 1:
-            return entry(self.address, *args)
-        pool, tuner, started = threads.pool(self.threads), self.program.tuner, time.perf_counter()
-        grain = tuner.grain
-        if grain == ALONE or not pool.taken.acquire(blocking=False):
+        tuner, started = self.program.tuner, time.perf_counter()
+        pool = threads.pool(self.threads) if self.threads > 1 and tuner.awake else None
+        if pool is None or not pool.taken.acquire(blocking=False):
             self.words[GRAIN // 8] = ALONE
             done = entry(self.address, *args)
         else:
             try:
-                self.words[POOL // 8 : OWED // 8] = pool.address, pool.share, grain
+                self.words[POOL // 8 : OWED // 8] = pool.address, pool.share, tuner.grain
                 with pool:
                     done = entry(self.address, *args)
             finally:
@@ -159,7 +156,7 @@ class Binding:
                 self.words[home] = arrays[i].ctypes.data
             else:
                 home[...] = arrays[i]
-        if not self._run(self.program.once, 1):
+        if not (self.program.once(self.address) if self.threads == 1 else self._run(self.program.once, 1)):
             raise self._index_error()
         return self._deliver([view.copy() for view in self.results])
 
@@ -171,8 +168,7 @@ class Binding:
             self.words[STREAMS // 8 + i] = stream.ctypes.data
         done = 0
         while done < steps:
-            cycles = min(CYCLES_BETWEEN_SIGNALS, self.program.tuner.cycles_left)
-            stop = min(done + max(1, int(cycles / self.program.cycles)), steps)
+            stop = min(done + self.program.tuner.next_steps, steps)
             if (done := self._run(self.program.scan, stop - done, done, stop)) < stop:
                 raise self._index_error()
         return self._deliver(results, stacked=True)

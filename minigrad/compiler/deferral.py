@@ -45,7 +45,7 @@ def _can_merge(reader: Kernel, weight: Expr, update: Kernel) -> bool:
         whole
         and reuse(reader, weight) == 1
         and all(at.bare or at == Affine() for at in own.index)
-        and not any(buffer.outside for buffer in inputs)
+        and not any(buffer.outside and buffer.role != "table" for buffer in inputs)
         and not any(is_scattered(access, update.vector) for access in update.accesses)
         and _renaming(own, weight).get(update.vector) == reader.along
     )
@@ -56,7 +56,9 @@ def _renaming(store: Store, weight: Expr) -> dict[Var | Expr | None, Var | None]
 
 
 def _merge(reader: Kernel, weight: Expr, update: Kernel) -> Deferral:
-    inputs = dict.fromkeys(load.buffer for load in update.loads if load.buffer.role not in ("state", "constant"))
+    inputs = dict.fromkeys(
+        load.buffer for load in update.loads if load.buffer.role not in ("state", "constant", "table")
+    )
     copies = {buffer: replace(buffer, name=f"kept_{buffer.name}", role="constant") for buffer in inputs}
     position = [store.buffer for store in update.stores].index(weight.buffer)
     early = _rewritten(update.stores, copies, _renaming(update.stores[position], weight))

@@ -49,6 +49,12 @@ def fuse(graph: Graph) -> Fused:
     return Fuser(graph).run()
 
 
+def _takes_rows(ops: tuple[Op, ...], op: Op) -> bool:
+    """Is this a batch of rows of a matrix? Its users may as well read them where they are."""
+    table = ops[op.inputs[0]] if op.name == "gather" and len(op.inputs) == 2 else None
+    return table is not None and table.name == "state" and len(table.shape) == 2
+
+
 def _stored_ops(graph: Graph) -> set[int]:
     """The ops that need memory, because inlining them is impossible or would repeat their work."""
     ops = graph.ops
@@ -59,6 +65,7 @@ def _stored_ops(graph: Graph) -> set[int]:
     for i, op in reversed(list(enumerate(ops))):
         again = repeated[i] or users[i] > 1
         free = op.name in VIEWS or op.name in ("literal", "arange") or (op.name in COMPARISONS and not repeated[i])
+        free |= _takes_rows(ops, op)
         if not free and (op.name not in INLINE or again or depth[i] > MAX_DEPTH or (reduced[i] and op.name in COSTLY)):
             stored.add(i)
         for position, x in enumerate(op.inputs):

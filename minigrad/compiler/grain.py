@@ -7,40 +7,56 @@ a virtual machine both change by the second. Results are the same either way, so
 from __future__ import annotations
 
 import itertools
-import math
+import threading
+from collections.abc import Generator
 
 ALONE = 1 << 62  # a grain that no kernel reaches
 GRAINS = (0, 40_000, 200_000)  # in cycles; a kernel above the last always gains
-TRIAL_CYCLES = 5e6
+WAKING, TRIAL, LONGEST = 0.008, 0.002, 0.5  # seconds. A worker that wakes may wait a scheduler's tick for its own core.
+CALL = 0.03  # the longest stretch in native code, so that Ctrl-C gets through
+
+Phase = tuple[int, bool, float]  # the grain, whether workers are awake, and for how many seconds
 
 
 class GrainTuner:
     """Runs at the best grain so far, and now and then gives another a short trial."""
 
     def __init__(self, shareable: list[int], step_cycles: float) -> None:
-        self.step_cycles = step_cycles
         grains: list[int] = []
         for grain in GRAINS:
             # Worth a trial only if it treats a fair part of the step differently.
             if not grains or sum(x for x in shareable if grains[-1] <= x < grain) > 0.05 * step_cycles:
                 grains.append(grain if grain <= max(shareable, default=0) else ALONE)
-        self.grain = self.best = grains[0]
-        self.others = itertools.cycle(grains)
-        self.best_seconds = math.inf  # for a step
+        self.phases, self.lock = _phases(grains), threading.Lock()
+        self.grain, self.awake, self.seconds_left = next(self.phases)
+        self.step_seconds = step_cycles / 3e9  # until it is measured
         self.steps, self.seconds = 0, 0.0
-        self.cycles_left = 2 * TRIAL_CYCLES if len(grains) > 1 else math.inf
+
+    @property
+    def next_steps(self) -> int:
+        """How many steps a scan should take before it reports back."""
+        return int(min(self.seconds_left, CALL) / self.step_seconds) + 1
 
     def observe(self, steps: int, seconds: float) -> None:
         self.steps, self.seconds = self.steps + steps, self.seconds + seconds
-        self.cycles_left -= steps * self.step_cycles
-        if self.cycles_left > 0:
-            return
-        each = self.seconds / max(self.steps, steps)
-        self.steps, self.seconds = 0, 0.0
-        if self.grain == self.best:
-            self.best_seconds, self.cycles_left = each, TRIAL_CYCLES
-            self.grain = next(grain for grain in self.others if grain != self.best)
-        else:
-            # A trial that lost badly is put off for longer, so that trials cost about a hundredth of the time.
-            self.cycles_left = TRIAL_CYCLES * min(max(100 * (each / self.best_seconds - 1), 10), 200)
-            self.best = self.grain = self.grain if each < self.best_seconds else self.best
+        if seconds < self.seconds_left:
+            self.seconds_left -= seconds
+        elif self.lock.acquire(blocking=False):  # threads may share a program
+            self.step_seconds = max(self.seconds, seconds) / max(self.steps, steps)
+            self.steps, self.seconds = 0, 0.0
+            self.grain, self.awake, self.seconds_left = self.phases.send(self.step_seconds)
+            self.lock.release()
+
+
+def _phases(grains: list[int]) -> Generator[Phase, float, None]:
+    """Each phase is told how long a step took in it."""
+    best, rivals = grains[0], itertools.cycle(grains)
+    while len(grains) == 1:
+        yield best, True, LONGEST
+    while True:
+        yield best, True, WAKING
+        rival = next(grain for grain in rivals if grain != best)
+        held, tried = (yield best, True, TRIAL), (yield rival, True, TRIAL)
+        best = rival if tried < held else best
+        # The clearer the answer, the dearer the trial was, and the longer the next one waits.
+        yield best, best != ALONE, min(LONGEST, 20 * TRIAL + 200 * TRIAL * abs(tried / held - 1))

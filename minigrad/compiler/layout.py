@@ -152,6 +152,8 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
             each = 0.5 + (1 + 0.3 * lanes) / rows
         if is_large_weight(factor) and factor.buffer.inner is None:
             each += INTERLEAVED_CYCLES / rows
+        if any(is_large_weight(x) and is_scattered(x, kernel.inner[-1]) for x in kernel.factors if x is not factor):
+            each += 0.1  # reading a weight down its columns takes a new line at every turn
         if _slides(factor, vector):
             each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling
     return cycles + turns * each

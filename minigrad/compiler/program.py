@@ -85,10 +85,9 @@ class Program:
         word, pointer = ctypes.c_int64, ctypes.c_void_p
         self.once = ctypes.CFUNCTYPE(word, pointer)(self.library.address("once"))
         self.scan = ctypes.CFUNCTYPE(word, pointer, word, word)(self.library.address("scan"))
-        self.cycles = sum(kernel.cycles + 20 for kernel in self.plan.kernels) + 20
-        self.tuner = GrainTuner(
-            [int(kernel.cycles) for kernel in self.plan.steady_kernels if kernel.parallel], self.cycles
-        )
+        kernels = self.plan.steady_kernels
+        shareable = [int(kernel.cycles) for kernel in kernels if kernel.parallel]
+        self.tuner = GrainTuner(shareable, 20 + sum(kernel.cycles + 20 for kernel in kernels))
 
 
 compile_graph = functools.lru_cache(maxsize=128)(Program)

@@ -73,7 +73,7 @@ def _may_overrun(kernel: Kernel, accesses: list[Expr | Store]) -> bool:
     vector = kernel.vector
     if not vector or kernel.along or kernel.checks:
         return False
-    if any(is_scattered(access, vector) or access.buffer.borrowed for access in accesses):
+    if any(is_scattered(access, vector) or (access.buffer.borrowed and stride(access, vector)) for access in accesses):
         return False
     return all(has_padding(store, vector, kernel.lanes) for store in kernel.stores)
 

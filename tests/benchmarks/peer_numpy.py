@@ -106,7 +106,7 @@ class Sklearn:
     def train(self, x, y, epochs):
         with warnings.catch_warnings(action="ignore"):
             for _ in range(epochs):
-                self.model.partial_fit(x, y, self.classes)
+                self.model.partial_fit(x, y, classes=self.classes)
 
     def outputs(self, x):
         self.network.activations = {"Tanh": np.tanh, "ReLU": lambda x: np.maximum(x, 0)}
