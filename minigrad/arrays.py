@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .modes import current
-
 Shape = tuple[int, ...]
 
 # erf(x) = tanh(x P(x²)) to float32's precision for |x| ≤ ERF_LIMIT, where it reaches 1. Highest power first.
@@ -29,22 +27,8 @@ def erf(x: Any) -> Any:
     return np.tanh(x * total)
 
 
-def _may_skip(a: Any, b: Any) -> bool:
-    """A trace needs no values. Large products would wake BLAS's threads, which then spin while ours want the cores."""
-    return a.size + b.size > 4096 and current.mode.sketching
-
-
-def einsum(a: Any, b: Any, terms: tuple[str, str, str]) -> Any:
-    if _may_skip(a, b):
-        sizes = dict(zip(terms[0] + terms[1], a.shape + b.shape, strict=True))
-        return np.zeros([sizes[letter] for letter in terms[2]], np.result_type(a, b))
-    return np.einsum("{},{}->{}".format(*terms), a, b, optimize=True)
-
-
 def matmul(a: Any, b: Any) -> Any:
     try:
-        if _may_skip(a, b) and a.shape[-1] == b.shape[-2]:
-            return np.matmul(a[..., :0], b[..., :0, :])
         # `dot` is the quickest, but it treats a lone element as a scale, and then skips a zero that 0 × NaN needs.
         return a.dot(b) if a.ndim == b.ndim == 2 and a.size > 1 < b.size else np.matmul(a, b)
     except ValueError:

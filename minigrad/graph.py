@@ -11,6 +11,7 @@ import numpy as np
 from . import primitives as p
 from .autograd import GradCell, Node, ancestors
 from .modes import Setting, no_grad
+from .sketches import sketch
 from .tensor import Tensor, as_tensor
 from .transforms import map_leaves
 
@@ -112,10 +113,11 @@ class Recorder:
         self.positions[tensor.node.serial] = self._add("argument", tensor.node.value)
         return tensor
 
-    def may_sketch(self, operands: tuple[Any, ...]) -> bool:
+    def stand_in(self, op: p.Primitive, operands: tuple[Any, ...]) -> p.Primitive:
         """What depends on no argument might be kept in a cache of the user's, so it must be computed in earnest."""
-        tensors = (x for x in operands if isinstance(x, Tensor))
-        return self.sketch and any(self.positions.get(x.node.serial) in self.varying for x in tensors)
+        nodes = [x.node for x in operands if isinstance(x, Tensor)]
+        cheaper = sketch(op, [node.value.size for node in nodes]) if self.sketch else op
+        return cheaper if cheaper is op or any(self.positions.get(x.serial) in self.varying for x in nodes) else op
 
     def created(self, tensor: Tensor) -> None:
         if tensor.node.serial not in self.positions:
@@ -212,7 +214,7 @@ def record(function: Callable[..., Any], *args: Any, sketch: bool = False) -> Re
     The arrays and tensors in `args` become the graph's "argument" ops, in order. Those that need a gradient are the
     exception: like any tensor that the function reaches by itself, they are "state".
 
-    With `sketch`, large matrix products are left as zeros, which is quicker and gives the same graph.
+    With `sketch`, large results are left as zeros, which is quicker and gives the same graph.
     """
     recorder = Recorder(sketch)
     given: list[tuple[Tensor, Node]] = []

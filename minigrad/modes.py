@@ -15,13 +15,12 @@ Scope = tuple[Any, "Scope | None"]  # a label and the enclosing scope; each call
 
 
 class Mode:
-    __slots__ = ("grad", "in_transform", "origins", "recorder", "scope", "sketching")
+    __slots__ = ("grad", "in_transform", "origins", "recorder", "scope")
 
     def __init__(self) -> None:
         self.grad = True  # do results remember how they were made?
         self.in_transform = False  # is mg.grad, or one of its kin, calling the function that it was given?
         self.recorder: Any = None  # told of every op while a function is traced
-        self.sketching = False  # may large products be left as zeros, since only their shapes are wanted?
         self.origins: dict[int, str] | None = None  # each node's source line, under detect_anomaly
         self.scope: Scope | None = None
 

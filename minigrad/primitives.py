@@ -250,7 +250,7 @@ linear = define(
 )
 einsum = define(
     "einsum",
-    arrays.einsum,
+    lambda a, b, terms: np.einsum("{},{}->{}".format(*terms), a, b, optimize=True),
     lambda g, out, a, b, terms: einsum(g, b, terms=(terms[2], terms[1], terms[0])),
     lambda g, out, a, b, terms: einsum(a, g, terms=(terms[0], terms[2], terms[1])),
     kind="linear",

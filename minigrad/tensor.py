@@ -64,11 +64,11 @@ def _apply_watched(mode: Mode, op: p.Primitive, operands: tuple[Any, ...], param
     recorder, origins = mode.recorder, mode.origins
     operands = tuple(x if type(x) in NUMBERS else as_tensor(x) for x in operands)
     mode.recorder = mode.origins = None
-    mode.sketching = op.kind == "linear" and recorder and recorder.may_sketch(operands)
     try:
-        result = _apply_quietly(op, operands, params)
+        result = _apply_quietly((recorder and recorder.stand_in(op, operands)) or op, operands, params)
     finally:
-        mode.recorder, mode.origins, mode.sketching = recorder, origins, False
+        mode.recorder, mode.origins = recorder, origins
+    result.node.op = result.node.op and op
     if recorder:
         recorder.record(op, operands, params, result)
     if origins is not None:

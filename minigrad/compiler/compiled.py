@@ -26,7 +26,7 @@ def trace(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapsho
     """Record `function`, and make sure that the recording tells the whole story. Nothing is left changed."""
     try:
         return _trace_twice(function, args, snapshot, sketch=True)
-    except IndexError:  # perhaps an index was computed from a product that was left out
+    except IndexError:  # perhaps an index was computed from a result that was left out
         return _trace_twice(function, args, snapshot, sketch=False)
 
 

@@ -47,7 +47,7 @@ class Tape:
     def _ignore(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    created = assigned = grad_touched = going_back = may_sketch = refuse = _ignore
+    created = assigned = grad_touched = going_back = stand_in = refuse = _ignore
 
 
 def is_number(node: Node) -> bool:

@@ -1,0 +1,49 @@
+"""Stand-ins for ops on large arrays, which give zeros of the right shape and dtype. That is all that a trace needs.
+
+Besides the time, real products would wake BLAS's threads, which then spin while a compiled step wants the cores.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import primitives as p
+
+LARGE = 4096  # elements
+
+
+def _shape(op: p.Primitive, shapes: list[tuple[int, ...]], params: dict[str, Any]) -> tuple[int, ...]:
+    """Raises ValueError if the operands do not fit each other."""
+    if op.kind == "elementwise":
+        return np.broadcast_shapes(*shapes)
+    if op is p.einsum:
+        left, right, output = params["terms"]
+        sizes = dict(zip(left + right, shapes[0] + shapes[1], strict=True))
+        return tuple(sizes[letter] for letter in output)
+    a, b = shapes[0], shapes[1][::-1] if op is p.linear else shapes[1]
+    if a[-1] != b[-2]:
+        raise ValueError
+    return np.broadcast_shapes((*a[:-1], b[-1]), (*b[:-2], 1, 1), *shapes[2:])
+
+
+@functools.cache
+def _stand_in(op: p.Primitive) -> p.Primitive:
+    def zeros(*values: Any, **params: Any) -> Any:
+        try:
+            shape = _shape(op, [np.shape(x) for x in values], params)
+        except ValueError:
+            return op.function(*values, **params)  # it says what is wrong
+        tiny = [x[(slice(1),) * x.ndim] if isinstance(x, np.ndarray) else x for x in values]
+        return np.broadcast_to(op.function(*tiny, **params).dtype.type(0), shape)
+
+    return replace(op, function=zeros)
+
+
+def sketch(op: p.Primitive, sizes: list[int]) -> p.Primitive:
+    """`op`, or its stand-in if it has one and operands of these sizes make that worthwhile."""
+    known = p.PRIMITIVES.get(op.name) is op and (op.kind == "elementwise" or op in (p.matmul, p.einsum, p.linear))
+    return _stand_in(op) if known and sum(sizes) > LARGE else op
