@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 from collections.abc import Callable
@@ -158,7 +159,7 @@ class Binding:
                 home[...] = arrays[i]
         if not (self.program.once(self.address) if self.threads == 1 else self._run(self.program.once, 1)):
             raise self._index_error()
-        return self._deliver([view.copy() for view in self.results])
+        return self._deliver(list(map(np.ndarray.copy, self.results)))
 
     def scan(self, sequences: list[np.ndarray]) -> Any:
         steps = len(sequences[0])
@@ -184,12 +185,15 @@ class Binding:
                 wrap(Node(results[final][-1].copy() if stacked else results[final])) if type(final) is int else final
             )
 
-        def fill(x: Any) -> Any:
-            if type(x) is not Result:
-                return x
-            return wrap(Node(results[x.position], x.requires_grad, COMPILED if x.requires_grad else None))
+        if type(self.returned) is Result:
+            return _fill(results, self.returned)
+        return map_leaves(functools.partial(_fill, results), self.returned)
 
-        return fill(self.returned) if type(self.returned) is Result else map_leaves(fill, self.returned)
+
+def _fill(results: list[np.ndarray], x: Any) -> Any:
+    if type(x) is not Result:
+        return x
+    return wrap(Node(results[x.position], x.requires_grad, COMPILED if x.requires_grad else None))
 
 
 def _suits(storage: np.ndarray, buffer: Buffer) -> bool:

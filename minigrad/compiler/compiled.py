@@ -89,8 +89,8 @@ class Compiled:
         signature = _describe((args, kwargs) if kwargs else args, arrays, others, tensors)
         if not (mode.recorder or mode.origins is not None or (others and _is_differentiated(others))):
             with self._lock:
-                binding = self._prepare((mode.grad, bool(kwargs), signature), args, kwargs, others)
-                if binding.assigns_to.isdisjoint(tensors):  # or the argument would have to change in mid-call
+                binding = self._prepare((mode.grad, not kwargs, signature), args, kwargs, others)
+                if not tensors or binding.assigns_to.isdisjoint(tensors):  # or an argument would change in mid-call
                     return binding.call(arrays)
         args, kwargs = map_leaves(lambda x: as_tensor(x) if is_argument(x) else x, (args, kwargs))
         return self.function(*args, **kwargs)
@@ -110,7 +110,7 @@ class Compiled:
         arrays = [x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in sequences]
         rows = tuple(array[0, ...] for array in arrays)
         with self._lock:
-            binding = self._prepare((mode.grad, False, _describe(rows, [], [], [])), rows, {}, [])
+            binding = self._prepare((mode.grad, True, _describe(rows, [], [], [])), rows, {}, [])
             if binding.carries_grads:  # a .grad passes from one step to the next through Python
                 return _stacked([self(*(array[i, ...] for array in arrays)) for i in range(len(arrays[0]))])
             return binding.scan(arrays)

@@ -29,6 +29,7 @@ from ..random import _stream
 from ..tensor import Tensor
 
 MAX_OBJECTS = 1_000_000
+HOT_CHECKS, HOT_ITEMS = 200, 2000  # a small snapshot that is checked this often gets code of its own
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 _OURS = ("minigrad", "gophernet")
 _MISSING = object()
@@ -149,15 +150,40 @@ class Snapshot:
         if "requires_grad" in self._user_names:  # a trace itself sees only the tensors that its ops use
             self._getters += [_attribute(x, "requires_grad")[0] for x in self.tensors]
         self._values = list(map(call, self._getters))
+        self._checks = 0
 
     def holds(self) -> bool:
         """Is everything as it was? This runs on every call."""
+        self._checks += 1
+        if self._checks == HOT_CHECKS and len(self._items) < HOT_ITEMS and (unrolled := self._unrolled()):
+            vars(self)["holds"] = unrolled  # takes this method's place
         return (
             list(map(len, self._sized)) == self._lengths
             and all(map(is_, chain.from_iterable(self._views), self._items))
             and all(map(is_, map(call, self._getters), self._values))
             and (not self.arrays or all(array.tobytes() == content for _, array, content in self.arrays))
         )
+
+    def _unrolled(self) -> Callable[[], bool] | None:
+        """The same check as one expression without loops, which takes half the time. It names objects, never text."""
+        objects: dict[str, Any] = {}
+
+        def name(thing: Any) -> str:
+            objects[f"x{len(objects)}"] = thing
+            return f"x{len(objects) - 1}"
+
+        terms = [f"len({name(x)}) == {length}" for x, length in zip(self._sized, self._lengths, strict=True)]
+        for _, container, copy in self.containers:
+            if type(container) is list:
+                terms += [f"{name(container)}[{i}] is {name(x)}" for i, x in enumerate(copy)]
+            elif type(container) is dict and all(type(key) is str for key in copy):
+                terms += [f"[*{name(container)}] == {name(list(copy))}"] * bool(copy)
+                terms += [f"{name(container)}[{name(key)}] is {name(x)}" for key, x in copy.items()]
+            else:
+                return None
+        terms += [f"{name(get)}() is {name(x)}" for get, x in zip(self._getters, self._values, strict=True)]
+        terms += [f"{name(array)}.tobytes() == {name(content)}" for _, array, content in self.arrays]
+        return eval("lambda: " + " and ".join(terms), objects)
 
     def _explore(self, found: list[tuple[str, Any]]) -> None:
         while found:

@@ -56,7 +56,7 @@ def memory(kind, name, rows, epochs):
     """Peak bytes less the data, and the seconds of an epoch, once warm."""
     contestant, workload = _contestant(kind, name)
     x, y = workload.data(int(rows))
-    contestant.train(x[: workload.batch + len(x) % workload.batch], y[: workload.batch + len(x) % workload.batch], 1)
+    contestant.train(x, y, 1)
     start = time.perf_counter()
     contestant.train(x, y, int(epochs))
     seconds = (time.perf_counter() - start) / int(epochs)

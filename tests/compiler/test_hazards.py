@@ -20,6 +20,7 @@ import pytest
 
 import gophernet as gn
 import minigrad as mg
+from minigrad.compiler import guards
 
 from ..engine.checks import assert_same, leaf, normal, quiet
 
@@ -506,3 +507,8 @@ def test_a_trace_leaves_out_large_products_without_that_showing():
     with pytest.raises(mg.TraceError):
         mg.jit(lambda x: x @ cached())(big)
     np.testing.assert_allclose(cached().numpy(), big)
+
+
+@pytest.fixture(autouse=True, params=[guards.HOT_CHECKS, 1], ids=["guard", "unrolled guard"])
+def either_guard(request, monkeypatch):
+    monkeypatch.setattr(guards, "HOT_CHECKS", request.param)
