@@ -192,7 +192,7 @@ def chart(results, path):
     axes.set_xticks(places, list(results))
     axes.set_ylabel("Training speed (fastest peer = 1)")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=3, loc="upper center")
+    figure.legend(frameon=False, ncols=3, loc="outside upper center")
     figure.savefig(path, metadata={"Date": None})
 
 

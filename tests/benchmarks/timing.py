@@ -50,6 +50,8 @@ def check_agreement(workload, contestants):
 
 def step_times(workload, kinds, passes=PASSES):
     """Seconds a step. `fit` runs whole epochs; a slow peer's epoch is cut short, as its steps all cost the same."""
+    # Once a large block has been freed, glibc keeps such blocks. Until then, a peer pays page faults at every step.
+    np.ones(30 << 20, np.uint8)
     contestants = [kind(workload) for kind in kinds]
     check_agreement(workload, contestants)
     jobs = {}
