@@ -62,7 +62,7 @@ def unslice(x: Any, ranges: tuple[range, ...], shape: Shape) -> Any:
 
 def gather(x: Any, *index: Any, wrap: bool) -> Any:
     """`x[index]`. Unless `wrap`, the last index may not count from the end."""
-    if not wrap and index[-1].size and (lowest := index[-1].min()) < 0:
+    if not wrap and index[-1].size and (lowest := np.minimum.reduce(index[-1], None)) < 0:
         raise IndexError(f"index {lowest} is out of bounds for an axis of size {x.shape[len(index) - 1]}")
     return x[index]
 

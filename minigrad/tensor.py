@@ -283,10 +283,8 @@ class Tensor(p.Operand):
         was_enabled, mode.grad = mode.grad, False
         buffers: set[int] = set()
         try:
-            with np.errstate(all="ignore"):
-                start = (as_tensor(seed), lift) if mode.recorder else (np.asarray(seed),)
-                found = [pair for pair in backpropagate(self.node, *start) if pair[0].cell]
-            for node, share in found:  # only now, so that an error above leaves every .grad alone
+            start = (as_tensor(seed), lift) if mode.recorder else (np.asarray(seed)[()],)
+            for node, share in _kept_gradients(self.node, *start):
                 cell: Any = node.cell
                 total = share.detach() if mode.recorder else wrap(Node(unshared(share, buffers)))
                 earlier = _read_grad(cell, mode) if node.op is None else None
@@ -516,6 +514,12 @@ class _Data(Tensor):
         self.owner.data = values
         self.node = self.owner.detach().node
         return self
+
+
+@np.errstate(all="ignore")
+def _kept_gradients(root: Node, *start: Any) -> list[tuple[Node, Any]]:
+    """All at once, so that an error on the way leaves every .grad alone."""
+    return [pair for pair in backpropagate(root, *start) if pair[0].cell]
 
 
 def _read_grad(cell: GradCell, mode: Mode) -> Tensor | None:

@@ -12,7 +12,10 @@ import numpy as np
 import minigrad as mg
 
 from .checks import number
+from .fusing import FusedUpdate
 from .module import load_state
+
+_OWN_ATTRIBUTES = {"uses", "_settings", "_states", "parameters", "nesterov"}
 
 
 class Hyperparameter:
@@ -54,6 +57,7 @@ class Optimizer:
         uses: The names of the optional settings that are not zero.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_fused")  # machine code is kept apart from the attributes
     lr = Hyperparameter()
 
     def __init__(self, params: Iterable[mg.Tensor], **settings: float) -> None:
@@ -65,6 +69,9 @@ class Optimizer:
         self.parameters = _checked(params)
         self._states = [{} for _ in self.parameters]
         self._allocate()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
     def initial_state(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
         """The name and shape of each array to keep for a parameter of this shape. They start as zeros."""
@@ -92,22 +99,32 @@ class Optimizer:
 
     def step(self, scale: Any = None) -> None:
         """Update each parameter that has a gradient and is not frozen. `scale` multiplies the rate for this step."""
+        gradients = [parameter.grad if parameter.requires_grad else None for parameter in self.parameters]
+        # With no state, there are few passes to save. A user's rule or attribute might need a new trace at every step.
+        if self._states[0] and type(self).__module__ == __name__ and vars(self).keys() <= _OWN_ATTRIBUTES:
+            if not hasattr(self, "_fused"):
+                self._fused = FusedUpdate(self._apply_rules)
+            self._fused(scale, *gradients)
+        else:
+            self._apply_rules(scale, *gradients)
+
+    def _apply_rules(self, scale: Any, *gradients: mg.Tensor | None) -> None:
         tracing = mg.is_tracing()
         values = {name: tensor if tracing else tensor.item() for name, tensor in self._settings.items()}
         if scale is not None:
             values["lr"] = values["lr"] * (scale if tracing else float(scale))
-        settings, dtype = SimpleNamespace(**values), None
+        settings, dtype = SimpleNamespace(), None
 
         def apply(weight: Any, *rest: Any) -> tuple[Any, ...]:
             return self.rule(weight, rest[-1], settings, *rest[:-1])
 
-        for parameter, state in zip(self.parameters, self._states, strict=True):
-            gradient = parameter.grad if parameter.requires_grad else None
+        for parameter, state, gradient in zip(self.parameters, self._states, gradients, strict=True):
             if gradient is None:
                 continue
-            if tracing and parameter.dtype is not dtype:  # unlike floats, float64 tensors would widen the arithmetic
-                dtype = parameter.dtype
-                settings = SimpleNamespace(**{name: value.astype(dtype) for name, value in values.items()})
+            if gradient.dtype is not dtype:  # settings take it too, so that arrays and traces round alike
+                dtype = gradient.dtype
+                for name, value in values.items():
+                    setattr(settings, name, value.astype(dtype) if tracing else dtype.type(value))
             mg.update(apply, (parameter, *state.values()), gradient)
 
     def reset(self) -> None:

@@ -27,11 +27,11 @@ _skews = itertools.cycle(range(0, 4096, 320))  # arrays that are walked together
 
 
 def _view(memory: np.ndarray, offset: int, buffer: Buffer) -> np.ndarray:
-    return np.ndarray(buffer.shape, buffer.dtype, memory, offset, [n * buffer.dtype.itemsize for n in buffer.strides])
+    return np.ndarray(buffer.shape, buffer.dtype, memory, offset, buffer.byte_strides)
 
 
 def _plain(array: np.ndarray) -> np.ndarray:
-    return np.require(array, requirements=("C_CONTIGUOUS", "ALIGNED"))
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
 class Resident(Node):
@@ -45,9 +45,11 @@ class Resident(Node):
     storage: np.ndarray | None
 
     def __init__(self, storage: np.ndarray, old: Node) -> None:
-        super().__init__(None, old.requires_grad)
+        Node.__init__(self, None, old.requires_grad)
         del self.value
         self.name, self.cell, self.storage, self.was_read = old.name, old.cell, storage, False
+        if isinstance(old, Resident):
+            old.storage = None
 
     def __getattr__(self, name: str) -> Any:
         if name != "value" or self.storage is None:
@@ -79,8 +81,9 @@ def _kind(node: Node) -> tuple[Any, ...]:
 
 
 class Binding:
-    def __init__(self, recording: Recording) -> None:
-        self.program = compile_graph(recording.graph, native.host(), threads.thread_count())
+    def __init__(self, recording: Recording, exact: bool) -> None:
+        cores = 1 if exact else threads.thread_count()  # amid eager ops, BLAS's threads are spinning on the others
+        self.program = compile_graph(recording.graph, native.host()._replace(exact=exact), cores)
         plan = self.program.plan
         self.arena = threads.aligned_zeros(plan.arena_bytes)
         self.words, self.address = self.arena.view(np.int64), self.arena.ctypes.data
@@ -110,10 +113,12 @@ class Binding:
             if type(tensor) is GradCell and not isinstance(tensor := tensor.grad, Tensor):
                 return False
             node = tensor.node  # type: ignore[union-attr]
-            if node is not slot.node or (slot.written and node.was_read):
+            if node is not slot.node:
                 if _kind(node) != slot.kind:
                     return False
                 self._place(slot, slot.tensor)
+            elif slot.written and node.was_read:
+                slot.node = slot.tensor.node = Resident(slot.storage, node)
         return True
 
     def _place(self, slot: Slot, tensor: Tensor) -> None:
@@ -130,8 +135,6 @@ class Binding:
             self.words[buffer.offset // 8] = slot.storage.ctypes.data
         if slot.written and (resident is not slot.storage or node.was_read):  # type: ignore[attr-defined]
             tensor.node = Resident(slot.storage, node)
-            if isinstance(node, Resident):
-                node.storage = None
         slot.node = tensor.node
 
     def _run(self, entry: Callable[..., int], steps: int, *args: int) -> int:
@@ -197,5 +200,4 @@ def _fill(results: list[np.ndarray], x: Any) -> Any:
 
 
 def _suits(storage: np.ndarray, buffer: Buffer) -> bool:
-    same_strides = storage.strides == tuple(n * buffer.dtype.itemsize for n in buffer.strides)
-    return same_strides and storage.base.nbytes >= buffer.nbytes + 256  # type: ignore[union-attr]
+    return storage.strides == buffer.byte_strides and storage.base.nbytes >= buffer.nbytes + 256  # type: ignore[union-attr]

@@ -64,9 +64,9 @@ def _trace_twice(function: Callable[..., Any], args: tuple[Any, ...], snapshot: 
 class Compiled:
     """A function that runs as machine code. `jit` makes one."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], exact: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function = function
+        self.function, self.exact = function, exact
         self._lock = threading.RLock()
         self._latest: dict[Any, tuple[Snapshot, Binding]] = {}  # by the arguments' signature
         self._traces: list[tuple[Any, Snapshot, Binding]] = []
@@ -79,7 +79,7 @@ class Compiled:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.function,)
+        return Compiled, (self.function, self.exact)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current.mode
@@ -125,7 +125,8 @@ class Compiled:
             (binding for known, _, binding in reversed(self._traces) if known == key and binding.connect()), None
         )
         if binding is None:
-            binding = Binding(trace(lambda args, kwargs: self.function(*args, **kwargs), (args, kwargs), snapshot))
+            recording = trace(lambda args, kwargs: self.function(*args, **kwargs), (args, kwargs), snapshot)
+            binding = Binding(recording, self.exact)
             binding.connect()
             self._traces.append((key, snapshot, binding))
             if len(self._traces) > MAX_TRACES:
@@ -139,10 +140,10 @@ def _describe(tree: Any, arrays: list[Any], others: list[Any], tensors: list[Ten
     """What a trace depends on in some arguments. Collects their arrays in order, and the objects to guard."""
     signature: list[Any] = []
     for x in tree:
+        if isinstance(x, Tensor) and not x.node.requires_grad:
+            tensors.append(x)
+            x = x.node.value
         if type(x) is np.ndarray or is_argument(x):
-            if isinstance(x, Tensor):
-                tensors.append(x)
-                x = x.node.value
             arrays.append(x)
             signature.append((x.shape, x.dtype))
         elif isinstance(x, PLAIN):
@@ -169,13 +170,18 @@ def _stacked(results: list[Any]) -> Any:
     return map_leaves(lambda x: stack(next(rows)) if isinstance(x, Tensor | np.ndarray) else next(rows)[0], results[0])
 
 
-def jit(function: Callable[..., Any]) -> Compiled:
+def jit(function: Callable[..., Any], *, exact: bool = False) -> Compiled:
     """Compile `function`, which may run a forward pass, `backward` and an optimizer's update, into one native call.
 
     The result behaves as `function` does, to rounding, or raises `TraceError` to say why it cannot. Array arguments
     reach the function as tensors. It also has a method `scan(*sequences)`, which is `mg.scan` without tracing again.
+
+    With `exact`, the function may only add, subtract, multiply, divide and take square roots of floats, element by
+    element. It then gives NumPy's very bits, and runs on one thread, so it can be mixed freely with eager code.
     """
-    return function if isinstance(function, Compiled) else Compiled(function)
+    if isinstance(function, Compiled):
+        return function if function.exact or not exact else Compiled(function.function, exact)
+    return Compiled(function, exact)
 
 
 def scan(function: Callable[..., Any], *sequences: Any) -> Any:

@@ -22,7 +22,8 @@ FLUSH_TO_ZERO = 0x8000  # in x86's floating-point mode
 def module_text(plan: Plan) -> str:
     driver = Driver(plan)
     functions = [driver.step(), driver.settle(), driver.once(), driver.scan()]
-    return "\n\n".join([*driver.kernels, *functions, "\n".join(driver.declarations)])
+    text = "\n\n".join([*driver.kernels, *functions, "\n".join(driver.declarations)])
+    return text.replace(" contract ", " ") if plan.target.exact else text
 
 
 class Driver:
@@ -119,7 +120,8 @@ class Driver:
     def enter(self, signature: str) -> Function:
         code = self.begin(signature)
         # A decaying average sticks among the denormals, on which many processors are very slow.
-        self.mode = code.stack(8) if self.plan.target.is_x86 and self.plan.simplified.updates else None
+        flushes = self.plan.target.is_x86 and self.plan.simplified.updates and not self.plan.target.exact
+        self.mode = code.stack(8) if flushes else None
         if self.mode:
             code.do(f"{code.declare('llvm.x86.sse.stmxcsr', 'void', 'ptr')}(ptr {self.mode})")
             code.store(code.load(self.mode, INT32) | FLUSH_TO_ZERO, code.offset(self.mode, 4))

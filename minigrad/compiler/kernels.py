@@ -71,6 +71,10 @@ class Buffer:
     offset: int = 0  # in the arena: of the data, or of the pointer to data that lives elsewhere
 
     @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(n * self.dtype.itemsize for n in self.strides)
+
+    @property
     def outside(self) -> bool:
         return self.role == "state" or self.borrowed
 

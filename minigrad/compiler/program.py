@@ -6,7 +6,7 @@ import ctypes
 import functools
 from dataclasses import dataclass
 
-from ..graph import Graph, refuse
+from ..graph import SOURCES, Graph, refuse
 from . import native
 from .deferral import Deferral, find_deferrals
 from .driver import STREAMS, module_text
@@ -22,6 +22,18 @@ from .tasks import choose_tasks
 from .tiling import choose_tiles, mark_minor
 
 MAX_OPS = 20_000
+EXACT_OPS = {
+    *SOURCES,
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "neg",
+    "sqrt",
+    "cast",
+    "reshape",
+    "broadcast",
+}  # IEEE 754 fixes these
 
 
 @dataclass
@@ -59,6 +71,11 @@ def make_plan(graph: Graph, target: Target, threads: int) -> Plan:
             f"it runs {len(graph.ops):,} ops, and the limit is {MAX_OPS:,}",
             "Use mg.scan in place of a long Python loop",
         )
+    for op in graph.ops if target.exact else ():
+        if op.name not in EXACT_OPS or op.dtype.kind != "f":
+            refuse(
+                f"exact code has only + − × ÷ and sqrt of floats, not {op.name} of {op.dtype}", "Leave out exact=True"
+            )
     simplified, traced = simplify(graph)
     kernels, sources, results = fuse(simplified)
     kernels, lasting = order(kernels), [*sources.values(), *results]

@@ -9,6 +9,7 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     registers: int  # vector registers
+    exact: bool = False  # round as NumPy does: fuse no multiply with an add, and keep denormals
 
     @property
     def is_x86(self) -> bool:
