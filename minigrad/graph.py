@@ -93,6 +93,8 @@ class Recorder:
 
     def _add(self, name: str, value: Any, inputs: tuple[int, ...] = (), params: dict[str, Any] | None = None) -> int:
         params = {**params, "shape": value.shape} if params and "shape" in params else params or {}
+        if name == "constant" and _counts_up(value):
+            params = {"counts_up": True}  # as in scores[np.arange(n), labels], where each row then keeps to itself
         self.ops.append(Op(name, inputs, tuple(params.items()), value.shape, value.dtype))
         if name == "argument" or not self.varying.isdisjoint(inputs):
             self.varying.add(len(self.ops) - 1)
@@ -197,6 +199,10 @@ class Recorder:
             tensor.node = first
         for cell, (content, _) in self.cells.items():
             cell.grad = content
+
+
+def _counts_up(x: Any) -> bool:
+    return x.ndim == 1 and x.dtype == np.int64 and len(x) > 1 and np.array_equal(x, np.arange(len(x)))
 
 
 def _typed(number: float, operands: tuple[Any, ...], result: Tensor) -> np.ndarray:

@@ -15,12 +15,12 @@ from ..graph import Recording, Result
 from ..primitives import Primitive
 from ..tensor import Tensor, wrap
 from ..transforms import map_leaves
-from . import native, threads
+from . import threads
 from .access import BAD_INDEX, BAD_SIZE
 from .driver import GRAIN, OWED, POOL, STREAMS
 from .grain import ALONE
 from .kernels import Buffer
-from .program import compile_graph
+from .program import compile_graph, machine
 
 COMPILED = Primitive("compiled", lambda: None)  # marks a result whose graph is gone, so that backward can say so
 _skews = itertools.cycle(range(0, 4096, 320))  # arrays that are walked together should not share cache sets
@@ -82,8 +82,7 @@ def _kind(node: Node) -> tuple[Any, ...]:
 
 class Binding:
     def __init__(self, recording: Recording, exact: bool) -> None:
-        cores = 1 if exact else threads.thread_count()  # amid eager ops, BLAS's threads are spinning on the others
-        self.program = compile_graph(recording.graph, native.host()._replace(exact=exact), cores)
+        self.program = compile_graph(recording.graph, *machine(exact))
         plan = self.program.plan
         self.arena = threads.aligned_zeros(plan.arena_bytes)
         self.words, self.address = self.arena.view(np.int64), self.arena.ctypes.data

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from .access import BAD_SIZE, locate
 from .builder import BOOL, INT32, INT64, Function, Value
 from .emit import TASK, emit_kernel
 from .kernels import Buffer, Kernel
+from .rounds import WHOLE, Round
 
 if TYPE_CHECKING:
     from .program import Plan
@@ -31,6 +34,7 @@ class Driver:
         self.plan = plan
         self.declarations: dict[str, None] = {}
         self.kernels: list[str] = []
+        self.names = {kernel: f"kernel{number}" for number, kernel in enumerate(plan.kernels)}
         self.patterns = {kernel: kernel.pattern() for kernel in plan.kernels if kernel.outer}
         self.counts: Counter[Any] = Counter(self.patterns.values())
         self.bodies: dict[Any, str] = {}
@@ -61,41 +65,65 @@ class Driver:
         code.do("ret void")
         self.kernels.append(code.text())
 
-    def launch(self, kernel: Kernel, name: str) -> None:
-        """Write the call that runs all of a kernel's tasks."""
+    def run_alone(self, kernel: Kernel, name: str) -> None:
         code = self.code
-        self.define(kernel, name)
 
         def run(task: Value, _: list[Value]) -> list[Value]:
             code.do(f"call void @{name}(ptr %arena, {task}, i64 0)")
             return []
 
-        if kernel.parallel:
-            grain = self.word(GRAIN)
-            with code.when(grain <= int(kernel.cycles)):
-                share, pool = code.load_pointer("%arena", SHARE), code.load_pointer("%arena", POOL)
-                code.do(f"call void {share}(ptr {pool}, ptr @{name}, ptr %arena, i64 {kernel.tasks})")
-            with code.when(grain > int(kernel.cycles)):
-                code.loop(code.constant(0), code.constant(kernel.tasks), 1, run)
-        elif kernel.tasks > 1:
-            code.loop(code.constant(0), code.constant(kernel.tasks), 1, run)
+        if kernel.rows or kernel.tasks == 1:
+            run(code.constant(WHOLE if kernel.rows else 0), [])
         else:
-            run(code.constant(0), [])
+            code.loop(code.constant(0), code.constant(kernel.tasks), 1, run)
+
+    @contextmanager
+    def shared_or(self, name: str, tasks: int, cycles: float) -> Iterator[None]:
+        """Hand a function's tasks to the cores if they reach the grain, and otherwise do what the block writes."""
+        code, grain = self.code, self.word(GRAIN)
+        with code.when(grain <= int(cycles)):
+            share, pool = code.load_pointer("%arena", SHARE), code.load_pointer("%arena", POOL)
+            code.do(f"call void {share}(ptr {pool}, ptr @{name}, ptr %arena, i64 {tasks})")
+        with code.when(grain > int(cycles)):
+            yield
+
+    def launch(self, kernel: Kernel, name: str) -> None:
+        """Write the call that runs all of a kernel's tasks."""
+        self.define(kernel, name)
+        with self.shared_or(name, kernel.tasks, kernel.cycles) if kernel.parallel else nullcontext():
+            self.run_alone(kernel, name)
+
+    def launch_round(self, together: Round) -> None:
+        name = f"round_from_{self.names[together.kernels[0]]}"
+        code = Function(f"internal void @{name}({TASK})", self.declarations)
+        for number, share in enumerate(together.shares):
+            with code.when(Value(code, "%task", INT64).equals(number)):
+                for kernel, task in share:
+                    code.do(f"call void @{self.names[kernel]}(ptr %arena, i64 {task}, i64 %thread)")
+        code.do("ret void")
+        self.kernels.append(code.text())
+        with self.shared_or(name, len(together.shares), together.cycles):
+            for kernel in together.kernels:
+                self.define(kernel, self.names[kernel])
+                self.run_alone(kernel, self.names[kernel])
 
     def step(self) -> str:
         """Runs every kernel, and returns whether an index was out of bounds."""
         code = self.begin("internal i1 @step(ptr %arena)")
         parts = {kernel: (1 << i, x) for i, x in enumerate(self.plan.deferrals) for kernel in (x.reader, x.update)}
-        for number, kernel in enumerate(self.plan.kernels):
-            bit, deferral = parts.get(kernel, (0, None))
-            if deferral is None:
-                self.launch(kernel, f"kernel{number}")
+        for together in self.plan.rounds:
+            kernel = together.kernels[0]
+            name, (bit, deferral) = self.names[kernel], parts.get(kernel, (0, None))
+            if together.shares:
+                self.launch_round(together)
+            elif deferral is None:
+                self.launch(kernel, name)
             elif kernel is deferral.reader:
                 owed = self.word(OWED) & bit
                 with code.when(owed.equals(0)):
-                    self.launch(kernel, f"kernel{number}")
+                    self.launch(kernel, name)
                 with code.when(owed.differs(0)):
-                    self.launch(deferral.both, f"kernel{number}_with_update")
+                    self.launch(deferral.both, f"{name}_with_update")
                 code.store(self.word(OWED) & ~bit, code.offset("%arena", OWED))
             else:
                 for buffer, kept in deferral.copies.items():
@@ -112,7 +140,7 @@ class Driver:
         code = self.begin("internal void @settle(ptr %arena)")
         for i, deferral in enumerate(self.plan.deferrals):
             with code.when((self.word(OWED) & (1 << i)).differs(0)):
-                self.launch(deferral.last, f"kernel{self.plan.kernels.index(deferral.update)}")
+                self.launch(deferral.last, self.names[deferral.update])
         code.store(code.constant(0), code.offset("%arena", OWED))
         code.do("ret void")
         return code.text()

@@ -14,6 +14,7 @@ from .elementwise import OPERATIONS
 from .fuse import COSTLY
 from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, volume
 from .layout import is_scattered, panel_depth
+from .rounds import WHOLE
 from .schedule import LINE, round_up
 from .tiling import unrolling
 
@@ -22,15 +23,6 @@ Body = Callable[[Tile, list[Value]], list[Value]]
 TASK = "ptr %arena, i64 %task, i64 %thread"
 FAR_BYTES = 64 << 10
 UNROLLED_EPILOGUE = 150  # instructions; a longer one becomes a loop over the tile
-
-
-def staging_bytes(kernel: Kernel) -> int:
-    factor, vector = kernel.staged, kernel.vector
-    if not factor or not vector:
-        return 0
-    unit, pieces = kernel.chunks.get(vector, (kernel.tile[vector], 1))
-    width = round_up(vector.size, unit * pieces) // pieces
-    return width * volume(panel_depth(kernel, factor, vector)) * factor.dtype.itemsize
 
 
 def emit_kernel(
@@ -52,9 +44,13 @@ class KernelWriter(Evaluator):
         kernel, code = self.kernel, self.code
         self.ranges: dict[Var, tuple[Value, Value]] = {}
         task = Value(code, "%task", INT64)
+        whole = task.equals(WHOLE)
         for var, (unit, pieces) in reversed(kernel.chunks.items()):
             count, piece, task = -(-var.size // unit), task % pieces, task / pieces
-            self.ranges[var] = piece * count / pieces * unit, (piece + 1) * count / pieces * unit
+            start, stop = piece * count / pieces * unit, (piece + 1) * count / pieces * unit
+            self.ranges[var] = (
+                (whole.choose(0, start), whole.choose(count * unit, stop)) if kernel.rows else (start, stop)
+            )
         for access in kernel.accesses:
             self.base(access.buffer)
         for expr in kernel.reduction + kernel.epilogue:

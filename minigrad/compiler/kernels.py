@@ -156,6 +156,7 @@ class Kernel:
     chunks: dict[Var, tuple[int, int]] = field(
         default_factory=dict
     )  # loops cut into tasks: at what multiples, how many
+    rows: tuple[Var, int] | None = None  # in a chain: the loop that is shared out, and at what multiples
     parallel: bool = False
     minor: bool = False  # is short code worth more than fast code?
     cycles: float = 0.0  # an estimate
@@ -212,7 +213,7 @@ class Kernel:
             [(x.buffer, x.index, x.value, x.adds) for x in self.stores + self.early],
             [(x.shape, x.dtype, x.inner, x.strides, x.room, x.borrowed) for x in buffers],
             [len(self.outer), self.term, self.reducer, self.vector, self.along, self.lanes, self.whole_vectors],
-            [self.tile, self.staged, self.chunks, self.minor],
+            [self.tile, self.staged, self.chunks, self.rows, self.minor],
         ])  # fmt: skip
 
     def needs(self, other: Kernel) -> bool:

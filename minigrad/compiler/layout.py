@@ -15,6 +15,7 @@ from .target import Target
 
 Access = Expr | Store
 L1_BYTES = 32 << 10
+LARGE_WEIGHT_BYTES = 4 * L1_BYTES
 # For each vector of a large weight whose rows two cores would each own half of. Either's prefetcher runs on into the
 # other's half and steals its lines, so it is better for each to own whole rows.
 INTERLEAVED_CYCLES = 12
@@ -123,7 +124,7 @@ def can_stage(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
 
 
 def is_large_weight(factor: Expr) -> bool:
-    return factor.buffer.role == "state" and volume(factor.vars) * factor.dtype.itemsize > 4 * L1_BYTES
+    return factor.buffer.role == "state" and volume(factor.vars) * factor.dtype.itemsize > LARGE_WEIGHT_BYTES
 
 
 def _slides(factor: Expr, vector: Var | None) -> bool:

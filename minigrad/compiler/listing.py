@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 from ..graph import Graph
 from . import native
-from .compiled import trace
+from .compiled import Compiled, trace
 from .driver import module_text
 from .guards import Snapshot
 from .kernels import Affine, Expr, Kernel, Store, Var
-from .program import Plan, make_plan
-from .threads import thread_count
+from .program import Plan, machine, make_plan
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "less_equal": "<=", "equal": "=="}
 
@@ -33,10 +32,14 @@ class Stages(NamedTuple):
 
 def stages(function: Callable[..., Any], *args: Any) -> Stages:
     """Take `function(*args)` through the compiler and return each stage as text. No tensor is changed."""
-    function = getattr(function, "function", function)
+    function, exact = (function.function, function.exact) if isinstance(function, Compiled) else (function, False)
     graph = trace(function, args, Snapshot(function)).graph
-    plan = make_plan(graph, native.host(), thread_count())
+    plan = make_plan(graph, *machine(exact))
     kernels = "\n".join(_kernel_text(number, kernel) for number, kernel in enumerate(plan.kernels))
+    for together in (x for x in plan.rounds if x.shares):
+        first, last = (plan.kernels.index(together.kernels[i]) for i in (0, -1))
+        how = "its own rows through" if together.kernels[0].rows else "a share of"
+        kernels += f"\neach of {len(together.shares)} tasks takes {how} kernels {first} to {last}"
     for deferral in plan.deferrals:
         update, reader = (plan.kernels.index(kernel) for kernel in (deferral.update, deferral.reader))
         kernels += f"\nin a scan, kernel {update} waits, and runs inside the next step's kernel {reader}"

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 
 from ..graph import SOURCES, Graph, refuse
 from . import native
+from . import threads as pools
 from .deferral import Deferral, find_deferrals
 from .driver import STREAMS, module_text
-from .emit import staging_bytes
 from .fuse import fuse
 from .grain import GrainTuner
 from .kernels import Buffer, Kernel
 from .layout import choose_layouts
+from .rounds import Round, find_chains, share_out
 from .schedule import LINE, allocate, order, round_up
 from .simplify import simplify
 from .target import Target
-from .tasks import choose_tasks
+from .tasks import staging_bytes
 from .tiling import choose_tiles, mark_minor
 
 MAX_OPS = 20_000
@@ -42,6 +43,7 @@ class Plan:
 
     simplified: Graph
     kernels: list[Kernel]
+    rounds: list[Round]
     deferrals: list[Deferral]
     sources: dict[int, Buffer]  # by position in the traced graph
     results: list[Buffer]
@@ -55,14 +57,19 @@ class Plan:
         return [buffer for buffer in self.sources.values() if buffer.role == "argument"]
 
     @property
-    def steady_kernels(self) -> list[Kernel]:
+    def steady_rounds(self) -> list[Round]:
         """What runs at each step in the middle of a scan."""
         merged = {kernel for deferral in self.deferrals for kernel in (deferral.reader, deferral.update)}
-        return [kernel for kernel in self.kernels if kernel not in merged] + [x.both for x in self.deferrals]
+        return [x for x in self.rounds if x.kernels[0] not in merged] + [Round([x.both]) for x in self.deferrals]
 
     @property
     def arena_bytes(self) -> int:
         return self.scratch_start + self.threads * self.scratch_bytes
+
+
+def machine(exact: bool) -> tuple[Target, int]:
+    """The processor and the number of threads. Exact code runs amid eager ops, while BLAS spins on the other cores."""
+    return native.host()._replace(exact=exact), 1 if exact else pools.thread_count()
 
 
 def make_plan(graph: Graph, target: Target, threads: int) -> Plan:
@@ -83,14 +90,23 @@ def make_plan(graph: Graph, target: Target, threads: int) -> Plan:
     mark_minor(kernels)
     for kernel in kernels:
         choose_tiles(kernel, target)
-        choose_tasks(kernel, threads)
+    chains, last = find_chains(kernels)
+    for kernel in kernels:
+        if kernel.rows:
+            choose_tiles(kernel, target)
+    rounds = share_out(kernels, chains, last, threads)
+    kernels = [kernel for turn in rounds for kernel in turn.kernels]
     deferrals = find_deferrals(kernels)[:63]  # one word holds their bits
     lasting += [kept for deferral in deferrals for kept in deferral.copies.values()]
-    end = allocate(kernels, lasting, STREAMS + 8 * sum(buffer.role in ("argument", "result") for buffer in lasting))
+    end = allocate(
+        [x.kernels for x in rounds],
+        lasting,
+        STREAMS + 8 * sum(buffer.role in ("argument", "result") for buffer in lasting),
+    )
     scratch = round_up(max(map(staging_bytes, kernels), default=0), LINE)
-    threads = threads if any(kernel.parallel for kernel in kernels) else 1
+    threads = threads if any(x.parallel for x in rounds) else 1
     sources = {traced[i]: buffer for i, buffer in sources.items()}
-    return Plan(simplified, kernels, deferrals, sources, results, target, threads, end, scratch)
+    return Plan(simplified, kernels, rounds, deferrals, sources, results, target, threads, end, scratch)
 
 
 class Program:
@@ -102,9 +118,9 @@ class Program:
         word, pointer = ctypes.c_int64, ctypes.c_void_p
         self.once = ctypes.CFUNCTYPE(word, pointer)(self.library.address("once"))
         self.scan = ctypes.CFUNCTYPE(word, pointer, word, word)(self.library.address("scan"))
-        kernels = self.plan.steady_kernels
-        shareable = [int(kernel.cycles) for kernel in kernels if kernel.parallel]
-        self.tuner = GrainTuner(shareable, 20 + sum(kernel.cycles + 20 for kernel in kernels))
+        rounds = self.plan.steady_rounds
+        shareable = [int(x.cycles) for x in rounds if x.parallel]
+        self.tuner = GrainTuner(shareable, 20 + sum(x.cycles + 20 for x in rounds))
 
 
 compile_graph = functools.lru_cache(maxsize=128)(Program)

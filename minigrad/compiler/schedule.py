@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .kernels import Buffer, Expr, Kernel, Store, variables
 
 LINE = 64  # bytes in a cache line, and in the widest vector
@@ -50,7 +52,7 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def allocate(kernels: list[Kernel], lasting: list[Buffer], end: int) -> int:
+def allocate(rounds: list[list[Kernel]], lasting: list[Buffer], end: int) -> int:
     """Set each buffer's offset in the arena, from `end` on, and return the new end.
 
     A temporary takes over a dead one only if that has the same size and was shared out between cores in the same way.
@@ -65,18 +67,33 @@ def allocate(kernels: list[Kernel], lasting: list[Buffer], end: int) -> int:
     for buffer in sorted(lasting, key=lambda buffer: (not buffer.outside, buffer.nbytes)):
         end = append(buffer)
     end = round_up(end, LINE)
-    last_use = {load.buffer: position for position, kernel in enumerate(kernels) for load in kernel.loads}
-    live: dict[Buffer, None] = {}
-    dead: dict[tuple[int, int | None], list[int]] = {}
-    for position, kernel in enumerate(kernels):
-        for buffer in (store.buffer for store in kernel.stores):
-            if buffer.role == "temporary" and buffer not in live:
-                live[buffer] = None
-                if dead.get((buffer.nbytes, buffer.cut)) and not buffer.bordered:
-                    buffer.offset = dead[buffer.nbytes, buffer.cut].pop()
+    last_use = {load.buffer: kernel for kernels in rounds for kernel in kernels for load in kernel.loads}
+    ending: dict[Kernel, list[tuple[Buffer, Any]]] = {}
+    dead: dict[Any, list[int]] = {}
+    for number, kernels in enumerate(rounds):
+        ended: dict[Any, list[int]] = {}
+        for kernel in kernels:
+            for store in kernel.stores:
+                if (buffer := store.buffer).role != "temporary" or buffer.offset:
+                    continue
+                # Within a round, one core may be ahead of another, so each may reuse only its own rows.
+                kind = (buffer.nbytes, buffer.cut, number if _is_cut_into_runs(kernel, store) else None)
+                spare = (kind[-1] is not None and ended.get(kind)) or dead.get(kind[:-1])
+                if spare and not buffer.bordered:
+                    buffer.offset = spare.pop()
                 else:
                     end = append(buffer)
-        for buffer in [x for x in live if last_use.get(x, 0) <= position and not x.bordered]:
-            del live[buffer]
-            dead.setdefault((buffer.nbytes, buffer.cut), []).append(buffer.offset)
+                if not buffer.bordered:
+                    ending.setdefault(last_use.get(buffer, kernel), []).append((buffer, kind))
+            for buffer, kind in ending.pop(kernel, []):
+                ended.setdefault(kind, []).append(buffer.offset)
+        for kind, offsets in ended.items():
+            dead.setdefault(kind[:-1], []).extend(offsets)
     return round_up(end, LINE)
+
+
+def _is_cut_into_runs(kernel: Kernel, store: Store) -> bool:
+    """In a chain, is each core's part of the buffer one run of bytes, in proportion to its rows?"""
+    var = kernel.rows and kernel.rows[0]
+    places = zip(store.index, store.buffer.byte_strides, strict=True)
+    return any(var and at.bare == var and stride * var.size == store.buffer.nbytes for at, stride in places)

@@ -75,6 +75,8 @@ class Rewriter:
         name, params = op.name, dict(op.params)
         if (op.dtype.kind == "f" and op.dtype.itemsize not in (4, 8)) or not op.dtype.isnative:
             refuse(f"there is no machine code for {op.dtype}", "Convert to float32 or float64")
+        if "counts_up" in params:
+            return self.add("arange", [], op.shape, INDEX)
         if name in SOURCES:
             return self.add(name, [], op.shape, op.dtype, traced=position)
         if 0 in op.shape or (name != "concat" and any(0 in self.shape(x) for x in inputs)):
@@ -84,6 +86,8 @@ class Rewriter:
         if name in ("gather", "scatter", "scatter_add"):
             sizes = self.shape(inputs[0]) if name == "gather" else op.shape
             index = [self.check(x, size, params.get("wrap", True)) for x, size in zip(inputs[1:], sizes, strict=False)]
+            if name != "gather" and self.is_one_a_row(inputs[0], index, op.shape):
+                return self.one_hot(inputs[0], index[1], op.shape)
             return self.add(name, [inputs[0], *index], op.shape)
         inputs = inputs if name == "argmax" else [self.cast(x, op.dtype) for x in inputs]
         match name:
@@ -138,12 +142,24 @@ class Rewriter:
 
     def check(self, index: int, size: int, wrap: bool) -> int:
         index = self.cast(index, INDEX)
+        if self.ops[index].name == "arange" and self.shape(index)[0] <= size:
+            return index
         strict = Op("check", (index,), (("size", size), ("wrap", False)), self.shape(index), INDEX)
         return (
             self.known[strict]
             if strict in self.known
             else self.add("check", [index], strict.shape, size=size, wrap=wrap)
         )
+
+    def is_one_a_row(self, x: int, index: list[int], shape: Shape) -> bool:
+        by_row = len(index) == len(shape) == 2 and self.ops[index[0]].name == "arange"
+        return by_row and all(self.shape(y) == shape[:1] for y in (x, *index))
+
+    def one_hot(self, x: int, columns: int, shape: Shape) -> int:
+        """Zeros, but for `x[i]` at `columns[i]` in each row i. Unlike a scatter, this fuses."""
+        x, columns = (self.reshape(y, (shape[0], 1)) for y in (x, columns))
+        here = self.elementwise("equal", [columns, self.add("arange", [], shape[1:], INDEX)], BOOL)
+        return self.elementwise("where", [here, x, self.literal(0, self.ops[x].dtype)], self.ops[x].dtype)
 
     def reshape(self, x: int, shape: Any) -> int:
         shape = tuple(shape)

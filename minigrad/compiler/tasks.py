@@ -26,7 +26,7 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
     if staged and vector:
         panel = volume(depth) * units[vector] * staged.dtype.itemsize
         pieces[vector] = -(-counts[vector] // max(1, STAGE_BYTES // panel))
-    free = [var for var in kernel.outer if _is_separable(kernel, var)]
+    free = [var for var in kernel.outer if is_separable(kernel, var)]
     options = [var for var in free if counts[var] > 1 and var not in depth]
     may_share = threads > 1 and all(var in free for var, n in pieces.items() if n > 1)
     if may_share and options and kernel.cycles > PARALLEL_CYCLES:
@@ -45,6 +45,15 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
             if isinstance(access, Store) or (access.buffer.role == "state" and access.buffer.cut is None):
                 access.buffer.cut = _axis(access, var)
     kernel.chunks = {var: (units[var], n) for var, n in pieces.items() if n > 1}
+
+
+def staging_bytes(kernel: Kernel) -> int:
+    factor, vector = kernel.staged, kernel.vector
+    if not factor or not vector:
+        return 0
+    unit, pieces = ({} if kernel.rows else kernel.chunks).get(vector, (kernel.tile[vector], 1))  # rows may come whole
+    width = round_up(vector.size, unit * pieces) // pieces
+    return width * volume(panel_depth(kernel, factor, vector)) * factor.dtype.itemsize
 
 
 def _axis(access: Expr | Store, var: Var) -> int | None:
@@ -66,7 +75,7 @@ def _traffic(kernel: Kernel, var: Var) -> float:
     return total
 
 
-def _is_separable(kernel: Kernel, var: Var) -> bool:
+def is_separable(kernel: Kernel, var: Var) -> bool:
     """Do different turns of this loop write to different places, in any order?"""
     overlapping = [store for store in kernel.stores if store.adds or loaded_places(store.index)]
     return var != kernel.ordered and all(any(at.bare == var for at in store.index) for store in overlapping)

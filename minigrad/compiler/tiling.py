@@ -44,6 +44,8 @@ def choose_tiles(kernel: Kernel, target: Target) -> None:
             if (count := count * var.size) > most or var == kernel.ordered:
                 break
             kernel.tile[var] = var.size
+        if kernel.rows and kernel.rows[0] in kernel.tile:
+            kernel.tile[kernel.rows[0]] = math.gcd(kernel.tile[kernel.rows[0]], kernel.rows[1])
 
 
 def unrolling(kernel: Kernel, totals: int) -> tuple[dict[Var, int], int]:
@@ -138,5 +140,8 @@ def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
                 if var == vector or len(chosen) == 1 or counts[var] % n == 0 or set(tile.values()) <= {1}
             ]
         tiles += [tile for tile in partial if math.prod(tile.values()) + min(loads(tile)) + 1 <= registers]
+    if kernel.rows:
+        var, unit = kernel.rows
+        tiles = [tile for tile in tiles if unit % (tile.get(var, 1) * (lanes if var == vector else 1)) == 0]
     best = min(reversed(tiles), key=cycles)
     return {var: n * (lanes if var == vector else 1) for var, n in best.items()}

@@ -1,0 +1,192 @@
+"""Handing several kernels to the cores at once, since each handover costs as much as a small kernel.
+
+In a *chain*, each core takes its own rows through kernel after kernel, as through the layers of a network and back. The
+updates that nothing waits for come last, and each core takes some of them.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from dataclasses import dataclass, field
+
+from .kernels import Buffer, Kernel, Var
+from .layout import LARGE_WEIGHT_BYTES, STAGE_BYTES, panel_depth
+from .schedule import LINE
+from .tasks import BYTES_PER_CYCLE, PARALLEL_CYCLES, TASK_CYCLES, choose_tasks, is_separable, staging_bytes
+
+ROWS_IN_A_LINE, FEWEST_ROWS = LINE // 4, 8
+HANDOVER_CYCLES = PARALLEL_CYCLES / 2
+LOOK_AHEAD = 32  # kernels in a row that do not join a chain before it ends
+WHOLE = -1  # as a chained kernel's task: all of its rows
+
+
+@dataclass
+class Round:
+    """Kernels that run between one meeting of the cores and the next."""
+
+    kernels: list[Kernel]
+    shares: list[list[tuple[Kernel, int]]] = field(default_factory=list)  # if several kernels: each task's parts
+
+    @property
+    def parallel(self) -> bool:
+        return bool(self.shares) or self.kernels[0].parallel
+
+    @property
+    def cycles(self) -> float:
+        return sum(kernel.cycles for kernel in self.kernels)
+
+
+def find_chains(kernels: list[Kernel]) -> tuple[list[list[Kernel]], list[Kernel]]:
+    """The kernels as chains, many of them of one, and the last updates. The cores' number must not matter here.
+
+    A chain's kernels get their `rows`, which restricts their tiles, and tiles decide the order of a sum's terms.
+    """
+    checked = max((i + 1 for i, kernel in enumerate(kernels) if kernel.checks), default=0)
+    awaited = {earlier for kernel in kernels for earlier in kernel.after}
+    last = [x for x in kernels[checked:] if x not in awaited and _is_small_update(x)]
+    chains, waiting = [[x] for x in kernels[:checked]], dict.fromkeys(kernels[checked:])
+    for kernel in last:
+        del waiting[kernel]
+    users = Counter(buffer for kernel in kernels for buffer in kernel.buffers)
+    updated = {store.buffer for kernel in last for store in kernel.stores if users[store.buffer] == 2}
+    while waiting:
+        first = next(iter(waiting))
+        options = [_grow(waiting, var) for var in _row_loops(first) if not _keeps_its_weight(first, updated)]
+        before, rows = max(options, key=lambda option: _cycles(option[1]), default=([], {}))
+        if len(rows) < 2 or _cycles(rows) < PARALLEL_CYCLES:
+            before, rows = [first], {}
+        for kernel, var in rows.items():
+            kernel.rows = var, _unit(var, max(x.lanes for x in rows))
+        chains += [[kernel] for kernel in before] + [list(rows)] * bool(rows)
+        for kernel in (*before, *rows):
+            del waiting[kernel]
+    return chains, last
+
+
+def _cycles(kernels: dict[Kernel, Var]) -> float:
+    return sum(kernel.cycles for kernel in kernels)
+
+
+def _unit(var: Var, lanes: int) -> int:
+    """Rows go to cores in whole vectors, and if there are enough, in whole cache lines."""
+    return ROWS_IN_A_LINE if var.size >= 2 * ROWS_IN_A_LINE else max(lanes, FEWEST_ROWS)
+
+
+def _has_large_weight(kernel: Kernel) -> bool:
+    """It is better kept in parts, one in each core's cache, than read whole by all."""
+    return any(buffer.role == "state" and buffer.nbytes > LARGE_WEIGHT_BYTES for buffer in kernel.buffers)
+
+
+def _keeps_its_weight(kernel: Kernel, updated: set[Buffer]) -> bool:
+    """A first layer's weight is used only once a step, so it can stay in parts while the layer's results travel."""
+    weights = sum(buffer.nbytes for buffer in kernel.buffers if buffer in updated)
+    return (weights - sum(store.buffer.nbytes for store in kernel.stores)) / BYTES_PER_CYCLE > HANDOVER_CYCLES
+
+
+def _is_small_update(kernel: Kernel) -> bool:
+    lasting = all(store.buffer.role != "temporary" for store in kernel.stores)
+    return (
+        lasting and bool(kernel.outer or kernel.inner) and kernel.cycles < TASK_CYCLES and not _has_large_weight(kernel)
+    )
+
+
+def _row_loops(kernel: Kernel) -> list[Var]:
+    if _has_large_weight(kernel) or any(store.buffer.role == "state" for store in kernel.stores):
+        return []
+    if staging_bytes(kernel) > STAGE_BYTES:
+        return []
+    staged = panel_depth(kernel, kernel.staged, kernel.vector) if kernel.staged else []
+    return [var for var in kernel.outer if var.size > FEWEST_ROWS and is_separable(kernel, var) and var not in staged]
+
+
+def _grow(waiting: dict[Kernel, None], seed: Var) -> tuple[list[Kernel], dict[Kernel, Var]]:
+    """The chain that starts with the first kernel's loop `seed`, and the kernels that must move ahead of it."""
+    before: list[Kernel] = []
+    rows: dict[Kernel, Var] = {}
+    axes: dict[Buffer, int] = {}  # where the rows are in each buffer that the chain writes
+    left_out: set[Kernel] = set()
+    misses = 0
+    for kernel in waiting:
+        loops = [var for var in _row_loops(kernel) if var.size == seed.size] if rows else [seed]
+        free = left_out.isdisjoint(kernel.after)
+        found = next(((x, new) for x in loops if free and (new := _own_rows(kernel, x, axes))), None)
+        if found:
+            rows[kernel], misses = found[0], 0
+            axes.update(found[1])
+        elif not rows or (misses := misses + 1) > LOOK_AHEAD:
+            break
+        elif free and rows.keys().isdisjoint(kernel.after) and kernel.cycles < PARALLEL_CYCLES:
+            before.append(kernel)
+        else:
+            left_out.add(kernel)
+    return before, rows
+
+
+def _own_rows(kernel: Kernel, var: Var, axes: dict[Buffer, int]) -> dict[Buffer, int] | None:
+    """Where the rows are in what the kernel writes, if turn i of `var` touches only row i of all that is written."""
+    new = {}
+    for store in kernel.stores:
+        own = [axis for axis, at in enumerate(store.index) if at.bare == var]
+        if not own:
+            return None
+        new[store.buffer] = axes.get(store.buffer, own[0])
+    for access in kernel.accesses:
+        axis = new.get(access.buffer, axes.get(access.buffer))
+        if axis is not None and access.index[axis].bare != var:
+            return None
+    return new
+
+
+def share_out(kernels: list[Kernel], chains: list[list[Kernel]], last: list[Kernel], threads: int) -> list[Round]:
+    if threads == 1:
+        return _apart(kernels, threads)
+    rounds = []
+    for chain in chains:
+        rounds += _chained(chain, threads) or _apart(chain, threads)
+    return rounds + (_side_by_side(last, threads) or _apart(last, threads))
+
+
+def _apart(kernels: list[Kernel], threads: int) -> list[Round]:
+    for kernel in kernels:
+        kernel.rows = None
+        choose_tasks(kernel, threads)
+    return [Round([kernel]) for kernel in kernels]
+
+
+def _chained(chain: list[Kernel], threads: int) -> list[Round]:
+    if not chain[0].rows:
+        return []
+    (var, unit), total = chain[0].rows, sum(kernel.cycles for kernel in chain)
+    count = -(-var.size // unit)
+    cores = min(threads, count, int(2 * total / PARALLEL_CYCLES))
+    apart = sum(min(kernel.cycles, kernel.cycles / threads + HANDOVER_CYCLES) for kernel in chain)
+    ends = [min(core * count // cores * unit, var.size) for core in range(cores + 1)]
+    if total * max(map(operator.sub, ends[1:], ends)) / var.size + HANDOVER_CYCLES > apart:
+        return []
+    tasks = min(count, cores * max(1, min(4, int(total / cores / TASK_CYCLES))))
+    for kernel in chain:
+        assert kernel.rows
+        kernel.chunks = {kernel.rows[0]: (unit, tasks)}
+        for store in kernel.stores:
+            store.buffer.cut = [at.bare for at in store.index].index(kernel.rows[0])
+    return [Round(chain, [[(kernel, task) for kernel in chain] for task in range(tasks)])]
+
+
+def _side_by_side(kernels: list[Kernel], threads: int) -> list[Round]:
+    """A kernel is cut up only if it is more than one core's share, or if its weight already is cut up."""
+    total = sum(kernel.cycles for kernel in kernels)
+    cores = min(threads, int(2 * total / PARALLEL_CYCLES))
+    if cores < 2 or len(kernels) < 2:
+        return []
+    shares: list[list[tuple[Kernel, int]]] = [[] for _ in range(cores)]
+    loads = [0.0] * cores
+    for kernel in sorted(kernels, key=lambda kernel: -kernel.cycles):
+        idlest = loads.index(min(loads))
+        too_much = loads[idlest] + kernel.cycles > 1.1 * total / cores
+        choose_tasks(kernel, cores if too_much or any(x.buffer.cut is not None for x in kernel.stores) else 1)
+        for task in range(kernel.tasks):
+            core = task * cores // kernel.tasks if kernel.parallel else idlest
+            shares[core].append((kernel, task))
+            loads[core] += kernel.cycles / kernel.tasks
+    return [Round(kernels, [share for share in shares if share])]
