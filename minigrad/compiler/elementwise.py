@@ -5,6 +5,7 @@ LLVM would turn exp, log and tanh into one C call for each lane, so they are ser
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -23,9 +24,15 @@ class Format(NamedTuple):
     exp_terms: int  # enough that the first term left out is below half an ulp
     log_terms: int
     exp_limit: float  # past ± this, eˣ is 0 or infinite
+    coth_series: tuple[
+        float, ...
+    ]  # of (r coth r − 1) / r², in r², highest power first; float32's is a least-squares fit
 
 
-FORMATS = {4: Format(INT32, 23, 127, 7, 4, 105.0), 8: Format(INT64, 52, 1023, 13, 10, 746.0)}
+FORMATS = {
+    4: Format(INT32, 23, 127, 7, 4, 105.0, (-0.02213194, 0.33333247)),
+    8: Format(INT64, 52, 1023, 13, 10, 746.0, (-1382 / 638512875, 2 / 93555, -1 / 4725, 2 / 945, -1 / 45, 1 / 3)),
+}
 # ln 2 in two parts. The first has so few bits that a whole multiple of it is exact.
 LN2_HIGH, LN2_LOW = 355 / 512, -2.1219444005469058e-4
 
@@ -49,15 +56,20 @@ def at_least(x: Value, limit: float) -> Value:
     return (x < limit).choose(limit, x)
 
 
-def _split_exponent(x: Value, biases: int, exact: bool = True) -> tuple[Value, Value]:
-    """Finds n and q such that eˣ = 2ⁿ (1 + q). The lowest bits of the first result hold n, plus the format's biases."""
+def _nearest_whole(x: Value, biases: int) -> tuple[Value, Value]:
+    """As a float, and in the lowest bits of an integer, where it has the format's biases added."""
     form = FORMATS[x.dtype.itemsize]
     rounder = 1.5 * 2.0**form.mantissa + biases * form.bias  # adding this leaves a whole number in the lowest bits
-    shifted = x * math.log2(math.e) + rounder
-    n = shifted - rounder
-    r = x - n * LN2_HIGH - n * LN2_LOW if exact else x - n * math.log(2)
-    series = polynomial(r, [1 / math.factorial(k) for k in range(form.exp_terms, 1, -1)])
-    return shifted.convert("bitcast", f"u{x.dtype.itemsize}"), r * r * series + r
+    shifted = x + rounder
+    return shifted - rounder, shifted.convert("bitcast", f"u{x.dtype.itemsize}")
+
+
+def _split_exponent(x: Value, biases: int) -> tuple[Value, Value]:
+    """Finds n, with its biases, and q such that eˣ = 2ⁿ (1 + q)."""
+    n, biased = _nearest_whole(x * math.log2(math.e), biases)
+    r = x - n * LN2_HIGH - n * LN2_LOW
+    series = polynomial(r, [1 / math.factorial(k) for k in range(FORMATS[x.dtype.itemsize].exp_terms, 1, -1)])
+    return biased, r * r * series + r
 
 
 def _two_to(biased: Value, dtype: np.dtype) -> Value:
@@ -72,19 +84,21 @@ def exp(x: Value, limit: float | None = None) -> Value:
     return (q * scale + scale) * _two_to(n - half, x.dtype)
 
 
-def _moderate_expm1(x: Value, exact: bool = True) -> Value:
-    n, q = _split_exponent(x, 1, exact)
-    scale = _two_to(n, x.dtype)
-    return scale * q + (scale - 1)
-
-
 def expm1(x: Value) -> Value:
-    return (x > 40).choose(exp(x), _moderate_expm1(at_least(at_most(x, 40), -40))).intrinsic("copysign", x)
+    n, q = _split_exponent(at_least(at_most(x, 40), -40), biases=1)
+    scale = _two_to(n, x.dtype)
+    return (x > 40).choose(exp(x), scale * q + (scale - 1)).intrinsic("copysign", x)
 
 
 def tanh(x: Value) -> Value:
-    grown = _moderate_expm1(at_most(x.intrinsic("fabs"), 20) * 2, exact=False)  # where n is large, tanh is flat
-    return (grown / (grown + 2)).intrinsic("copysign", x)
+    """With e²ˣ = 2ⁿ e²ʳ and e²ʳ = 1 + 2r / (r coth r − r), whose series is short, one division serves both."""
+    size = at_most(x.intrinsic("fabs"), 20)
+    n, biased = _nearest_whole(size * (2 * math.log2(math.e)), biases=1)
+    r, scale = size - n * (math.log(2) / 2), _two_to(biased, x.dtype)  # where n is large, tanh is flat
+    square, (first, *others) = r * r, FORMATS[x.dtype.itemsize].coth_series
+    rest = functools.reduce(lambda total, term: total * square + term, others, x.like(first)) * square + (1 - r)
+    grown = (scale * 0.5 - 0.5) * rest + scale * r
+    return (grown / (grown + rest)).intrinsic("copysign", x)
 
 
 def sigmoid(x: Value) -> Value:
