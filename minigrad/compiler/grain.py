@@ -12,14 +12,15 @@ from collections.abc import Generator
 
 ALONE = 1 << 62  # a grain that no kernel reaches
 GRAINS = (0, 40_000, 200_000)  # in cycles; a kernel above the last always gains
-WAKING, TRIAL, LONGEST = 0.008, 0.002, 0.5  # seconds. A worker that wakes may wait a scheduler's tick for its own core.
+# In seconds. A worker that wakes may wait a scheduler's tick for its own core, and data takes a few steps to move over.
+WAKING, SETTLING, TRIAL, WATCH, LONGEST = 0.008, 0.0003, 0.002, 0.02, 0.5
 CALL = 0.03  # the longest stretch in native code, so that Ctrl-C gets through
 
 Phase = tuple[int, bool, float]  # the grain, whether workers are awake, and for how many seconds
 
 
 class GrainTuner:
-    """Runs at the best grain so far, and now and then gives another a short trial."""
+    """Runs at the best grain so far, and now and then gives each a short trial."""
 
     def __init__(self, shareable: list[int], step_cycles: float) -> None:
         grains: list[int] = []
@@ -50,13 +51,19 @@ class GrainTuner:
 
 def _phases(grains: list[int]) -> Generator[Phase, float, None]:
     """Each phase is told how long a step took in it."""
-    best, rivals = grains[0], itertools.cycle(grains)
+    best = grains[0]
     while len(grains) == 1:
         yield best, True, LONGEST
     while True:
         yield best, True, WAKING
-        rival = next(grain for grain in rivals if grain != best)
-        held, tried = (yield best, True, TRIAL), (yield rival, True, TRIAL)
-        best = rival if tried < held else best
-        # The clearer the answer, the dearer the trial was, and the longer the next one waits.
-        yield best, best != ALONE, min(LONGEST, 20 * TRIAL + 200 * TRIAL * abs(tried / held - 1))
+        times = {}
+        for grain in sorted(grains, key=lambda grain: grain != best):
+            yield grain, True, SETTLING
+            times[grain] = yield grain, True, TRIAL
+        best, second = sorted(times, key=times.__getitem__)[:2]
+        # The dearer the trials were, the longer the next ones wait, unless the winner falls behind.
+        loss = sum(1 - times[best] / time for time in times.values())
+        wait = max(TRIAL, 2 * times[best]) * min(LONGEST / TRIAL, 20 + 200 * loss)
+        for _ in range(round(wait / max(WATCH, times[best]))):
+            if (yield best, best != ALONE, WATCH) > 1.1 * times[second]:
+                break
