@@ -182,9 +182,9 @@ class Function:
         value = value.convert("zext", BYTE) if value.dtype == BOOL else value
         self.do(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}")
 
-    def prefetch(self, pointer: str) -> None:
+    def prefetch(self, pointer: str, to_write: bool = False) -> None:
         call = self.declare("llvm.prefetch.p0", "void", "ptr", "i32", "i32", "i32")
-        self.do(f"{call}(ptr {pointer}, i32 0, i32 3, i32 1)")
+        self.do(f"{call}(ptr {pointer}, i32 {int(to_write)}, i32 3, i32 1)")
 
     # Control
 

@@ -16,12 +16,13 @@ from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, volume
 from .layout import is_scattered, panel_depth
 from .rounds import WHOLE
 from .schedule import LINE, round_up
-from .tiling import unrolling
+from .tiling import stride, unrolling
 
 Tile = dict[Var, tuple[Turn, int]]  # where each loop's tile starts, and how many turns it covers
 Body = Callable[[Tile, list[Value]], list[Value]]
 TASK = "ptr %arena, i64 %task, i64 %thread"
 FAR_BYTES = 64 << 10
+TURNS_AHEAD = 10
 UNROLLED_EPILOGUE = 150  # instructions; a longer one becomes a loop over the tile
 
 
@@ -161,12 +162,19 @@ class KernelWriter(Evaluator):
 
     def prefetch(self, points: list[Point]) -> None:
         """Ask for what the epilogue will read from afar, so that it arrives while the sums are formed."""
-        vector = self.kernel.vector
+        vector, written = self.kernel.vector, {store.buffer for store in self.kernel.stores}
         for load in (expr for expr in self.epilogue if expr.op == "load" and expr.buffer.nbytes > FAR_BYTES):
             if vector in load.vars and not is_scattered(load, vector):
                 for point in points:
                     if point is points[0] or point.turns[vector].constant * load.dtype.itemsize % LINE == 0:
-                        self.code.prefetch(self.address(load, point))
+                        self.code.prefetch(self.address(load, point), to_write=load.buffer in written)
+
+    def look_ahead(self, point: Point) -> None:
+        """A large factor that is read down its columns takes a new line at every turn, so ask for a later turn's."""
+        for factor in self.kernel.factors:
+            step = stride(factor, self.kernel.inner[-1]) * factor.dtype.itemsize
+            if factor is not self.kernel.staged and factor.buffer.nbytes > FAR_BYTES and step >= LINE:
+                self.code.prefetch(self.code.offset(self.address(factor, point), TURNS_AHEAD * step))
 
     def reduce(self, points: list[Point]) -> list[Value]:
         """The reduction at each point, with all the running totals held in registers."""
@@ -177,6 +185,8 @@ class KernelWriter(Evaluator):
 
         def accumulate(tile: Tile, totals: list[Value]) -> list[Value]:
             totals = list(totals)
+            if not along:
+                self.look_ahead(Point({**points[-1].turns, **self.points(tile, None)[0].turns}))
             for n, step in enumerate(self.points(tile, along)):
                 for i, point in enumerate(points, n % copies * len(points)):
                     here = (step if along else point)._replace(turns={**point.turns, **step.turns})

@@ -75,6 +75,11 @@ class Buffer:
         return tuple(n * self.dtype.itemsize for n in self.strides)
 
     @property
+    def plain(self) -> bool:
+        """Must it be laid out as NumPy's arrays are, row by row with no padding?"""
+        return self.role in ("argument", "result", "table")
+
+    @property
     def outside(self) -> bool:
         return self.role == "state" or self.borrowed
 

@@ -24,7 +24,7 @@ STAGE_BYTES = 256 << 10  # about half of a small L2 cache
 
 def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Target) -> None:
     for buffer in lasting:
-        if buffer.role in ("argument", "result", "table"):
+        if buffer.plain:
             buffer.inner = _last_axis(buffer)
     # Clearing a buffer suits any layout, so it should not be what decides one.
     for kernel in sorted(kernels, key=lambda kernel: not kernel.loads):
@@ -153,8 +153,6 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
             each = 0.5 + (1 + 0.3 * lanes) / rows
         if is_large_weight(factor) and factor.buffer.inner is None:
             each += INTERLEAVED_CYCLES / rows
-        if any(is_large_weight(x) and is_scattered(x, kernel.inner[-1]) for x in kernel.factors if x is not factor):
-            each += 0.1  # reading a weight down its columns takes a new line at every turn
         if _slides(factor, vector):
             each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling
     return cycles + turns * each
@@ -165,7 +163,7 @@ def _set_strides(buffer: Buffer, target: Target) -> None:
     size, itemsize = buffer.shape[inner] if buffer.shape else 1, buffer.dtype.itemsize
     others = [axis for axis in range(len(buffer.shape)) if axis != inner]
     buffer.room = size
-    if buffer.role not in ("argument", "result", "table") and size > 1:
+    if not buffer.plain and size > 1:
         buffer.room = round_up(size, min(target.vector_bytes // 4, _power_of_two(size)))
         if size * itemsize > LINE:
             # Whole lines, so that cores share none. With a multiple of 8, a column would crowd a few cache sets.
