@@ -6,7 +6,6 @@ a virtual machine both change by the second. Results are the same either way, so
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Generator
 

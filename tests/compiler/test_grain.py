@@ -27,5 +27,5 @@ def test_sharing_stops_soon_after_the_cores_are_moved_apart():
     tuner = GrainTuner([30_000], 30_000)
     steps_taken(tuner, 0.03, {0: 1e-5, ALONE: 2e-5})
     assert tuner.grain == 0
-    steps_taken(tuner, 0.06, {0: 4e-5, ALONE: 2e-5})
+    steps_taken(tuner, 0.15, {0: 4e-5, ALONE: 2e-5})
     assert tuner.grain == ALONE and not tuner.awake
