@@ -120,8 +120,11 @@ def fit(
             run.progress = Progress(history, epochs, run.steps_per_epoch)
             stack.callback(run.progress.close)
         learning = [module for module in model.modules() if module.training]
+        own_schedule = run.schedule is not None and type(run.schedule) not in map(type, SCHEDULES.values())
+        run.may_hurry = not (callbacks or keeper or run.stopping or own_schedule) and held_out is None
         while history.epochs < epochs and not history.stopped_early:
-            run.train_epoch()
+            if not run.train_short_epochs():
+                run.train_epoch()
             for callback in callbacks:
                 answer = callback(history)
                 history.stopped_early |= answer is True or answer is np.True_

@@ -1,5 +1,6 @@
 """A training run, epoch by epoch."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+import minigrad as mg
 
 from ..nn.module import Module
 from ..nn.optimizers import Optimizer
@@ -16,6 +19,8 @@ from .progress import Progress
 from .samples import Samples
 from .stepping import Stepper
 from .trouble import DivergenceError, all_finite, faulty_op, likely_cause
+
+_SECONDS_AT_ONCE, _FEWEST_AT_ONCE = 0.08, 4
 
 
 @dataclass
@@ -35,6 +40,7 @@ class Run:
     stepper: Stepper
     history: History
     progress: Progress | None = None
+    may_hurry: bool = False  # does nothing look at the model between epochs, as a user's schedule might?
     best: dict[str, Any] = field(default_factory=dict)  # the weights of the best epoch
 
     def __post_init__(self) -> None:
@@ -46,7 +52,7 @@ class Run:
         """Go once through the rows, and add to the history. If that diverges, undo it and raise."""
         history, started = self.history, time.perf_counter()
         before = [tensor.detach() for tensor in self.tensors]
-        scales = self._scales()
+        scales = self._scales(history.epochs)
         try:
             loss = self._take_steps(scales)
         except IndexError:
@@ -57,22 +63,71 @@ class Run:
         scores = () if self.validation is None else self.validation.score(self.model, self.loss)
         if scores and not math.isfinite(scores[0]):
             raise self._undo(before)
-        history.loss.append(loss)
         for series, value in zip((history.validation_loss, history.validation_accuracy), scores, strict=False):
             if value is not None:
                 series.append(value)
-        history.rate.append(self.optimizer.lr * (1 if scales is None else float(scales[-1])))
-        history.seconds.append(time.perf_counter() - started)
+        self._note(loss, scales, time.perf_counter() - started)
         if self.stopping:
             self.stopping.judge(history)
             if self.stopping.restore_best and history.best_epoch == history.epochs:
                 self.best = self.model.state_dict()
 
-    def _scales(self) -> np.ndarray | None:
+    def train_short_epochs(self) -> bool:
+        """If epochs are so short that the Python between them counts, take several at once. Returns whether it did.
+
+        The results are those of `train_epoch`. If anything goes wrong, all is put back for that to find it.
+        """
+        history, started = self.history, time.perf_counter()
+        if not (self.may_hurry and history.epochs and self.stepper.can_run_epochs(len(self.samples))):
+            return False
+        count = min(self.epochs - history.epochs, int(_SECONDS_AT_ONCE / max(history.seconds[-1], 1e-4)))
+        if count < _FEWEST_AT_ONCE:
+            return False
+        before, optimizer = [tensor.detach() for tensor in self.tensors], self.optimizer.state_dict()
+        stream, shuffler = mg.random.get_state(), copy.deepcopy(self.shuffler)
+        scales = [self._scales(history.epochs + i) for i in range(count)]
+        try:
+            losses = self._take_epochs(scales)
+        except (IndexError, mg.TraceError):
+            losses = [math.nan]
+        if not (all(map(math.isfinite, losses)) and all_finite(self.optimizer.parameters)):
+            self._restore(before)
+            self.optimizer.load_state_dict(optimizer)
+            mg.random.set_state(stream)
+            self.shuffler, self.may_hurry = shuffler, False
+            return False
+        seconds = (time.perf_counter() - started) / count
+        for loss, own in zip(losses, scales, strict=True):
+            self._note(loss, own, seconds)
+        if self.progress:
+            self.progress.update(0, losses[-1])
+        return True
+
+    def _take_epochs(self, scales: list[Any]) -> list[float]:
+        orders, parts, steps, rows = np.stack([self._order() for _ in scales]), [], 0, 0
+        for count, size in self.spans:
+            parts.append([orders[:, rows : rows + count * size].reshape(-1, size)])
+            parts[-1] += (
+                [np.concatenate([x[steps : steps + count] for x in scales])] if self.schedule is not None else []
+            )
+            steps, rows = steps + count, rows + count * size
+        with np.errstate(all="ignore"):
+            sums = zip(self.stepper.run_epochs(parts, len(scales)), self.spans, strict=True)
+            return (np.sum([summed * size for summed, (_, size) in sums], 0) / rows).tolist()
+
+    def _note(self, loss: float, scales: np.ndarray | None, seconds: float) -> None:
+        self.history.loss.append(loss)
+        self.history.rate.append(self.optimizer.lr * (1 if scales is None else float(scales[-1])))
+        self.history.seconds.append(seconds)
+
+    def _order(self) -> np.ndarray:
+        return self.in_order if self.shuffler is None else self.shuffler.permutation(len(self.samples))
+
+    def _scales(self, epoch: int) -> np.ndarray | None:
         if self.schedule is None:
             return None
         count = self.steps_per_epoch
-        steps = np.arange(self.history.epochs * count, (self.history.epochs + 1) * count)
+        steps = np.arange(epoch * count, (epoch + 1) * count)
         scales = np.empty(count)
         scales[:] = self.schedule(steps, self.epochs * count, count)
         if not 0 <= scales.min() <= scales.max() < math.inf:
@@ -81,8 +136,7 @@ class Run:
 
     def _take_steps(self, scales: np.ndarray | None) -> float:
         """The epoch's mean loss. It ends early once that is not finite."""
-        order = self.in_order if self.shuffler is None else self.shuffler.permutation(len(self.samples))
-        steps, rows, total = 0, 0, 0.0
+        order, steps, rows, total = self._order(), 0, 0, 0.0
         for count, size in self.spans:
             batches = order[rows : rows + count * size].reshape(count, size)
             for taken, summed in self.stepper.run(batches, None if scales is None else scales[steps : steps + count]):

@@ -80,12 +80,25 @@ class Stepper:
 
     def _run_chunk(self, chunk: list[np.ndarray]) -> float:
         if self.fast is not None:
-            return float(self.fast.scan(*chunk).numpy().sum(dtype=np.float64))
+            return float(_totals(self.fast.scan(*chunk), 1)[0])
         return sum(self.step(mg.Tensor(rows, copy=False), *scale).item() for rows, *scale in zip(*chunk, strict=True))
+
+    def can_run_epochs(self, rows: int) -> bool:
+        """Only if each span is one chunk are its losses added up just as `run` does it."""
+        return self.fast is not None and rows <= _CHUNK_ROWS
+
+    def run_epochs(self, spans: list[list[np.ndarray]], epochs: int) -> list[np.ndarray]:
+        """Each span has its batches, and perhaps scales, for all the epochs. Returns its summed loss in each."""
+        assert self.fast is not None
+        return [_totals(losses, epochs) for losses in self.fast.scan_in_turns(spans, epochs)]
 
     def _go_eager(self, reason: str) -> None:
         self.fast, self.history.compiled, self.history.eager_reason = None, False, reason
         print(f"Training eagerly, which is slower. {reason}", file=sys.stderr)
+
+
+def _totals(losses: mg.Tensor, epochs: int) -> np.ndarray:
+    return losses.numpy().astype(np.float64).reshape(epochs, -1).sum(1)
 
 
 def batch_spans(rows: int, batch_size: int, smallest: int) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,7 @@ class Binding:
         self.slots = [Slot(holder, plan.sources.get(at), at in written) for at, holder in recording.holders.items()]
         self.assigns_to = {slot.holder for slot in self.slots if slot.written}
         self.carries_grads = recording.carries_grads
+        self.reads_grads = bool(recording.empty_grads) or any(type(x) is GradCell for x in recording.holders.values())
         self.returned, self.empty_grads, self.final_grads = (
             recording.returned,
             recording.empty_grads,
@@ -163,18 +164,20 @@ class Binding:
             raise self._index_error()
         return self._deliver(list(map(np.ndarray.copy, self.results)))
 
-    def scan(self, sequences: list[np.ndarray]) -> Any:
+    def scan(self, sequences: list[np.ndarray], turns: int) -> Iterator[Any]:
+        """Take the steps in `turns` equal stretches, yielding after each. The last yields the results."""
         steps = len(sequences[0])
-        streams = [_plain(sequence) for sequence in sequences]
         results = [np.empty((steps, *view.shape), view.dtype) for view in self.results]
-        for i, stream in enumerate(streams + results):
-            self.words[STREAMS // 8 + i] = stream.ctypes.data
-        done = 0
-        while done < steps:
-            stop = min(done + self.program.tuner.next_steps, steps)
-            if (done := self._run(self.program.scan, stop - done, done, stop)) < stop:
-                raise self._index_error()
-        return self._deliver(results, stacked=True)
+        streams = [*map(_plain, sequences), *results]
+        addresses, done = np.array([stream.ctypes.data for stream in streams], np.int64), 0
+        for end in range(steps // turns, steps + 1, steps // turns):
+            self.connect()  # another program may have moved a tensor meanwhile
+            self.words[STREAMS // 8 : STREAMS // 8 + len(streams)] = addresses
+            while done < end:
+                stop = min(done + self.program.tuner.next_steps, end)
+                if (done := self._run(self.program.scan, stop - done, done, stop)) < stop:
+                    raise self._index_error()
+            yield self._deliver(results, stacked=True) if end == steps else None
 
     def _index_error(self) -> IndexError:
         index, size = self.words[BAD_INDEX // 8], self.words[BAD_SIZE // 8]

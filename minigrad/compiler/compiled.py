@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,23 +97,34 @@ class Compiled:
 
     def scan(self, *sequences: Any) -> Any:
         """Call the function on row i of each sequence, for every i, in one native loop. Returns the stacked results."""
+        return self.scan_in_turns([sequences], 1)[0]
+
+    def scan_in_turns(self, parts: Sequence[Sequence[Any]], turns: int) -> list[Any]:
+        """`scan(*part)` for each part. Each is cut into `turns` equal stretches, and the parts take turns.
+
+        The parts may have rows of different shapes, as the full batches of several epochs and their short last ones do.
+        """
         mode = current.mode
-        if len({len(sequence) for sequence in sequences}) != 1 or not len(sequences[0]):
-            raise ValueError(f"scan needs sequences of one length, at least 1, not {[len(x) for x in sequences]}.")
-        if (
-            mode.recorder
-            or mode.origins is not None
-            or any(isinstance(x, Tensor) and x.requires_grad and mode.grad for x in sequences)
-        ):
-            tensors = [x if isinstance(x, Tensor) else Tensor(x) for x in sequences]
-            return _stacked([self.function(*rows) for rows in zip(*tensors, strict=True)])
-        arrays = [x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in sequences]
-        rows = tuple(array[0, ...] for array in arrays)
+        for part in parts:
+            if len({len(sequence) for sequence in part}) != 1 or not len(part[0]):
+                raise ValueError(f"scan needs sequences of one length, at least 1, not {[len(x) for x in part]}.")
+            if turns < 1 or len(part[0]) % turns:
+                raise ValueError(
+                    f"{len(part[0])} rows do not make {turns} equal turns. Give a number that divides them."
+                )
+        differentiated = mode.grad and any(isinstance(x, Tensor) and x.requires_grad for part in parts for x in part)
+        if mode.recorder or mode.origins is not None or differentiated:
+            return _row_by_row(self.function, [list(map(as_tensor, part)) for part in parts], turns)
+        arrays = [[x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in part] for part in parts]
         with self._lock:
-            binding = self._prepare((mode.grad, True, _describe(rows, [], [], [])), rows, {}, [])
-            if binding.carries_grads:  # a .grad passes from one step to the next through Python
-                return _stacked([self(*(array[i, ...] for array in arrays)) for i in range(len(arrays[0]))])
-            return binding.scan(arrays)
+            scans = []
+            for part in arrays:
+                rows = tuple([array[0, ...] for array in part])
+                binding = self._prepare((mode.grad, True, _describe(rows, [], [], [])), rows, {}, [])
+                if binding.reads_grads if len(parts) > 1 else binding.carries_grads:  # these pass through Python
+                    return _row_by_row(self, arrays, turns)
+                scans.append(binding.scan(part, turns))
+            return [[*map(next, scans)] for _ in range(turns)][-1]
 
     def _prepare(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], others: list[Any]) -> Binding:
         latest = self._latest.get(signature)
@@ -160,6 +171,14 @@ def _describe(tree: Any, arrays: list[Any], others: list[Any], tensors: list[Ten
 def _is_differentiated(others: list[Any]) -> bool:
     """Is an argument part of a graph that someone will go back through? Only eager ops can join one."""
     return current.mode.grad and any(isinstance(x, Tensor) and (x.node.op or not x.node.cell) for x in others)
+
+
+def _row_by_row(function: Callable[..., Any], parts: list[list[Any]], turns: int) -> list[Any]:
+    results: list[list[Any]] = [[] for _ in parts]
+    for _ in range(turns):
+        for part, own in zip(parts, results, strict=True):
+            own += [function(*(x[i, ...] for x in part)) for i in range(len(own), len(own) + len(part[0]) // turns)]
+    return list(map(_stacked, results))
 
 
 def _stacked(results: list[Any]) -> Any:
