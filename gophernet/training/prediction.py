@@ -16,6 +16,7 @@ from ..nn.module import Module
 
 # A batch is at most this many rows and input values, which keeps the layers' results small.
 _BATCH_ROWS, _BATCH_VALUES = 1024, 1 << 18
+_WHOLE_TILES = 32  # rows
 # Compiling costs about as much as this many eager calls, and a call as much as this many more input values.
 _CALLS_LIKE_COMPILING, _VALUES_LIKE_A_CALL = 3000, 2000
 
@@ -33,6 +34,7 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> np.ndarray:
     x = as_array("x", x)
     if batch_size is None:
         batch_size = min(_BATCH_ROWS, _BATCH_VALUES * len(x) // x.size or 1) if x.ndim and x.size else _BATCH_ROWS
+        batch_size = batch_size - batch_size % _WHOLE_TILES or batch_size
     size = whole("batch_size", batch_size)
     predictor = getattr(model, "_predictor", None)
     if predictor is None:
@@ -40,10 +42,12 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> np.ndarray:
         object.__setattr__(model, "_predictor", predictor)
     with predictor.lock:
         if x.ndim < 2 or len(x) <= size:  # a lone vector may be one row
-            return predictor.run(x[None])
+            return predictor.run(x[None])[0].copy()
         full = len(x) - len(x) % size
-        outputs = predictor.run(x[:full].reshape(-1, size, *x.shape[1:]))
-        return outputs if full == len(x) else np.concatenate([outputs, predictor.run(x[None, full:])])
+        parts = predictor.run(x[:full].reshape(-1, size, *x.shape[1:]))
+        if full < len(x):  # run eagerly, the rest would leave BLAS's threads spinning under the next call's batches
+            parts += predictor.run(x[None, full:], weight=min(len(x) // size, 10))
+        return np.concatenate(parts)
 
 
 class _Predictor:
@@ -67,22 +71,24 @@ class _Predictor:
         self.fast: Any = None
         self.spent: dict[tuple[Any, ...], float] = {}
 
-    def run(self, batches: np.ndarray) -> np.ndarray:
+    def run(self, batches: np.ndarray, weight: int = 1) -> list[np.ndarray]:
+        """The outputs, in read-only parts. The cost counts `weight` times towards compiling."""
         kind = (batches.shape[1:], batches.dtype)
-        spent = self.spent[kind] = self.spent.get(kind, 0) + len(batches) + batches.size / _VALUES_LIKE_A_CALL
+        spent = self.spent[kind] = self.spent.get(kind, 0) + weight * (
+            len(batches) + batches.size / _VALUES_LIKE_A_CALL
+        )
         if spent > _CALLS_LIKE_COMPILING:
             try:
                 self.fast = self.fast or mg.jit(self.forward)
                 if len(batches) == 1:
-                    return self.fast(batches[0, ...]).numpy().copy()
+                    return [self.fast(batches[0, ...]).numpy()]
                 outputs = self.fast.scan(batches).numpy()
-                return outputs.reshape(-1, *outputs.shape[2:]).copy()
+                return [outputs.reshape(-1, *outputs.shape[2:])]
             except mg.TraceError:
                 self.spent[kind] = -math.inf
             except IndexError:
                 pass  # the layers say better what was wrong
-        parts = [self.forward(mg.Tensor(batch, copy=False)).numpy() for batch in batches]
-        return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
+        return [self.forward(mg.Tensor(batch, copy=False)).numpy() for batch in batches]
 
 
 def as_array(name: str, values: Any) -> np.ndarray:

@@ -90,7 +90,8 @@ class Binding:
         for position, buffer in plan.sources.items():
             if buffer.role == "constant":
                 _view(self.arena, buffer.offset, buffer)[...] = recording.values[position]
-        self.arguments = [x.offset // 8 if x.borrowed else _view(self.arena, x.offset, x) for x in plan.arguments]
+        self.copied = [(i, _view(self.arena, x.offset, x)) for i, x in enumerate(plan.arguments) if not x.borrowed]
+        self.borrowed = [(i, x.offset // 8) for i, x in enumerate(plan.arguments) if x.borrowed]
         self.results = [_view(self.arena, buffer.offset, buffer) for buffer in plan.results]
         written = {state for state, _ in recording.graph.updates}
         self.slots = [Slot(holder, plan.sources.get(at), at in written) for at, holder in recording.holders.items()]
@@ -154,15 +155,14 @@ class Binding:
         return done
 
     def call(self, arrays: list[Any]) -> Any:
-        for i, home in enumerate(self.arguments):
-            if isinstance(home, int):  # the word that points to a borrowed array
-                arrays[i] = _plain(arrays[i])
-                self.words[home] = arrays[i].ctypes.data
-            else:
-                home[...] = arrays[i]
+        for i, home in self.copied:
+            home[...] = arrays[i]
+        for i, word in self.borrowed:
+            arrays[i] = _plain(arrays[i])
+            self.words[word] = arrays[i].ctypes.data
         if not (self.program.once(self.address) if self.threads == 1 else self._run(self.program.once, 1)):
             raise self._index_error()
-        return self._deliver(list(map(np.ndarray.copy, self.results)))
+        return self._deliver([*map(np.ndarray.copy, self.results)])
 
     def scan(self, sequences: list[np.ndarray], turns: int) -> Iterator[Any]:
         """Take the steps in `turns` equal stretches, yielding after each. The last yields the results."""

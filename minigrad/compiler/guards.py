@@ -172,12 +172,15 @@ class Snapshot:
             objects[f"x{len(objects)}"] = thing
             return f"x{len(objects) - 1}"
 
-        terms = [f"len({name(x)}) == {length}" for x, length in zip(self._sized, self._lengths, strict=True)]
+        terms = [f"len({name(vars(space))}) == {len(keys)}" for space, keys in self._by_name]
         for _, container, copy in self.containers:
-            if type(container) is list:
+            if not copy:
+                terms.append(f"not len({name(container)})")
+            elif type(container) is list:
+                terms.append(f"len({name(container)}) == {len(copy)}")
                 terms += [f"{name(container)}[{i}] is {name(x)}" for i, x in enumerate(copy)]
             elif type(container) is dict and all(type(key) is str for key in copy):
-                terms += [f"[*{name(container)}] == {name(list(copy))}"] * bool(copy)
+                terms.append(f"[*{name(container)}] == {name(list(copy))}")
                 terms += [f"{name(container)}[{name(key)}] is {name(x)}" for key, x in copy.items()]
             else:
                 return None
