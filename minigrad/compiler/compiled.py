@@ -17,9 +17,11 @@ from ..shapes import stack
 from ..tensor import Tensor, as_tensor
 from ..transforms import map_leaves
 from .binding import Binding
+from .draws import Positions
 from .guards import PLAIN, Snapshot, plain_key
 
 MAX_TRACES = 16  # kept for one function; the machine code has a cache of its own
+MAX_DOUBTS = 10  # traces that are taken again because another thread may have drawn random numbers meanwhile
 
 
 def trace(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapshot) -> Recording:
@@ -31,14 +33,19 @@ def trace(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapsho
 
 
 def _trace_twice(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapshot, sketch: bool) -> Recording:
-    recordings = []
-    for _ in range(2):
-        positions = snapshot.generator_positions()
+    recordings: list[Recording] = []
+    doubts = 0
+    while len(recordings) < 2:
+        positions = Positions(snapshot.generators, snapshot.names_random())
         try:
-            recordings.append(record(function, *args, sketch=sketch))
+            recording = record(function, *args, sketch=sketch)
         finally:
-            changed = snapshot.undo_changes(positions)
-        if changed:
+            drawn, doubtful = positions.undo_draws()
+            changed = drawn + snapshot.undo_changes()
+        doubts += bool(doubtful)
+        if not doubtful:
+            recordings.append(recording)
+        if changed := changed + doubtful * (doubts > MAX_DOUBTS):
             refuse(
                 f"it changes {', '.join(changed[:3])}, which machine code would not do again",
                 "Keep changing values in tensors, assign to those in place, and draw from mg.random",

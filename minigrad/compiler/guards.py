@@ -10,7 +10,6 @@ import contextvars
 import dis
 import functools
 import gc
-import random
 import sys
 import sysconfig
 import threading
@@ -27,6 +26,7 @@ import numpy as np
 from ..graph import PLAIN, refuse
 from ..random import _stream
 from ..tensor import Tensor
+from .draws import generator_state
 
 MAX_OBJECTS = 1_000_000
 HOT_CHECKS, HOT_ITEMS = 200, 2000  # a small snapshot that is checked this often gets code of its own
@@ -102,25 +102,6 @@ def _global(space: dict[str, Any], key: str) -> Access:
         space.pop(key) if value is _MISSING else space.update({key: value})
 
     return functools.partial(space.get, key, _MISSING), put
-
-
-def _generator_state(generator: Any) -> Access | None:
-    """How to read and set a random generator's position."""
-    if isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom):
-        return generator.getstate, generator.setstate
-    if type(generator).__module__.startswith("numpy.random"):
-        if hasattr(generator, "get_state"):  # the older kind, which also keeps a spare normal number
-            return lambda: generator.get_state(legacy=False), generator.set_state
-        bits = getattr(generator, "bit_generator", generator)
-        if hasattr(bits, "random_raw"):
-            return lambda: bits.state, lambda state: setattr(bits, "state", state)
-    return None
-
-
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, dict):
-        return all(_same(a[key], b[key]) for key in a)
-    return np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b
 
 
 class Snapshot:
@@ -232,7 +213,7 @@ class Snapshot:
         elif isinstance(thing, type):
             if not _is_library(thing.__module__):
                 yield from self._inside_class(thing)
-        elif _generator_state(thing):
+        elif generator_state(thing):
             self.generators.append((name, thing))
         elif isinstance(thing, Iterator) and _is_library(type(thing).__module__):
             self._iterators.append(name)
@@ -288,20 +269,14 @@ class Snapshot:
         for key in chain.from_iterable(_slots(base) for base in kind.__mro__):
             yield from self._variable(f"{name}.{key}", thing, key)
 
-    def generator_positions(self) -> list[tuple[str, Any, Any]]:
-        shared = [("Python's random module", random.random.__self__)]  # type: ignore[attr-defined]
-        if "numpy.random" in sys.modules:
-            shared.append(("np.random", np.random.normal.__self__))  # type: ignore[attr-defined]
-        states = [(name, _generator_state(generator)) for name, generator in shared + self.generators]
-        return [(name, access, access[0]()) for name, access in states if access]
+    def names_random(self) -> bool:
+        """Might the user's code reach the generators that all threads share?"""
+        modules = (sys.modules.get(name) for name in ("random", "numpy.random"))
+        return "random" in self._user_names or any(id(module) in self._seen for module in modules)
 
-    def undo_changes(self, positions: list[tuple[str, Any, Any]]) -> list[str]:
+    def undo_changes(self) -> list[str]:
         """Put back what has changed since the snapshot, and name it."""
         changed = []
-        for name, (get, put), position in positions:
-            if not _same(get(), position):
-                put(position)
-                changed.append(f"the generator {name}")
         for name, get, put, value in self.variables:
             if not _unchanged(get(), value):
                 put(value)

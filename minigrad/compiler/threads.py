@@ -18,6 +18,7 @@ import numpy as np
 from . import native
 from .target import Target
 
+WORKER = "minigrad worker"
 MAX_THREADS = 16  # small networks gain nothing from more
 
 # The pool is a row of 128-byte lines. The first holds the number of threads and whether a program is running, and the
@@ -200,7 +201,7 @@ class Pool:
         self.address, self.share = self.words.ctypes.data, _runtime().address("share")
         self.taken, self.wanted = threading.Lock(), threading.Event()
         for thread in range(1, threads):
-            threading.Thread(target=self._work, args=(thread,), name="minigrad worker", daemon=True).start()
+            threading.Thread(target=self._work, args=(thread,), name=WORKER, daemon=True).start()
 
     def _work(self, thread: int) -> None:
         serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(_runtime().address("serve"))
