@@ -98,12 +98,14 @@ def random(options):
 
 
 def eager(options):
-    names = ["eager", "PyTorch", "autograd", "MyGrad"]
+    names = ["eager", "eager, at first", "PyTorch", "autograd", "MyGrad"]
     table(
         "An eager step, in microseconds", "Workload", *names, "Over PyTorch", "Target", "Over the other two", "Target"
     )
     for workload in STANDARD[:-1]:
-        times = step_times(workload, [ours.Eager, peer_torch.Torch, peer_numpy.Autograd, peer_numpy.MyGrad])
+        times = step_times(
+            workload, [ours.Eager, ours.FirstSteps, peer_torch.Torch, peer_numpy.Autograd, peer_numpy.MyGrad]
+        )
         ratio, target = times["PyTorch"] / times["eager"], {"digits-online": 2, "digits-batch": 1.5}.get(workload.name)
         over_torch = judged(f"eager {workload.name} over PyTorch", ratio, target) if target else (f"{ratio:.2f}×", "")
         others = min(times["autograd"], times["MyGrad"]) / times["eager"]
@@ -111,16 +113,16 @@ def eager(options):
 
 
 def calls(options):
-    table("One call, in microseconds", "Call", "Ours", "JAX", "PyTorch", "Lead", "Target")
+    table("One call, in microseconds", "Call", "Ours", "Ours, at first", "JAX", "PyTorch", "Lead", "Target")
     times = step_times(BY_NAME["digits-online"], [ours.Jit, peer_jax.Jit])
     verdict = judged("mg.jit", times["JAX jit"] / times["mg.jit"], 2)
-    row("`mg.jit` step, digits-online", *micro(times, "mg.jit", "JAX jit", "PyTorch"), *verdict)
+    row("`mg.jit` step, digits-online", *micro(times, "mg.jit", "", "JAX jit", "PyTorch"), *verdict)
     for workload in (BY_NAME[name] for name in ("digits-online", "mnist-batch", "cnn")):
-        contestants = [kind(workload) for kind in (ours.Fit, peer_jax.Jit, peer_torch.Torch)]
+        contestants = [kind(workload) for kind in (ours.Fit, ours.FirstCalls, peer_jax.Jit, peer_torch.Torch)]
         for rows, warm, count in (1, 3000, 2000), (10_000, 100 if workload.inputs[0] > 1 else 20, 10):
             x, jobs = workload.data()[0][:rows] if rows <= workload.rows else workload.data(rows)[0], {}
             for contestant in contestants:
-                for _ in range(warm):
+                for _ in range(1 if isinstance(contestant, ours.FirstCalls) else warm):
                     outputs = contestant.outputs(x)
                 np.testing.assert_allclose(outputs, contestants[0].outputs(x), atol=1e-4)
                 jobs[contestant.name] = (
@@ -128,7 +130,7 @@ def calls(options):
                     count,
                 )
             times, what = race(jobs), f"`gn.predict`, {workload.name}, {rows:,} row{'s' * (rows > 1)}"
-            row(what, *micro(times, "fit", "JAX jit", "PyTorch"), *judged(what, lead(times), 1))
+            row(what, *micro(times, "fit", "fit, at first", "JAX jit", "PyTorch"), *judged(what, lead(times), 1))
 
 
 def start(options):

@@ -11,7 +11,7 @@ import numpy as np
 import gophernet as gn
 from minigrad.compiler import builder, native, threads
 
-PASSES, SECONDS, CHECKED_STEPS = 5, 0.5, 4
+PASSES, SECONDS, CHECKED_STEPS = 9, 0.5, 4
 
 
 def seconds(function, *args):
