@@ -244,7 +244,7 @@ def custom_op(
 
 def _call_user(function: Callable[..., Any], /, *values: Any, **params: Any) -> Any:
     """Call part of a custom op on copies, which it may change. Gives a tensor or an array, whichever it was given."""
-    result = function(*[x.copy() for x in values], **params)
+    result = function(*[x.copy() if isinstance(x, Tensor) else np.array(x) for x in values], **params)
     if isinstance(values[0], Tensor):
         return as_tensor(result)
     if isinstance(result, Tensor) and result.requires_grad:

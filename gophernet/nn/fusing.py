@@ -4,6 +4,7 @@ NumPy makes ten passes over each parameter for Adam, and machine code makes one.
 """
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -32,13 +33,25 @@ class FusedUpdate:
         if case != self.case:
             self.case, self.calls_left = case, _calls_to_repay([x.size for x in gradients if x is not None])
         self.calls_left -= 1
-        if self.calls_left < 0:
+        if self.calls_left < 0 and "raise" not in np.geterr().values():  # only NumPy reports an overflow
             try:
                 self.fast = self.fast or mg.jit(self.update, exact=True)
                 return self.fast(None if scale is None else np.float64(float(scale)), *gradients)
             except mg.TraceError:
                 self.calls_left = math.inf
         return self.update(scale, *gradients)
+
+
+_updates: weakref.WeakKeyDictionary[Any, FusedUpdate] = weakref.WeakKeyDictionary()
+
+
+def fused_update(optimizer: Any) -> FusedUpdate:
+    """It works through a twin with the same attributes, so that it does not keep the optimizer alive."""
+    if (found := _updates.get(optimizer)) is None:
+        twin = object.__new__(type(optimizer))
+        twin.__dict__ = vars(optimizer)
+        found = _updates[optimizer] = FusedUpdate(twin._apply_rules)
+    return found
 
 
 def _calls_to_repay(sizes: list[int]) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 import minigrad as mg
 
 from .checks import number
-from .fusing import FusedUpdate
+from .fusing import fused_update
 from .module import load_state
 
 _OWN_ATTRIBUTES = {"uses", "_settings", "_states", "parameters", "nesterov"}
@@ -57,7 +57,6 @@ class Optimizer:
         uses: The names of the optional settings that are not zero.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_fused")  # machine code is kept apart from the attributes
     lr = Hyperparameter()
 
     def __init__(self, params: Iterable[mg.Tensor], **settings: float) -> None:
@@ -69,9 +68,6 @@ class Optimizer:
         self.parameters = _checked(params)
         self._states = [{} for _ in self.parameters]
         self._allocate()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
 
     def initial_state(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
         """The name and shape of each array to keep for a parameter of this shape. They start as zeros."""
@@ -100,13 +96,14 @@ class Optimizer:
     def step(self, scale: Any = None) -> None:
         """Update each parameter that has a gradient and is not frozen. `scale` multiplies the rate for this step."""
         gradients = [parameter.grad if parameter.requires_grad else None for parameter in self.parameters]
-        # With no state, there are few passes to save. A user's rule or attribute might need a new trace at every step.
-        if self._states[0] and type(self).__module__ == __name__ and vars(self).keys() <= _OWN_ATTRIBUTES:
-            if not hasattr(self, "_fused"):
-                self._fused = FusedUpdate(self._apply_rules)
-            self._fused(scale, *gradients)
+        if self._may_fuse():
+            fused_update(self)(scale, *gradients)
         else:
             self._apply_rules(scale, *gradients)
+
+    def _may_fuse(self) -> bool:
+        """With no state, there are few passes to save. A user's rule or attribute might need a trace at every step."""
+        return bool(self._states[0]) and type(self).__module__ == __name__ and vars(self).keys() <= _OWN_ATTRIBUTES
 
     def _apply_rules(self, scale: Any, *gradients: mg.Tensor | None) -> None:
         tracing = mg.is_tracing()
@@ -121,10 +118,12 @@ class Optimizer:
         for parameter, state, gradient in zip(self.parameters, self._states, gradients, strict=True):
             if gradient is None:
                 continue
-            if gradient.dtype is not dtype:  # settings take it too, so that arrays and traces round alike
+            if gradient.dtype is not dtype:
                 dtype = gradient.dtype
+                # In a trace, float64 settings would widen the arithmetic. A rule that may be fused must round alike.
+                scalar = np.float32 if self._may_fuse() and dtype == np.float32 else float
                 for name, value in values.items():
-                    setattr(settings, name, value.astype(dtype) if tracing else dtype.type(value))
+                    setattr(settings, name, value.astype(dtype) if tracing else scalar(value))
             mg.update(apply, (parameter, *state.values()), gradient)
 
     def reset(self) -> None:

@@ -83,17 +83,15 @@ class Run:
         count = min(self.epochs - history.epochs, int(_SECONDS_AT_ONCE / max(history.seconds[-1], 1e-4)))
         if count < _FEWEST_AT_ONCE:
             return False
-        before, optimizer = [tensor.detach() for tensor in self.tensors], self.optimizer.state_dict()
-        stream, shuffler = mg.random.get_state(), copy.deepcopy(self.shuffler)
+        before, shuffler = self.stepper.state(), copy.deepcopy(self.shuffler)
         scales = [self._scales(history.epochs + i) for i in range(count)]
         try:
             losses = self._take_epochs(scales)
         except (IndexError, mg.TraceError):
             losses = [math.nan]
         if not (all(map(math.isfinite, losses)) and all_finite(self.optimizer.parameters)):
-            self._restore(before)
-            self.optimizer.load_state_dict(optimizer)
-            mg.random.set_state(stream)
+            for tensor, earlier in before:
+                tensor.data = earlier
             self.shuffler, self.may_hurry = shuffler, False
             return False
         seconds = (time.perf_counter() - started) / count

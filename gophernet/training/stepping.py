@@ -87,6 +87,11 @@ class Stepper:
         """Only if each span is one chunk are its losses added up just as `run` does it."""
         return self.fast is not None and rows <= _CHUNK_ROWS
 
+    def state(self) -> list[tuple[mg.Tensor, mg.Tensor]]:
+        """Each tensor that the compiled step changes, with its present value."""
+        assert self.fast is not None
+        return [(tensor, tensor.detach()) for tensor in self.fast.assigns_to]
+
     def run_epochs(self, spans: list[list[np.ndarray]], epochs: int) -> list[np.ndarray]:
         """Each span has its batches, and perhaps scales, for all the epochs. Returns its summed loss in each."""
         assert self.fast is not None

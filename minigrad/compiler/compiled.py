@@ -36,7 +36,7 @@ def _trace_twice(function: Callable[..., Any], args: tuple[Any, ...], snapshot: 
     recordings: list[Recording] = []
     doubts = 0
     while len(recordings) < 2:
-        positions = Positions(snapshot.generators, snapshot.names_random())
+        positions = Positions(snapshot.generators, snapshot.names_random)
         try:
             recording = record(function, *args, sketch=sketch)
         finally:
@@ -77,6 +77,11 @@ class Compiled:
         self._lock = threading.RLock()
         self._latest: dict[Any, tuple[Snapshot, Binding]] = {}  # by the arguments' signature
         self._traces: list[tuple[Any, Snapshot, Binding]] = []
+
+    @property
+    def assigns_to(self) -> set[Tensor]:
+        """The tensors that the function changes, as far as its traces have shown."""
+        return {x for _, _, binding in self._traces for x in binding.assigns_to if isinstance(x, Tensor)}
 
     def _traced_function(self) -> Callable[..., Any]:
         """All that guards need to see of us, when another compiled function calls this one."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import dis
+import itertools
 import random
 import sys
 import threading
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +33,15 @@ def _same(a: Any, b: Any) -> bool:
     if isinstance(a, dict):
         return all(_same(a[key], b[key]) for key in a)
     return np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b
+
+
+def names_shared_random(code: types.CodeType, space: dict[str, Any]) -> bool:
+    """Does the code say `np.random` or `random`, by whatever names its globals give those modules?"""
+    for first, second in itertools.pairwise(dis.get_instructions(code)):
+        owner = space.get(first.argval) if first.opname == "LOAD_GLOBAL" else None
+        if owner is random or (owner is np and second.argval == "random"):
+            return True
+    return any(names_shared_random(x, space) for x in code.co_consts if isinstance(x, types.CodeType))
 
 
 class Positions:

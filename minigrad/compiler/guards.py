@@ -26,7 +26,7 @@ import numpy as np
 from ..graph import PLAIN, refuse
 from ..random import _stream
 from ..tensor import Tensor
-from .draws import generator_state
+from .draws import generator_state, names_shared_random
 
 MAX_OBJECTS = 1_000_000
 HOT_CHECKS, HOT_ITEMS = 200, 2000  # a small snapshot that is checked this often gets code of its own
@@ -112,6 +112,7 @@ class Snapshot:
         self.variables: list[tuple[str, Callable[[], Any], Callable[[Any], Any], Any]] = []  # name, get, set, value
         self.arrays: list[tuple[str, np.ndarray, bytes]] = []
         self.generators: list[tuple[str, Any]] = []
+        self.names_random = False  # does the user's code mention np.random or random?
         self.tensors: list[Tensor] = []
         self._iterators: list[str] = []
         self._names: set[str] = set()  # that any code mentions
@@ -236,6 +237,7 @@ class Snapshot:
         if _is_library(space.get("__name__")):
             return
         self._user_names.update(_names(code))
+        self.names_random |= "random" in _names(code) and names_shared_random(code, space)
         self._variable(label, function, "__code__")  # a notebook's autoreload replaces it
         yield label, vars(function)
         for name in _globals_used(code):
@@ -268,11 +270,6 @@ class Snapshot:
                     yield f"{name}.{key}", x
         for key in chain.from_iterable(_slots(base) for base in kind.__mro__):
             yield from self._variable(f"{name}.{key}", thing, key)
-
-    def names_random(self) -> bool:
-        """Might the user's code reach the generators that all threads share?"""
-        modules = (sys.modules.get(name) for name in ("random", "numpy.random"))
-        return "random" in self._user_names or any(id(module) in self._seen for module in modules)
 
     def undo_changes(self) -> list[str]:
         """Put back what has changed since the snapshot, and name it."""

@@ -37,7 +37,7 @@ def drawing_meanwhile(monkeypatch):
 
 def test_another_threads_draws_are_neither_blamed_nor_undone(drawing_meanwhile):
     numbers = drawing_meanwhile(3)
-    assert mg.jit(lambda x: x * 2)(X).tolist() == [2, 2, 2]
+    assert mg.jit(lambda x: np.floor(x + mg.random.uniform(size=3)))(X).tolist() == [1, 1, 1]
     assert [*numbers, np.random.normal()] == np.random.RandomState(0).normal(size=4).tolist()
 
 
@@ -46,3 +46,10 @@ def test_a_generator_that_moves_in_every_trace_is_refused_and_left_alone(drawing
     with pytest.raises(mg.TraceError, match=r"np\.random"):
         mg.jit(lambda x: x * 2)(X)
     assert numbers == np.random.RandomState(0).normal(size=len(numbers)).tolist()
+
+
+def test_a_draw_that_the_function_spells_out_is_undone_whatever_threads_exist(drawing_meanwhile):
+    drawing_meanwhile(0)
+    with pytest.raises(mg.TraceError, match=r"np\.random"):
+        mg.jit(lambda x: x * np.random.normal())(X)
+    assert np.random.normal() == np.random.RandomState(0).normal()

@@ -180,3 +180,10 @@ def test_the_stream_restarts_and_resumes():
 
 def test_a_custom_op_has_its_name():
     assert mg.custom_op(np.sign, lambda g, out, x: g).__name__ == "sign"
+
+
+@pytest.mark.parametrize("after", [lambda y: y, lambda y: y + 1, lambda y: y * 1])
+def test_a_custom_rule_may_change_a_single_gradient_in_place(after):
+    x = mg.Tensor(3.0, requires_grad=True)
+    after(mg.custom_op(lambda x: x, lambda g, out, x: np.clip(g, -0.5, 0.5, out=g))(x)).backward()
+    assert x.grad.item() == 0.5

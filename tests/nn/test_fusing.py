@@ -1,8 +1,10 @@
 """An eager step's update becomes machine code part of the way through a run. Nothing but the clock may show it."""
 
 import copy
+import gc
 import math
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -44,7 +46,7 @@ def bits(optimizer):
 
 
 def is_fused(optimizer):
-    return hasattr(optimizer, "_fused") and -math.inf < optimizer._fused.calls_left < 0
+    return fusing.fused_update(optimizer).calls_left < 0
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -104,6 +106,36 @@ def test_what_cannot_be_compiled_stays_with_numpy(fuse_after):
             optimizer.step()
         assert weight.item() == -2.5
         assert not is_fused(optimizer)
+
+
+@pytest.mark.parametrize("calls", [0, 100])
+def test_a_dropped_optimizer_frees_its_weights_at_once(fuse_after, calls):
+    fuse_after(calls)
+    optimizer = gn.Adam(weights(np.float32))
+    gc.disable()
+    try:
+        descend(optimizer, 3)
+        weight = weakref.ref(optimizer.parameters[0])
+        del optimizer
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
+def test_numpy_can_still_be_asked_to_raise_at_an_overflow(fuse_after):
+    fuse_after(0)
+    optimizer = gn.Adam(weights(np.float32))
+    descend(optimizer, 1)
+    optimizer.parameters[2].grad = 1e30
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        optimizer.step()
+
+
+def test_settings_are_not_rounded_to_float16():
+    weight = gn.Parameter(np.zeros(1, np.float16))
+    weight.grad = [1]
+    gn.RMSprop([weight], lr=0.01, alpha=0.9999, eps=1e-4).step()
+    assert weight.item() == pytest.approx(-0.01 / (0.0001**0.5 + 1e-4), rel=0.01)
 
 
 def test_exact_code_refuses_what_it_could_round_differently():

@@ -30,13 +30,20 @@ def outcome(watched, **settings):
     mg.seed(0)
     model = gn.Sequential(gn.Linear(4, 6), gn.BatchNorm1d(6), gn.Dropout(0.1), gn.Tanh(), gn.Linear(6, 3))
     optimizer, message = gn.Adam(model.parameters()), None
+    noise = mg.Tensor(np.float32(0))
+
+    def ever_noisier(x):
+        noise.assign(noise + 0.001)
+        return x + noise * mg.random.normal(size=x.shape)
+
+    settings["augment"] = ever_noisier
     try:
         callbacks = [lambda history: None] * watched
         history = gn.fit(model, X, Y, optimizer=optimizer, epochs=12, callbacks=callbacks, **settings)
     except gn.DivergenceError as error:
         history, message = error.history, str(error)
     bits = [x.numpy().tobytes() for part in (model, optimizer) for x in part.state_dict().values()]
-    return history.loss, history.rate, len(history.seconds), message, bits, mg.random.get_state()
+    return history.loss, history.rate, len(history.seconds), message, bits, noise.item(), mg.random.get_state()
 
 
 @pytest.mark.parametrize(
