@@ -13,7 +13,8 @@ import gophernet as gn
 import minigrad as mg
 from gophernet.cli import main
 
-ROWS = np.linspace(-1, 1, 3 * 36, dtype=np.float32).reshape(3, 36) ** 3
+# The checkpoint holds a checksum of these, and NumPy's float32 power rounds differently from one processor to another.
+ROWS = np.float32([float(x) * float(x) * float(x) for x in np.linspace(-1, 1, 3 * 36, dtype=np.float32)]).reshape(3, 36)
 TOKENS = np.array([[0, 3, 1], [2, 2, 4]])
 SWEEP = ["sweep", "fruit.csv", "--target=kind", "--hidden=2,4", "--epochs=40", "--rate=.05", "--seeds=2", "--jobs=1"]
 
