@@ -13,8 +13,8 @@ from .functional import (
     divide, equal, erf, exp, expm1, floor, floor_divide, greater, greater_equal, isfinite, isinf, isnan, less,
     less_equal, log, log10, log1p, log2, log_softmax, logaddexp, logical_and, logical_not, logical_or, logsumexp,
     lookup, max, maximum, mean, mean_square, min, minimum, mod, mul, multiply, neg, negative, norm, not_equal, pick,
-    power, prod, reciprocal, relu, sigmoid, sign, sin, sinh, softmax, softplus, sqrt, square, std, sub, subtract, sum,
-    tan, tanh, var, where,
+    power, prod, reciprocal, relu, sigmoid, sign, sin, sinh, softmax, softplus, sqrt, square, squared_error, std, sub,
+    subtract, sum, tan, tanh, var, where,
 )
 from .graph import Graph, Recording, TraceError, record
 from .modes import detect_anomaly, enable_grad, is_tracing, no_grad, scoped

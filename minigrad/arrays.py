@@ -1,5 +1,6 @@
 """The array functions that the primitives need and NumPy lacks, or has only in a slow form."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,11 +11,14 @@ Shape = tuple[int, ...]
 # erf(x) = tanh(x P(x²)) to float32's precision for |x| ≤ ERF_LIMIT, where it reaches 1. Highest power first.
 ERF_POLYNOMIAL = (1.41893398e-7, -5.66902229e-6, 8.76398327e-5, -6.19789477e-4, -1.91827035e-4, 0.102769055, 1.12837927)
 ERF_LIMIT = 4.0
+_FLOAT32 = np.dtype(np.float32)
+_SIGMOID_FLOAT32 = np.array(40, _FLOAT32), np.array(1, _FLOAT32)  # a Python number would double a small op's time
 
 
 def sigmoid(x: Any) -> Any:
-    odds = np.exp(np.minimum(x, 40.0))  # the result is 1 from here on, and exp must not overflow
-    return odds / (odds + 1.0)
+    cap, one = _SIGMOID_FLOAT32 if x.dtype is _FLOAT32 else (40.0, 1.0)
+    odds = np.exp(np.minimum(x, cap))  # the result is 1 from here on, and exp must not overflow
+    return odds / (odds + one)
 
 
 def erf(x: Any) -> Any:
@@ -36,6 +40,16 @@ def matmul(a: Any, b: Any) -> Any:
             f"Cannot multiply matrices of shapes {a.shape} and {b.shape}: the first needs as many columns as the "
             "second has rows, and any leading axes must broadcast."
         ) from None
+
+
+@functools.lru_cache(maxsize=4)
+def _ones(size: int, dtype: np.dtype) -> np.ndarray:
+    return np.ones(size, dtype)
+
+
+def column_sums(x: np.ndarray) -> np.ndarray:
+    """As a product, this takes a quarter of the time of `x.sum(0)`."""
+    return _ones(len(x), x.dtype).dot(x)
 
 
 def broadcast(x: Any, shape: Shape) -> Any:
@@ -62,7 +76,7 @@ def unslice(x: Any, ranges: tuple[range, ...], shape: Shape) -> Any:
 
 def gather(x: Any, *index: Any, wrap: bool) -> Any:
     """`x[index]`. Unless `wrap`, the last index may not count from the end."""
-    if not wrap and index[-1].size and (lowest := np.minimum.reduce(index[-1], None)) < 0:
+    if not wrap and index[-1].size and (lowest := index[-1].item(index[-1].argmin())) < 0:
         raise IndexError(f"index {lowest} is out of bounds for an axis of size {x.shape[len(index) - 1]}")
     return x[index]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from . import arrays
 from . import primitives as p
 from .modes import Scope, check_finite, current
 
@@ -86,7 +86,7 @@ def ancestors(*roots: Node) -> list[Node]:
 
 
 def backpropagate(
-    root: Node, seed: Any, lift: Callable[[Node], Any] = attrgetter("value"), oldest: int = 0
+    root: Node, seed: Any, lift: Callable[[Node], Any] | None = None, oldest: int = 0
 ) -> Iterator[tuple[Node, Any]]:
     """Yield each node that `root` depends on with its gradient, newest first, down to the serial number `oldest`.
 
@@ -101,22 +101,27 @@ def backpropagate(
         node = heappop(waiting)[1]
         gradient = gradients.pop(node)
         yield node, gradient
-        op = node.op
+        op, inputs, params = node.op, node.inputs, node.params
         if op is None:
             continue
-        if not node.inputs:
+        if not inputs:
             raise RuntimeError(
                 "A compiled function's result has no graph behind it. Call backward() or mg.grad inside the function, "
                 "or .detach() the result if it is meant as a constant."
             )
-        out, *operands = map(lift, (node, *node.inputs))
+        given = [gradient, lift(node) if lift else node.value]
+        for source in inputs:
+            given.append(lift(source) if lift else source.value)
         masks = None
         if op is p.where or node in selected:
-            masks = _selected_inputs(node, selected.pop(node, None), out, operands)
-        for position, source in enumerate(node.inputs):
+            operands = given[2:]
+            masks = _selected_inputs(node, selected.pop(node, None), given[1], operands)
+            given[2:] = operands
+        for position, source in enumerate(inputs):
             if not source.requires_grad or source.serial < oldest:
                 continue
-            share = op.rules[position](gradient, out, *operands, **node.params)
+            rule = op.rules[position]
+            share = rule(*given, **params) if params else rule(*given)
             mask = masks[position] if masks else None
             if mask is not None:
                 share = p.where(mask, share, 0)
@@ -146,6 +151,8 @@ def _unbroadcast(gradient: Any, shape: tuple[int, ...]) -> Any:
     """An element that broadcasting used many times gets the sum of its copies' gradients."""
     added = gradient.ndim - len(shape)
     if gradient.shape[added:] == shape:
+        if type(gradient) is np.ndarray and added == len(shape) == 1 and gradient.dtype.kind == "f":  # as for a bias
+            return arrays.column_sums(gradient)
         return p.reduce_sum(gradient, axis=tuple(range(added)), keepdims=False) if added else gradient
     stretched = [added + i for i, size in enumerate(shape) if size == 1]
     gradient = p.reduce_sum(gradient, axis=(*range(added), *stretched), keepdims=True)
@@ -163,7 +170,7 @@ def _selected_inputs(node: Node, mask: Any, out: Any, operands: list[Any]) -> li
     if op is p.where:
         condition = operands[0]
         return [None, condition, ~condition] if mask is None else [None, condition & mask, ~condition & mask]
-    if op.kind == "elementwise":
+    if op.kind == "elementwise" or op is p.squared_error:
         return [mask] * len(operands)
     if op.kind == "opaque":
         return None

@@ -317,6 +317,15 @@ def mean_square(x: Any, target: Any = None) -> Tensor:
     return mean(x**2)
 
 
+def squared_error(x: Any, target: Any, divisor: float = 1) -> Tensor:
+    """Σ (x − target)² / divisor, as one op. The shapes must be equal."""
+    x = _floats(x)
+    target = as_tensor(target).astype(x.dtype, copy=False)
+    if x.shape != target.shape:
+        raise ValueError(f"squared_error compares equal shapes, not {x.shape} and {target.shape}. Reshape one.")
+    return apply(p.squared_error, (x, target), {"divisor": divisor})
+
+
 def lookup(table: Any, index: Any) -> Tensor:
     """`table[index]` for labels or tokens: a negative one is an `IndexError` and does not count from the end."""
     return apply(p.gather, (as_tensor(table), _integers(index)), {"wrap": False})

@@ -193,6 +193,15 @@ log_softmax = define(
     kind="along_axis",
     composite=True,
 )
+# The commonest loss is one op, because an eager step pays for each. Its operands have one shape.
+squared_error = define(
+    "squared_error",
+    lambda x, y, divisor: reduce_sum((x - y) ** 2, axis=tuple(range(x.ndim)), keepdims=False) / divisor,
+    lambda g, out, x, y, divisor: g / divisor * 2 * (x - y),
+    lambda g, out, x, y, divisor: g / divisor * 2 * (y - x),
+    kind="along_axis",
+    composite=True,
+)
 
 # Layout. Each of these only moves elements, and its derivative moves them back.
 
@@ -237,13 +246,18 @@ def _matmul_right_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
     return matmul(a.mT, g)
 
 
+def _times(a: Any, b: Any) -> Any:
+    """`matmul`, by a shorter way for arrays."""
+    return arrays.matmul(a, b) if type(a) is type(b) is np.ndarray else matmul(a, b)
+
+
 matmul = define("matmul", arrays.matmul, lambda g, out, a, b: matmul(g, b.mT), _matmul_right_rule, kind="linear")
 # A dense layer on rows, as one op, because an eager step pays for each. The bias may be absent.
 linear = define(
     "linear",
-    lambda x, w, *bias: matmul(x, w.T) + bias[0] if bias else matmul(x, w.T),
-    lambda g, out, x, w, *bias: matmul(g, w),
-    lambda g, out, x, w, *bias: matmul(g.T, x),
+    lambda x, w, bias=None: _times(x, w.T) if bias is None else _times(x, w.T) + bias,
+    lambda g, out, x, w, bias=None: _times(g, w),
+    lambda g, out, x, w, bias=None: _times(g.T, x),
     lambda g, out, x, w, bias: g,
     kind="linear",
     composite=True,

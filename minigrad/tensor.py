@@ -283,8 +283,7 @@ class Tensor(p.Operand):
         was_enabled, mode.grad = mode.grad, False
         buffers: set[int] = set()
         try:
-            start = (as_tensor(seed), lift) if mode.recorder else (np.asarray(seed)[()],)
-            for node, share in _kept_gradients(self.node, *start):
+            for node, share in _kept_gradients(self.node, seed, mode):
                 cell: Any = node.cell
                 total = share.detach() if mode.recorder else wrap(Node(unshared(share, buffers)))
                 earlier = _read_grad(cell, mode) if node.op is None else None
@@ -517,9 +516,10 @@ class _Data(Tensor):
 
 
 @np.errstate(all="ignore")
-def _kept_gradients(root: Node, *start: Any) -> list[tuple[Node, Any]]:
+def _kept_gradients(root: Node, seed: Any, mode: Mode) -> list[tuple[Node, Any]]:
     """All at once, so that an error on the way leaves every .grad alone."""
-    return [pair for pair in backpropagate(root, *start) if pair[0].cell]
+    steps = backpropagate(root, as_tensor(seed), lift) if mode.recorder else backpropagate(root, np.asarray(seed)[()])
+    return [pair for pair in steps if pair[0].cell]
 
 
 def _read_grad(cell: GradCell, mode: Mode) -> Tensor | None:

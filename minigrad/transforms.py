@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -37,9 +36,8 @@ def gradients(output: Tensor, seed: Any = None, *, create_graph: bool = False, o
     """The gradient of `output` at every node behind it, touching no `.grad`. `seed` weighs the output's elements."""
     seed = ones_like(output) if seed is None else as_tensor(seed)
     on_tensors = create_graph or is_tracing()
-    operand: Callable[[Node], Any] = lift if on_tensors else attrgetter("value")
     with Setting("grad", create_graph), np.errstate(all="ignore"):
-        steps = backpropagate(output.node, seed if on_tensors else seed.numpy(), operand, oldest)
+        steps = backpropagate(output.node, seed if on_tensors else seed.numpy(), lift if on_tensors else None, oldest)
         first = next(steps)
         # The loop, now started, looks for anomalies itself. It knows each forward line, and which NaNs are masked.
         with Setting("origins", None):
@@ -265,9 +263,14 @@ def update(rule: Callable[..., Sequence[Any]], targets: Sequence[Tensor], *other
             for target, result in zip(targets, results, strict=True):
                 target.assign(result)
         return
-    values = rule(*[x.node.value if isinstance(x, Tensor) else x for x in (*targets, *others)])
-    for target, value in zip(targets, values, strict=True):
-        old = target.node
+    arguments = []
+    for x in (*targets, *others):
+        arguments.append(x.node.value if isinstance(x, Tensor) else x)
+    values = [*rule(*arguments)]
+    if len(values) != len(targets):
+        raise ValueError(f"The rule gave {len(values)} results for {len(targets)} targets. Return one for each.")
+    for position, target in enumerate(targets):
+        old, value = target.node, values[position]
         if getattr(value, "dtype", None) is old.value.dtype and value.shape == old.value.shape and old.op is None:
             node = target.node = Node(value, old.requires_grad)
             node.name, node.cell = old.name, old.cell

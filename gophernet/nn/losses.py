@@ -108,18 +108,28 @@ class SquaredError(Loss):
 
     def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
         prediction, target = mg.as_tensor(prediction), mg.as_tensor(target)
-        ranked = prediction if prediction.ndim >= target.ndim else target
-        samples = ranked.shape[0] if ranked.ndim > 1 else 1  # a lone vector is one sample's outputs
-        prediction, target = self._paired(prediction, target)
+        ours, theirs = prediction.shape, target.shape
+        shape = ours if len(ours) >= len(theirs) else theirs
+        samples = shape[0] if len(shape) > 1 else 1  # a lone vector is one sample's outputs
+        if ours != theirs or prediction.dtype is not target.dtype or target.dtype.kind != "f":
+            prediction, target = self._paired(prediction, target)
+        if self.reduction == "mean" and sample_weight is None:
+            return mg.squared_error(prediction, target, 2 * samples)
         squares = (prediction - target) ** 2
         if self.reduction == "mean":  # the half goes into the divisor, which saves an op
             return self._reduce(squares, 2 * samples, sample_weight)
-        halves = 0.5 * squares.sum(tuple(range(1, squares.ndim)) if ranked.ndim > 1 else None)
+        halves = 0.5 * squares.sum(tuple(range(1, squares.ndim)) if len(shape) > 1 else None)
         return self._reduce(halves, samples, sample_weight)
 
 
 class MSELoss(Loss):
     """The mean of (prediction − target)² over all elements."""
+
+    def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
+        if type(self) is not MSELoss or self.reduction != "mean" or sample_weight is not None:
+            return super().forward(prediction, target, sample_weight)
+        prediction, target = self._paired(prediction, target)
+        return mg.squared_error(prediction, target, prediction.size)
 
     def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
         return (prediction - target) ** 2

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 import minigrad as mg
+from minigrad.modes import current
 
 from .parameter import Parameter
 
@@ -33,7 +34,13 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return mg.scoped(self, self.forward, *args, **kwargs)
+        mode = current.mode  # as mg.scoped does, but passing the arguments through that costs as much as a small op
+        outer = mode.scope
+        mode.scope = (self, outer)
+        try:
+            return self.forward(args[0]) if len(args) == 1 and not kwargs else self.forward(*args, **kwargs)
+        finally:
+            mode.scope = outer
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)

@@ -106,25 +106,33 @@ class Optimizer:
         return bool(self._states[0]) and type(self).__module__ == __name__ and vars(self).keys() <= _OWN_ATTRIBUTES
 
     def _apply_rules(self, scale: Any, *gradients: mg.Tensor | None) -> None:
-        tracing = mg.is_tracing()
-        values = {name: tensor if tracing else tensor.item() for name, tensor in self._settings.items()}
-        if scale is not None:
-            values["lr"] = values["lr"] * (scale if tracing else float(scale))
-        settings, dtype = SimpleNamespace(), None
-
-        def apply(weight: Any, *rest: Any) -> tuple[Any, ...]:
-            return self.rule(weight, rest[-1], settings, *rest[:-1])
-
-        for parameter, state, gradient in zip(self.parameters, self._states, gradients, strict=True):
+        dtype = settings = None
+        for index, gradient in enumerate(gradients):
             if gradient is None:
                 continue
+            parameter, state = self.parameters[index], self._states[index]
             if gradient.dtype is not dtype:
                 dtype = gradient.dtype
-                # In a trace, float64 settings would widen the arithmetic. A rule that may be fused must round alike.
-                scalar = np.float32 if self._may_fuse() and dtype == np.float32 else float
-                for name, value in values.items():
-                    setattr(settings, name, value.astype(dtype) if tracing else scalar(value))
-            mg.update(apply, (parameter, *state.values()), gradient)
+                settings = self._settings_for(dtype, scale)
+            if state:
+                mg.update(self._rule_with_state_first, (parameter, *state.values()), gradient, settings)
+            else:
+                mg.update(self.rule, (parameter,), gradient, settings)
+
+    def _rule_with_state_first(self, weight: Any, *rest: Any) -> tuple[Any, ...]:
+        return self.rule(weight, *rest[-2:], *rest[:-2])
+
+    def _settings_for(self, dtype: np.dtype, scale: Any) -> SimpleNamespace:
+        settings, tracing = SimpleNamespace(), mg.is_tracing()
+        values = settings.__dict__
+        for name, tensor in self._settings.items():
+            values[name] = tensor if tracing else tensor.item()
+        if scale is not None:
+            settings.lr = settings.lr * (scale if tracing else float(scale))
+        # In a trace, float64 settings would widen the arithmetic. A rule that may be fused must round alike.
+        if tracing or (self._may_fuse() and dtype == np.float32):
+            values |= {name: x.astype(dtype) if tracing else np.float32(x) for name, x in values.items()}
+        return settings
 
     def reset(self) -> None:
         """Forget the momentum and averages gathered so far."""

@@ -41,21 +41,25 @@ class Resident(Node):
     While nobody reads, steps cost no copying at all.
     """
 
-    __slots__ = ("storage", "was_read")
-    storage: np.ndarray | None
+    __slots__ = ("copy", "storage")
+    copy: np.ndarray | None
+    storage: Any
 
     def __init__(self, storage: np.ndarray, old: Node) -> None:
         Node.__init__(self, None, old.requires_grad)
-        del self.value
-        self.name, self.cell, self.storage, self.was_read = old.name, old.cell, storage, False
+        self.name, self.cell, self.storage = old.name, old.cell, storage
         if isinstance(old, Resident):
             old.storage = None
 
-    def __getattr__(self, name: str) -> Any:
-        if name != "value" or self.storage is None:
-            raise AttributeError(name)
-        self.value, self.was_read = self.storage.copy(), True
-        return self.value
+    @property
+    def value(self) -> Any:
+        if self.copy is None:
+            self.copy = self.storage.copy()
+        return self.copy
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self.copy = value
 
 
 class Slot:
@@ -118,8 +122,8 @@ class Binding:
                 if _kind(node) != slot.kind:
                     return False
                 self._place(slot, slot.tensor)
-            elif slot.written and node.was_read:
-                slot.node = slot.tensor.node = Resident(slot.storage, node)
+            elif slot.written and node.copy is not None:
+                slot.node = tensor.node = Resident(slot.storage, node)  # type: ignore[union-attr]
         return True
 
     def _place(self, slot: Slot, tensor: Tensor) -> None:
@@ -134,7 +138,7 @@ class Binding:
                 slot.storage = _view(threads.aligned_zeros(buffer.nbytes, next(_skews)), 0, buffer)
                 slot.storage[...] = node.value
             self.words[buffer.offset // 8] = slot.storage.ctypes.data
-        if slot.written and (resident is not slot.storage or node.was_read):  # type: ignore[attr-defined]
+        if slot.written and (resident is not slot.storage or node.copy is not None):  # type: ignore[attr-defined]
             tensor.node = Resident(slot.storage, node)
         slot.node = tensor.node
 

@@ -103,13 +103,13 @@ class History:
             elif isinstance(node, Derived):
                 self.calls[node] = Call(*node.origin[:4])
         call = self.calls.get(node)
-        return self._spell_out(node, call) if call and call.op is p.linear else call
+        return self._spell_out(node, call) if call and call.op in (p.linear, p.squared_error) else call
 
     def _spell_out(self, node: Node, call: Call) -> Call:
-        """A dense layer is one op only for speed. Readers want its product and its sum."""
+        """A dense layer or a loss is one op only for speed. Readers want its steps."""
         tape = Tape()
         with Setting("recorder", tape), Setting("scope", call.scope), Setting("grad", node.requires_grad):
-            self.calls[node] = tape.calls.pop(call.op.function(*map(wrap, call.inputs)).node)
+            self.calls[node] = tape.calls.pop(call.op.function(*map(wrap, call.inputs), **call.params).node)
         for steps_back, inner in enumerate(reversed(tape.calls), 1):
             inner.serial = node.serial - steps_back / 4  # type: ignore[assignment]  # so that it sorts just before
         self.calls |= tape.calls

@@ -111,8 +111,7 @@ CASES = [
     case("matmul", np.matmul, COLUMN, normal(1, 4)),
     case("matmul", np.matmul, CUBE, normal(5, 4)),
     case("matmul", np.matmul, CUBE, normal(3, 1, 5, 2)),
-    case("linear", lambda x, w: x @ w.T, X, normal(4, 11)),
-    case("linear", lambda x, w, b: x @ w.T + b, X, normal(4, 11), normal(4)),
+    case("squared_error", lambda x, y: np.square(x - y).sum() / 6, X, normal(3, 11), divisor=6),
     case("einsum", lambda a, b: np.einsum("ijk,kil->lij", a, b), CUBE, normal(5, 2, 4), terms=("ijk", "kil", "lij")),
 ]
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -194,6 +194,21 @@ def test_the_mask_reaches_back_through_any_op(gradient, rows):
     assert_same(gradient(masked, [[1.0, 4.0], [-1.0, -4.0]]), expected)
 
 
+def test_an_unselected_loss_gives_no_gradient(gradient):
+    def loss(selected):
+        return lambda x: mg.where(selected, mg.squared_error(mg.sqrt(x), [0.0, 0.0]), 0)
+
+    assert gradient(loss(False), [4.0, -1.0]).tolist() == [0, 0]
+    assert gradient(loss(True), [4.0, 1.0]).tolist() == [1, 1]
+
+
+def test_squared_error_does_not_broadcast_or_wrap():
+    assert mg.squared_error(np.uint8([1, 200]), np.uint8([2, 100]), 2).item() == 5000.5
+    assert mg.squared_error(np.float32([1, 2]), [0, 0]).dtype == np.float32
+    with pytest.raises(ValueError, match="equal shapes"):
+        mg.squared_error(normal(3, 1), normal(3))
+
+
 def test_a_masked_row_of_nans_does_not_reach_the_weights(gradient):
     x = np.array([[1.0, 2.0], [np.nan, np.inf]])
     assert gradient(lambda w: mg.where([True, False], x @ w + w[0], 0), [1.0, 1.0]).tolist() == [2, 2]
