@@ -23,6 +23,7 @@ Body = Callable[[Tile, list[Value]], list[Value]]
 TASK = "ptr %arena, i64 %task, i64 %thread"
 FAR_BYTES = 64 << 10
 TURNS_AHEAD = 10
+LINES_AHEAD = 4
 UNROLLED_EPILOGUE = 150  # instructions; a longer one becomes a loop over the tile
 
 
@@ -126,21 +127,30 @@ class KernelWriter(Evaluator):
         across = next((var for var in depth if scattered and var.size >= lanes and not is_scattered(factor, var)), None)
 
         def copy(tile: Tile, _: list[Value]) -> list[Value]:
-            if not across:
-                for point in self.points(tile, vector):
-                    self.code.store(self.load(factor, point), self.panel_address(panels, point))
-                return []
-            (start, count), points = tile[vector], self.points(tile, vector)
-            for first in range(0, count, lanes):
-                rows = self.points({**tile, vector: (start.plus(first), min(lanes, count - first))}, across)
-                columns = _transposed([self.load(factor, row) for row in rows], lanes)
-                homes = [point for point in points if point.turns[vector] == start.plus(first)]
-                for point, column in zip(homes, columns, strict=False):
-                    self.code.store(column, self.panel_address(panels, point))
+            for point in self.points(tile, vector):
+                self.code.store(self.load(factor, point), self.panel_address(panels, point))
             return []
 
-        loops = [vector, *sorted(depth, key=lambda var: var == across)] if scattered else [*depth, vector]
-        self.nest(loops, {vector: kernel.tile[vector], **({across: lanes} if across else {})}, outer, copy)
+        def transpose(tile: Tile, _: list[Value]) -> list[Value]:
+            rows = self.points(tile, across)
+            for row in rows if factor.buffer.nbytes > FAR_BYTES else ():
+                self.code.prefetch(self.code.offset(self.address(factor, row), LINES_AHEAD * LINE))
+            columns = _transposed([self.load(factor, row) for row in rows], lanes)
+            for point, column in zip(self.points(tile, vector), columns, strict=False):
+                self.code.store(column, self.panel_address(panels, point))
+            return []
+
+        def in_strips(tile: Tile, _: list[Value]) -> list[Value]:
+            """A vector's worth of rows at a time, since the processor can follow only so many streams."""
+            assert across
+            start, count = tile[vector]
+            for first in range(0, count, lanes):
+                strip = {**tile, vector: (start.plus(first), min(lanes, count - first))}
+                self.nest(sorted(depth, key=lambda var: var == across), {across: lanes}, strip, transpose)
+            return []
+
+        loops = [vector] if across else [vector, *depth] if scattered else [*depth, vector]
+        self.nest(loops, {vector: kernel.tile[vector]}, outer, in_strips if across else copy)
         self.panels = panels
 
     # One tile
