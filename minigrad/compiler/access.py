@@ -35,6 +35,9 @@ class Turn(NamedTuple):
         return Turn(both, self.constant + other.constant)
 
 
+Tile = dict[Var, tuple[Turn, int]]  # where each loop's tile starts, and how many turns it covers
+
+
 class Point(NamedTuple):
     """Where the loops stand. The lanes run over `vector`, and the first `valid` of them are within its range."""
 
@@ -74,6 +77,16 @@ class Evaluator:
 
     def base(self, buffer: Buffer) -> str:
         return self.once(buffer, lambda: locate(self.code, buffer))
+
+    def points(self, tile: Tile, vector: Var | None) -> list[Point]:
+        """Each vector of a tile, the last loop moving fastest."""
+        found = []
+        offsets = [range(0, count, self.lanes if var == vector else 1) for var, (_, count) in tile.items()]
+        for choice in itertools.product(*offsets):
+            turns = {var: start.plus(offset) for (var, (start, _)), offset in zip(tile.items(), choice, strict=True)}
+            valid = min(self.lanes, tile[vector][1] - choice[list(tile).index(vector)]) if vector in tile else 1
+            found.append(Point(turns, vector if vector in tile else None, valid))
+        return found
 
     def _split(self, place: Affine, point: Point) -> tuple[tuple[tuple[Value, int], ...], int]:
         """A place as multiples of registers, outermost first, and a constant."""

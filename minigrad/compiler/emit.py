@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from .access import INTERLEAVED, Evaluator, Point, Turn
+from . import prefetch
+from .access import INTERLEAVED, Evaluator, Point, Tile, Turn
 from .builder import INT64, Function, Value
 from .elementwise import OPERATIONS
 from .fuse import COSTLY
 from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, volume
 from .layout import is_scattered, panel_depth
 from .rounds import WHOLE
-from .schedule import LINE, round_up
-from .tiling import stride, unrolling
+from .schedule import round_up
+from .tiling import unrolling
 
-Tile = dict[Var, tuple[Turn, int]]  # where each loop's tile starts, and how many turns it covers
 Body = Callable[[Tile, list[Value]], list[Value]]
 TASK = "ptr %arena, i64 %task, i64 %thread"
-FAR_BYTES = 64 << 10
-TURNS_AHEAD = 10
-LINES_AHEAD = 4
 UNROLLED_EPILOGUE = 150  # instructions; a longer one becomes a loop over the tile
 
 
@@ -105,16 +101,6 @@ class KernelWriter(Evaluator):
             carried = inside(Turn(None, 0), step, carried)
         return inside(Turn(None, whole), size - whole, carried) if whole < size else carried
 
-    def points(self, tile: Tile, vector: Var | None) -> list[Point]:
-        """Each vector of a tile, the last loop moving fastest."""
-        found = []
-        offsets = [range(0, count, self.lanes if var == vector else 1) for var, (_, count) in tile.items()]
-        for choice in itertools.product(*offsets):
-            turns = {var: start.plus(offset) for (var, (start, _)), offset in zip(tile.items(), choice, strict=True)}
-            valid = min(self.lanes, tile[vector][1] - choice[list(tile).index(vector)]) if vector in tile else 1
-            found.append(Point(turns, vector if vector in tile else None, valid))
-        return found
-
     def stage(self, panels: str, outer: Tile) -> None:
         kernel, factor, vector = self.kernel, self.kernel.staged, self.kernel.vector
         assert factor and vector
@@ -133,8 +119,7 @@ class KernelWriter(Evaluator):
 
         def transpose(tile: Tile, _: list[Value]) -> list[Value]:
             rows = self.points(tile, across)
-            for row in rows if factor.buffer.nbytes > FAR_BYTES else ():
-                self.code.prefetch(self.code.offset(self.address(factor, row), LINES_AHEAD * LINE))
+            prefetch.along_rows(self, factor, rows)
             columns = _transposed([self.load(factor, row) for row in rows], lanes)
             for point, column in zip(self.points(tile, vector), columns, strict=False):
                 self.code.store(column, self.panel_address(panels, point))
@@ -166,27 +151,10 @@ class KernelWriter(Evaluator):
             if kernel.factors and kernel.vector and tile[kernel.vector][1] > self.lanes * rows:
                 tile = dict(reversed(tile.items()))  # hold the fewer operands in registers, and stream the others
             points = self.points(tile, kernel.vector)
-            self.prefetch(points)
-            self.finish_sums(tile, points, self.reduce(points))
+            self.finish_sums(tile, points, self.reduce(points, prefetch.for_epilogue(self, tile, len(points))))
         return []
 
-    def prefetch(self, points: list[Point]) -> None:
-        """Ask for what the epilogue will read from afar, so that it arrives while the sums are formed."""
-        vector, written = self.kernel.vector, {store.buffer for store in self.kernel.stores}
-        for load in (expr for expr in self.epilogue if expr.op == "load" and expr.buffer.nbytes > FAR_BYTES):
-            if vector in load.vars and not is_scattered(load, vector):
-                for point in points:
-                    if point is points[0] or point.turns[vector].constant * load.dtype.itemsize % LINE == 0:
-                        self.code.prefetch(self.address(load, point), to_write=load.buffer in written)
-
-    def look_ahead(self, point: Point) -> None:
-        """A large factor that is read down its columns takes a new line at every turn, so ask for a later turn's."""
-        for factor in self.kernel.factors:
-            step = stride(factor, self.kernel.inner[-1]) * factor.dtype.itemsize
-            if factor is not self.kernel.staged and factor.buffer.nbytes > FAR_BYTES and step >= LINE:
-                self.code.prefetch(self.code.offset(self.address(factor, point), TURNS_AHEAD * step))
-
-    def reduce(self, points: list[Point]) -> list[Value]:
+    def reduce(self, points: list[Point], at_each_turn: Callable[[Tile], None] | None = None) -> list[Value]:
         """The reduction at each point, with all the running totals held in registers."""
         kernel, code, term, along = self.kernel, self.code, self.kernel.term, self.kernel.along
         assert term
@@ -195,8 +163,10 @@ class KernelWriter(Evaluator):
 
         def accumulate(tile: Tile, totals: list[Value]) -> list[Value]:
             totals = list(totals)
+            if at_each_turn:
+                at_each_turn(tile)
             if not along:
-                self.look_ahead(Point({**points[-1].turns, **self.points(tile, None)[0].turns}))
+                prefetch.down_columns(self, Point({**points[-1].turns, **self.points(tile, None)[0].turns}))
             for n, step in enumerate(self.points(tile, along)):
                 for i, point in enumerate(points, n % copies * len(points)):
                     here = (step if along else point)._replace(turns={**point.turns, **step.turns})
