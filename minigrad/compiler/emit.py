@@ -117,22 +117,23 @@ class KernelWriter(Evaluator):
                 self.code.store(self.load(factor, point), self.panel_address(panels, point))
             return []
 
-        def transpose(tile: Tile, _: list[Value]) -> list[Value]:
-            rows = self.points(tile, across)
-            prefetch.along_rows(self, factor, rows)
-            columns = _transposed([self.load(factor, row) for row in rows], lanes)
-            for point, column in zip(self.points(tile, vector), columns, strict=False):
-                self.code.store(column, self.panel_address(panels, point))
-            return []
-
         def in_strips(tile: Tile, _: list[Value]) -> list[Value]:
             """A vector's worth of rows at a time, since the processor can follow only so many streams."""
             assert across
-            start, count = tile[vector]
-            for first in range(0, count, lanes):
-                strip = {**tile, vector: (start.plus(first), min(lanes, count - first))}
-                self.nest(sorted(depth, key=lambda var: var == across), {across: lanes}, strip, transpose)
-            return []
+            start, strip = tile[vector][0], Var(-1, tile[vector][1])
+
+            def transpose(within: Tile, _: list[Value]) -> list[Value]:
+                (first, count), rest = within[strip], {var: within[var] for var in within if var != strip}
+                rows = self.points({**rest, vector: (start.add(first), count)}, across)
+                prefetch.along_rows(self, factor, rows)
+                columns = _transposed([self.load(factor, row) for row in rows], lanes)
+                homes = self.pointer(panels, Affine(0, ((strip, 1),)), Point({strip: first}), factor.dtype)
+                for point, column in zip(self.points({**rest, vector: (start, count)}, vector), columns, strict=False):
+                    self.code.store(column, self.panel_address(homes, point))
+                return []
+
+            loops = [strip, *sorted(depth, key=lambda var: var == across)]
+            return self.nest(loops, {strip: lanes, across: lanes}, tile, transpose)
 
         loops = [vector] if across else [vector, *depth] if scattered else [*depth, vector]
         self.nest(loops, {vector: kernel.tile[vector]}, outer, in_strips if across else copy)

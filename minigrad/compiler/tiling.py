@@ -56,6 +56,8 @@ def unrolling(kernel: Kernel, totals: int) -> tuple[dict[Var, int], int]:
     turns = {var: -(-var.size // kernel.lanes) if var == kernel.along else var.size for var in kernel.inner}
     last, size = kernel.inner[-1], totals * max(1, len(kernel.reduction) - 2)
     copies = max(1, min(BUSY_ACCUMULATORS // totals, turns[last] // 4, 4))
+    if any(expr.op == "load" and is_scattered(expr, kernel.along) for expr in kernel.reduction):
+        size, copies = size * kernel.lanes, 1  # each lane is code of its own, and slower than any addition
     steps = {}
     for var in reversed(kernel.inner):
         size *= turns[var]
