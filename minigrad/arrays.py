@@ -12,11 +12,16 @@ Shape = tuple[int, ...]
 ERF_POLYNOMIAL = (1.41893398e-7, -5.66902229e-6, 8.76398327e-5, -6.19789477e-4, -1.91827035e-4, 0.102769055, 1.12837927)
 ERF_LIMIT = 4.0
 _FLOAT32 = np.dtype(np.float32)
-_SIGMOID_FLOAT32 = np.array(40, _FLOAT32), np.array(1, _FLOAT32)  # a Python number would double a small op's time
+_ONE, _FORTY = np.array(1, _FLOAT32), np.array(40, _FLOAT32)
+
+
+def one_for(x: Any) -> Any:
+    """1, as the operand that is quickest beside `x`. A Python number doubles the time of an op on a small array."""
+    return _ONE if type(x) is np.ndarray and x.dtype is _FLOAT32 else 1
 
 
 def sigmoid(x: Any) -> Any:
-    cap, one = _SIGMOID_FLOAT32 if x.dtype is _FLOAT32 else (40.0, 1.0)
+    cap, one = (_FORTY, _ONE) if x.dtype is _FLOAT32 else (40.0, 1.0)
     odds = np.exp(np.minimum(x, cap))  # the result is 1 from here on, and exp must not overflow
     return odds / (odds + one)
 

@@ -319,10 +319,13 @@ def mean_square(x: Any, target: Any = None) -> Tensor:
 
 def squared_error(x: Any, target: Any, divisor: float = 1) -> Tensor:
     """Σ (x − target)² / divisor, as one op. The shapes must be equal."""
-    x = _floats(x)
-    target = as_tensor(target).astype(x.dtype, copy=False)
-    if x.shape != target.shape:
+    x, target = as_tensor(x), as_tensor(target)
+    ours, theirs = x.node.value, target.node.value
+    if ours.shape != theirs.shape:
         raise ValueError(f"squared_error compares equal shapes, not {x.shape} and {target.shape}. Reshape one.")
+    if ours.dtype is not theirs.dtype or ours.dtype.kind != "f":
+        x = _floats(x)
+        target = target.astype(x.dtype, copy=False)
     return apply(p.squared_error, (x, target), {"divisor": divisor})
 
 

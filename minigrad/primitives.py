@@ -112,8 +112,8 @@ log1p = define("log1p", np.log1p, lambda g, out, x: g / (1 + x))
 sqrt = define("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
 sin = define("sin", np.sin, lambda g, out, x: g * cos(x))
 cos = define("cos", np.cos, lambda g, out, x: -g * sin(x))
-tanh = define("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))
-sigmoid = define("sigmoid", arrays.sigmoid, lambda g, out, x: g * out * (1 - out))
+tanh = define("tanh", np.tanh, lambda g, out, x: g * (arrays.one_for(out) - out * out))
+sigmoid = define("sigmoid", arrays.sigmoid, lambda g, out, x: g * out * (arrays.one_for(out) - out))
 erf = define("erf", arrays.erf, lambda g, out, x: g * (2 / np.pi**0.5) * exp(-(x * x)))
 arctan2 = define(
     "arctan2",
@@ -193,10 +193,19 @@ log_softmax = define(
     kind="along_axis",
     composite=True,
 )
+
+
+def _squared_error(x: Any, y: Any, divisor: float) -> Any:
+    error = x - y
+    if isinstance(error, Operand):
+        return reduce_sum(error**2, axis=tuple(range(x.ndim)), keepdims=False) / divisor  # type: ignore[operator]
+    return np.add.reduce(error * error, None) / divisor
+
+
 # The commonest loss is one op, because an eager step pays for each. Its operands have one shape.
 squared_error = define(
     "squared_error",
-    lambda x, y, divisor: reduce_sum((x - y) ** 2, axis=tuple(range(x.ndim)), keepdims=False) / divisor,
+    _squared_error,
     lambda g, out, x, y, divisor: g / divisor * 2 * (x - y),
     lambda g, out, x, y, divisor: g / divisor * 2 * (y - x),
     kind="along_axis",

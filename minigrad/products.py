@@ -25,7 +25,7 @@ def matmul(a: Any, b: Any) -> Tensor:
 def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape (out, in) and a bias of shape (out,)."""
     x = as_tensor(x)
-    if x.ndim == weight.ndim == 2 and (bias is None or bias.ndim == 1):
+    if x.node.value.ndim == 2 == weight.ndim and (bias is None or bias.ndim == 1):
         return apply(p.linear, (x, weight) if bias is None else (x, weight, bias))
     return x @ weight.T if bias is None else x @ weight.T + bias
 

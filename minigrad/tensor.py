@@ -301,11 +301,11 @@ class Tensor(p.Operand):
         if gradient is None:
             if value.size != 1:
                 raise ValueError(f"backward() needs one number, not shape {value.shape}. Take .sum() or .mean() first.")
-            return np.array(1, value.dtype, ndmin=value.ndim)
+            return np.ones_like(value) if value.ndim else value.dtype.type(1)
         gradient = as_tensor(gradient).astype(value.dtype)
         if gradient.shape != value.shape:
             raise ValueError(f"backward() needs a gradient of shape {value.shape}, not {gradient.shape}.")
-        return gradient * 1
+        return gradient * 1 if current.mode.recorder else (gradient * 1).numpy()[()]
 
     def detach(self) -> Tensor:
         """The same values with no graph behind them."""
@@ -518,7 +518,7 @@ class _Data(Tensor):
 @np.errstate(all="ignore")
 def _kept_gradients(root: Node, seed: Any, mode: Mode) -> list[tuple[Node, Any]]:
     """All at once, so that an error on the way leaves every .grad alone."""
-    steps = backpropagate(root, as_tensor(seed), lift) if mode.recorder else backpropagate(root, np.asarray(seed)[()])
+    steps = backpropagate(root, as_tensor(seed), lift) if mode.recorder else backpropagate(root, seed)
     return [pair for pair in steps if pair[0].cell]
 
 

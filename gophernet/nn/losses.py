@@ -111,10 +111,9 @@ class SquaredError(Loss):
         ours, theirs = prediction.shape, target.shape
         shape = ours if len(ours) >= len(theirs) else theirs
         samples = shape[0] if len(shape) > 1 else 1  # a lone vector is one sample's outputs
-        if ours != theirs or prediction.dtype is not target.dtype or target.dtype.kind != "f":
-            prediction, target = self._paired(prediction, target)
-        if self.reduction == "mean" and sample_weight is None:
+        if self.reduction == "mean" and sample_weight is None and ours == theirs:
             return mg.squared_error(prediction, target, 2 * samples)
+        prediction, target = self._paired(prediction, target)
         squares = (prediction - target) ** 2
         if self.reduction == "mean":  # the half goes into the divisor, which saves an op
             return self._reduce(squares, 2 * samples, sample_weight)
