@@ -116,7 +116,7 @@ def backpropagate(
         if op is p.where or node in selected:
             operands = given[2:]
             masks = _selected_inputs(node, selected.pop(node, None), given[1], operands)
-            given[2:] = operands
+            given[2:] = operands  # their unselected NaNs may have been cleared
         for position, source in enumerate(inputs):
             if not source.requires_grad or source.serial < oldest:
                 continue

@@ -309,24 +309,27 @@ def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 @composite
 def mean_square(x: Any, target: Any = None) -> Tensor:
     """mean((x − target)²), or mean(x²). The shapes must be equal, since broadcasting here is nearly always a slip."""
-    x = _floats(x)
     if target is not None:
-        if np.shape(target) != x.shape:
-            raise ValueError(f"mean_square compares equal shapes, not {x.shape} and {np.shape(target)}. Reshape one.")
-        x = x - as_tensor(target).astype(x.dtype, copy=False)
-    return mean(x**2)
+        x, target = _comparable("mean_square", x, target)
+        x = x - target
+    return mean(_floats(x) ** 2)
 
 
 def squared_error(x: Any, target: Any, divisor: float = 1) -> Tensor:
     """Σ (x − target)² / divisor, as one op. The shapes must be equal."""
+    return apply(p.squared_error, _comparable("squared_error", x, target), {"divisor": divisor})
+
+
+def _comparable(name: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
+    """Both as tensors of one shape, in the float dtype of `x`."""
     x, target = as_tensor(x), as_tensor(target)
     ours, theirs = x.node.value, target.node.value
     if ours.shape != theirs.shape:
-        raise ValueError(f"squared_error compares equal shapes, not {x.shape} and {target.shape}. Reshape one.")
+        raise ValueError(f"{name} compares equal shapes, not {x.shape} and {target.shape}. Reshape one.")
     if ours.dtype is not theirs.dtype or ours.dtype.kind != "f":
         x = _floats(x)
         target = target.astype(x.dtype, copy=False)
-    return apply(p.squared_error, (x, target), {"divisor": divisor})
+    return x, target
 
 
 def lookup(table: Any, index: Any) -> Tensor:
