@@ -16,7 +16,6 @@ from ..primitives import Primitive
 from ..tensor import Tensor, wrap
 from ..transforms import map_leaves
 from . import threads
-from .access import BAD_INDEX, BAD_SIZE
 from .driver import GRAIN, OWED, POOL, STREAMS
 from .grain import ALONE
 from .kernels import Buffer
@@ -88,7 +87,7 @@ class Binding:
     def __init__(self, recording: Recording, exact: bool) -> None:
         self.program = compile_graph(recording.graph, *machine(exact))
         plan = self.program.plan
-        self.arena = threads.aligned_zeros(plan.arena_bytes)
+        self.arena = self.program.new_arena()
         self.words, self.address = self.arena.view(np.int64), self.arena.ctypes.data
         self.threads = plan.threads
         for position, buffer in plan.sources.items():
@@ -165,7 +164,7 @@ class Binding:
             arrays[i] = _plain(arrays[i])
             self.words[word] = arrays[i].ctypes.data
         if not (self.program.once(self.address) if self.threads == 1 else self._run(self.program.once, 1)):
-            raise self._index_error()
+            raise self.program.switchboard.failure(self.words)
         return self._deliver([*map(np.ndarray.copy, self.results)])
 
     def scan(self, sequences: list[np.ndarray], turns: int) -> Iterator[Any]:
@@ -180,13 +179,8 @@ class Binding:
             while done < end:
                 stop = min(done + self.program.tuner.next_steps, end)
                 if (done := self._run(self.program.scan, stop - done, done, stop)) < stop:
-                    raise self._index_error()
+                    raise self.program.switchboard.failure(self.words)
             yield self._deliver(results, stacked=True) if end == steps else None
-
-    def _index_error(self) -> IndexError:
-        index, size = self.words[BAD_INDEX // 8], self.words[BAD_SIZE // 8]
-        self.words[BAD_SIZE // 8] = 0
-        return IndexError(f"index {index} is out of bounds for an axis of size {size}")
 
     def _deliver(self, results: list[np.ndarray], stacked: bool = False) -> Any:
         for cell, final in self.final_grads:

@@ -13,6 +13,11 @@ import numpy as np
 BOOL, BYTE, INT32, INT64 = (np.dtype(name) for name in ("bool", "uint8", "int32", "int64"))
 
 
+def has_arithmetic(dtype: np.dtype) -> bool:
+    """Any other dtype, such as float16, is only ever moved, as an integer of its size."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype in (np.float32, np.float64))
+
+
 def type_name(dtype: np.dtype, lanes: int = 1) -> str:
     scalar = (
         "i1"
@@ -173,6 +178,7 @@ class Function:
     def load(self, pointer: str, dtype: np.dtype, lanes: int = 1) -> Value:
         if dtype == BOOL:
             return self.load(pointer, BYTE, lanes).differs(0)
+        dtype = dtype if has_arithmetic(dtype) else np.dtype(f"u{dtype.itemsize}")
         return self.value(f"load {type_name(dtype, lanes)}, ptr {pointer}, align {dtype.itemsize}", dtype, lanes)
 
     def load_pointer(self, base: str, at: int) -> str:

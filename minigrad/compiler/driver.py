@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from .program import Plan
 
 # The arena starts with words: a failed check's report, the pool and its `share` function, the fewest cycles for which a
-# kernel is shared, a bit for each update that is owed, and then where a scan finds each argument and puts each result.
-POOL, SHARE, GRAIN, OWED, STREAMS = 16, 24, 32, 40, 48
+# kernel is shared, a bit for each update that is owed, the way back into Python, the caller's floating-point mode and
+# ours, and then where a scan finds each argument and puts each result.
+POOL, SHARE, GRAIN, OWED, CALLBACK, THEIR_MODE, OUR_MODE, STREAMS = 16, 24, 32, 40, 48, 56, 60, 64
 FLUSH_TO_ZERO = 0x8000  # in x86's floating-point mode
 
 
@@ -38,6 +39,8 @@ class Driver:
         self.patterns = {kernel: kernel.pattern() for kernel in plan.kernels if kernel.outer}
         self.counts: Counter[Any] = Counter(self.patterns.values())
         self.bodies: dict[Any, str] = {}
+        # A decaying average sticks among the denormals, on which many processors are very slow.
+        self.flushes = plan.target.is_x86 and plan.simplified.updates and not plan.target.exact
 
     def begin(self, signature: str) -> Function:
         self.code = Function(signature, self.declarations)
@@ -107,8 +110,16 @@ class Driver:
                 self.define(kernel, self.names[kernel])
                 self.run_alone(kernel, self.names[kernel])
 
+    def call_out(self, kernel: Kernel) -> None:
+        """The call counts as failed until Python says otherwise."""
+        code, number = self.code, [x for x in self.plan.kernels if x.call].index(kernel)
+        code.store(code.constant(-1), code.offset("%arena", BAD_SIZE))
+        self.set_mode(THEIR_MODE)
+        code.do(f"call void {code.load_pointer('%arena', CALLBACK)}(ptr %arena, i64 {number})")
+        self.set_mode(OUR_MODE)
+
     def step(self) -> str:
-        """Runs every kernel, and returns whether an index was out of bounds."""
+        """Runs every kernel, and returns whether one failed."""
         code = self.begin("internal i1 @step(ptr %arena)")
         parts = {kernel: (1 << i, x) for i, x in enumerate(self.plan.deferrals) for kernel in (x.reader, x.update)}
         for together in self.plan.rounds:
@@ -116,6 +127,8 @@ class Driver:
             name, (bit, deferral) = self.names[kernel], parts.get(kernel, (0, None))
             if together.shares:
                 self.launch_round(together)
+            elif kernel.call:
+                self.call_out(kernel)
             elif deferral is None:
                 self.launch(kernel, name)
             elif kernel is deferral.reader:
@@ -145,21 +158,23 @@ class Driver:
         code.do("ret void")
         return code.text()
 
+    def set_mode(self, offset: int) -> None:
+        if self.flushes:
+            call = self.code.declare("llvm.x86.sse.ldmxcsr", "void", "ptr")
+            self.code.do(f"{call}(ptr {self.code.offset('%arena', offset)})")
+
     def enter(self, signature: str) -> Function:
         code = self.begin(signature)
-        # A decaying average sticks among the denormals, on which many processors are very slow.
-        flushes = self.plan.target.is_x86 and self.plan.simplified.updates and not self.plan.target.exact
-        self.mode = code.stack(8) if flushes else None
-        if self.mode:
-            code.do(f"{code.declare('llvm.x86.sse.stmxcsr', 'void', 'ptr')}(ptr {self.mode})")
-            code.store(code.load(self.mode, INT32) | FLUSH_TO_ZERO, code.offset(self.mode, 4))
-            code.do(f"{code.declare('llvm.x86.sse.ldmxcsr', 'void', 'ptr')}(ptr {code.offset(self.mode, 4)})")
+        if self.flushes:
+            theirs = code.offset("%arena", THEIR_MODE)
+            code.do(f"{code.declare('llvm.x86.sse.stmxcsr', 'void', 'ptr')}(ptr {theirs})")
+            code.store(code.load(theirs, INT32) | FLUSH_TO_ZERO, code.offset("%arena", OUR_MODE))
+        self.set_mode(OUR_MODE)
         return code
 
     def leave(self, steps_done: Value) -> None:
         self.code.do("call void @settle(ptr %arena)")
-        if self.mode:
-            self.code.do(f"call void @llvm.x86.sse.ldmxcsr(ptr {self.mode})")
+        self.set_mode(THEIR_MODE)
         self.code.do(f"ret {steps_done}")
 
     def fails(self) -> Value:

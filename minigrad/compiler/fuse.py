@@ -105,7 +105,7 @@ class Fuser:
                 self.buffers[i] = Buffer(f"{role}{i}", role, op.shape, op.dtype)
             elif i in stored:
                 buffer = Buffer(f"{op.name}{i}", "temporary", op.shape, op.dtype)
-                self.compute(i, op, buffer)
+                self.call(op, buffer) if op.name == "call" else self.compute(i, op, buffer)
                 self.buffers[i] = buffer
         results = [Buffer(f"result{n}", "result", *self.ops[i][3:]) for n, i in enumerate(graph.results)]
         for buffer, i in [*zip(results, graph.results, strict=True), *((self.buffers[a], b) for a, b in graph.updates)]:
@@ -113,7 +113,9 @@ class Fuser:
         loaded = {load.buffer for kernel in self.kernels for load in kernel.loads}
         for kernel in self.kernels:
             kernel.stores = [
-                s for s in kernel.stores if s.buffer in loaded or s.buffer.role != "temporary" or s.value.op == "check"
+                store
+                for store in kernel.stores
+                if store.buffer in loaded or store.buffer.role != "temporary" or store.value.op in ("check", "call")
             ]
         sources = {i: self.buffers[i] for i, op in enumerate(self.ops) if op.name in SOURCES}
         return Fused([kernel for kernel in self.kernels if kernel.stores], sources, results)
@@ -214,6 +216,16 @@ class Fuser:
                 self.start(index, Store(buffer, index, self.value(i, index)))
             case _:
                 self.copy(i, buffer, lambda index: index, whole=True)
+
+    def call(self, op: Op, buffer: Buffer) -> None:
+        """Each operand is put in a buffer of its own, where Python can find it."""
+        operands = []
+        for n, x in enumerate(op.inputs):
+            given = Buffer(f"{buffer.name}_operand{n}", "temporary", self.ops[x].shape, self.ops[x].dtype)
+            self.copy(x, given, lambda index: index)
+            operands.append(self.expr("load", given.dtype, buffer=given, index=(Affine(),) * len(given.shape)))
+        value = self.expr("call", op.dtype, tuple(operands), params=op.params)
+        self.start((), Store(buffer, (Affine(),) * len(op.shape), value))
 
     def reduce(self, buffer: Buffer, kept: Index, everything: Index, term: Expr, reducer: str) -> None:
         store = Store(buffer, kept, self.expr("total", buffer.dtype, index=kept, params=buffer.name))

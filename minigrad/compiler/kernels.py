@@ -94,7 +94,8 @@ class Buffer:
 class Expr:
     """A value for each point of the loops in `vars`. `op` is an elementwise primitive or one of these:
 
-    "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check".
+    "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check", or
+    "call", which stands for a whole array that a Python function makes from the buffers that its `args` load.
     """
 
     op: str
@@ -192,7 +193,12 @@ class Kernel:
 
     @property
     def checks(self) -> bool:
-        return any(store.value.op == "check" for store in self.stores)
+        """Can it stop the step, at a bad index or an exception?"""
+        return any(store.value.op in ("check", "call") for store in self.stores)
+
+    @property
+    def call(self) -> Expr | None:
+        return self.stores[0].value if self.stores[0].value.op == "call" else None
 
     @property
     def tasks(self) -> int:

@@ -45,7 +45,7 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Target)
         for store in kernel.stores:
             if store.buffer.inner is None:
                 store.buffer.inner = _last_axis(store.buffer)
-    for buffer in {*lasting, *(store.buffer for kernel in kernels for store in kernel.stores)}:
+    for buffer in {*lasting, *(buffer for kernel in kernels for buffer in kernel.buffers)}:
         _set_strides(buffer, target)
 
 

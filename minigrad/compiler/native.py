@@ -10,15 +10,21 @@ from typing import Any
 from ..graph import refuse
 from .target import Target
 
+OLDEST_LLVM = (20,)  # llvmlite 0.45's. pyproject.toml sets no lowest version, or installing could break numba
 LEVELS = {"sse2": ("x86-64", 16), "avx2": ("x86-64-v3", 32)}
 
 
 @functools.cache
 def _llvm() -> Any:
     try:
-        from llvmlite import binding
-    except ImportError:
-        refuse("llvmlite, which makes the machine code, is not installed", "Run: pip install llvmlite")
+        from llvmlite import __version__, binding
+    except (ImportError, OSError) as error:
+        refuse(f"llvmlite, which makes the machine code, does not load ({error})", "Run: pip install llvmlite")
+    if binding.llvm_version_info < OLDEST_LLVM:
+        refuse(
+            f"llvmlite {__version__} is too old to make the machine code, which needs 0.45 or later",
+            "Run: pip install --upgrade llvmlite (and upgrade numba with it, if you use numba)",
+        )
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding

@@ -6,11 +6,14 @@ import ctypes
 import functools
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..graph import SOURCES, Graph, refuse
 from . import native
 from . import threads as pools
+from .callouts import Callout, Switchboard
 from .deferral import Deferral, find_deferrals
-from .driver import STREAMS, module_text
+from .driver import CALLBACK, STREAMS, module_text
 from .fuse import fuse
 from .grain import GrainTuner
 from .kernels import Buffer, Kernel
@@ -76,7 +79,7 @@ def make_plan(graph: Graph, target: Target, threads: int) -> Plan:
     if len(graph.ops) > MAX_OPS:
         refuse(
             f"it runs {len(graph.ops):,} ops, and the limit is {MAX_OPS:,}",
-            "Use mg.scan in place of a long Python loop",
+            "Run it without compiling, which has no limit and gives the same result",
         )
     for op in graph.ops if target.exact else ():
         if op.name not in EXACT_OPS or op.dtype.kind != "f":
@@ -121,6 +124,18 @@ class Program:
         rounds = self.plan.steady_rounds
         shareable = [int(x.cycles) for x in rounds if x.parallel]
         self.tuner = GrainTuner(shareable, 20 + sum(x.cycles + 20 for x in rounds))
+        self.switchboard = Switchboard([_callout(kernel) for kernel in self.plan.kernels if kernel.call])
+
+    def new_arena(self) -> np.ndarray:
+        arena = pools.aligned_zeros(self.plan.arena_bytes)
+        arena.view(np.int64)[CALLBACK // 8] = self.switchboard.address
+        return arena
+
+
+def _callout(kernel: Kernel) -> Callout:
+    (store,) = kernel.stores
+    params = dict(store.value.params)
+    return Callout(params["function"], params["settings"], [x.buffer for x in store.value.args], store.buffer)
 
 
 compile_graph = functools.lru_cache(maxsize=128)(Program)

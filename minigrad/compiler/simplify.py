@@ -14,11 +14,18 @@ import numpy as np
 
 from ..graph import SOURCES, Graph, Op, refuse
 from ..primitives import PRIMITIVES
+from .builder import has_arithmetic
+from .elementwise import OPERATIONS
 
 Shape = tuple[int, ...]
 INDEX, BOOL = np.dtype(np.int64), np.dtype(bool)
 COMPARISONS = ("less", "less_equal", "equal")
-ELEMENTWISE = {name for name, op in PRIMITIVES.items() if op.kind == "elementwise"}
+ELEMENTWISE = {*OPERATIONS, "cast"}
+# The compiler makes code for these. Any other op calls its NumPy function.
+GENERATED = ELEMENTWISE | {
+    *("sum", "max", "argmax", "cumsum", "matmul", "einsum", "gather", "scatter", "scatter_add"),
+    *("reshape", "transpose", "broadcast", "slice", "unslice", "windows", "fold", "concat"),
+}
 LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
 LONGEST_PART = 1 << 15  # beyond this, a float32 running total drifts visibly from NumPy's
 
@@ -33,7 +40,7 @@ def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
     ops = rewriter.ops
     live = {*results, *(i for pair in updates for i in pair)}
     for i in reversed(range(len(ops))):
-        if i in live or ops[i].name in ("check", "argument"):
+        if i in live or ops[i].name in ("check", "call", "argument"):
             live.update((i, *ops[i].inputs))
     kept = {old: i for i, old in enumerate(sorted(live))}
     simple = Graph(
@@ -73,12 +80,17 @@ class Rewriter:
 
     def rewrite(self, position: int, op: Op, inputs: list[int]) -> int:
         name, params = op.name, dict(op.params)
-        if (op.dtype.kind == "f" and op.dtype.itemsize not in (4, 8)) or not op.dtype.isnative:
+        if op.dtype.itemsize > 8:
             refuse(f"there is no machine code for {op.dtype}", "Convert to float32 or float64")
         if "counts_up" in params:
             return self.add("arange", [], op.shape, INDEX)
         if name in SOURCES:
             return self.add(name, [], op.shape, op.dtype, traced=position)
+        dtypes = [op.dtype, *(self.ops[x].dtype for x in inputs)]
+        if name not in GENERATED or not all(map(has_arithmetic, dtypes)) or (name == "pow" and op.dtype.kind != "f"):
+            if name != "call":
+                params = {"function": PRIMITIVES[name].function, "settings": op.params}
+            return self.add("call", inputs, op.shape, op.dtype, **params, traced=position)
         if 0 in op.shape or (name != "concat" and any(0 in self.shape(x) for x in inputs)):
             return self.literal(0, op.dtype, op.shape)  # an empty sum, or nothing at all
         if name in ELEMENTWISE:
@@ -117,8 +129,6 @@ class Rewriter:
         return x if self.ops[x].dtype == dtype else self.elementwise("cast", [x], dtype)
 
     def elementwise(self, name: str, inputs: list[int], dtype: np.dtype) -> int:
-        if name == "pow" and dtype.kind != "f":
-            refuse("it raises integers to a power", "Convert them with .astype(float), or multiply")
         if name == "where":
             inputs = [self.cast(inputs[0], BOOL), *(self.cast(x, dtype) for x in inputs[1:])]
         elif name != "cast":

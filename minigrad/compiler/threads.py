@@ -13,6 +13,7 @@ import os
 import sys
 import threading
 
+import loky
 import numpy as np
 
 from . import native
@@ -174,8 +175,8 @@ def runtime_text(target: Target) -> str:
 
 
 def thread_count() -> int:
-    """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, by its affinity and its container's quota, or OMP_NUM_THREADS if fewer."""
+    cores = loky.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return max(1, min(cores, MAX_THREADS, int(asked) if asked.isdecimal() else cores))
 

@@ -457,7 +457,6 @@ def test_a_negative_label_or_an_unused_bad_index_raises():
         ("", "x += 1", "changes an argument", "True"),
         ("", "items.append(x)", "changes an argument", "True"),
         ("", "return types.SimpleNamespace(total=x.sum())", "returns a SimpleNamespace", "True"),
-        ("", "return x.astype(np.float16)", "float16", "True"),
         ("h = w * 2", "h.sum().backward()", "computed outside", "True"),
         ("h = mg.zeros(3)", "h.assign(w * x)", "needs a gradient", "not h.requires_grad"),
         ("h = w * 2", "h.assign(w * x)", "needs a gradient", "h.tolist() == [2, 4, 6]"),

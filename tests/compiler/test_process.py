@@ -1,5 +1,6 @@
 """Compiled code as a guest in its process: threads, signals, fork, imports and the floating-point mode."""
 
+import io
 import os
 import subprocess
 import sys
@@ -76,9 +77,29 @@ def test_denormals_are_flushed_only_inside_steps_that_update_state():
     assert (tiny / 2).all()
 
 
+def set_quota(monkeypatch, content):
+    quota, exists, real_open = "/sys/fs/cgroup/cpu.max", os.path.exists, open
+    monkeypatch.setattr(os.path, "exists", lambda path: path == quota or exists(path))
+    monkeypatch.setattr(
+        "builtins.open", lambda path, *a, **k: io.StringIO(content) if path == quota else real_open(path, *a, **k)
+    )
+
+
+@linux
+@pytest.mark.parametrize(("quota", "expected"), [("200000 100000", 2), ("50000 100000", 1), ("max 100000", 8)])
+def test_the_thread_count_follows_a_containers_quota(monkeypatch, quota, expected):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
+    set_quota(monkeypatch, quota)
+    assert threads.thread_count() == expected
+
+
 @linux
 def test_the_thread_count_follows_affinity_and_the_environment(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5})
+    set_quota(monkeypatch, "max 100000")
     for asked, expected in ("", 3), ("2", 2), ("2,1", 2), ("64", 3), ("0", 1), ("many", 3):
         monkeypatch.setenv("OMP_NUM_THREADS", asked)
         assert threads.thread_count() == expected
@@ -150,9 +171,16 @@ def test_importing_the_engine_loads_numpy_and_nothing_else():
     assert loaded == "minigrad"
 
 
-def test_without_llvmlite_jit_says_so_and_fit_trains_eagerly():
-    output = run("""
-        sys.modules["llvmlite"] = None
+@pytest.mark.parametrize(
+    ("damage", "remedy"),
+    [
+        ("sys.modules['llvmlite'] = None", "pip install llvmlite"),
+        ("import llvmlite.binding; llvmlite.binding.llvm_version_info = (15, 0, 7)", "pip install --upgrade llvmlite"),
+    ],
+)
+def test_with_no_llvmlite_or_an_old_one_jit_says_so_and_fit_trains_eagerly(damage, remedy):
+    output = run(f"""
+        {damage}
         import gophernet as gn, minigrad as mg
 
         count = mg.zeros(())
@@ -164,7 +192,7 @@ def test_without_llvmlite_jit_says_so_and_fit_trains_eagerly():
         history = gn.fit(model, x, x, loss=gn.MSELoss(), optimizer=gn.SGD(model.parameters(), lr=0.1), epochs=3)
         assert "llvmlite" in history.eager_reason and history.loss[-1] < history.loss[0]
     """)
-    assert output.endswith("pip install llvmlite. 0.0")
+    assert remedy in output and output.endswith(" 0.0")
 
 
 def test_an_unknown_processor_level_is_refused(monkeypatch):
