@@ -132,7 +132,8 @@ def logaddexp(x: Any, y: Any) -> Tensor:
     """log(eˣ + eʸ), without overflow."""
     larger = less(y, x)
     high, low = _floats(where(larger, x, y)), _floats(where(larger, y, x))
-    return high + softplus(where(isinf(high) & (low == high), 0, low - high))
+    gap = where(low == -math.inf, -math.inf, where(isinf(high) & (low == high), 0, low - high))
+    return where(high == -math.inf, -math.inf, high) + softplus(gap)
 
 
 @composite
@@ -291,19 +292,20 @@ def log_softmax(x: Any, axis: Axis = -1) -> Tensor:
 
 @composite
 def softmax(x: Any, axis: Axis = -1) -> Tensor:
-    """Scores turned into probabilities that sum to 1 along `axis`."""
+    """Scores turned into probabilities that sum to 1 along `axis`. A score of −∞ gets 0, even if all are −∞."""
     x = _floats(x)
-    odds = exp(x - max(x.detach(), axis, keepdims=True))
-    return odds / sum(odds, axis, keepdims=True)
+    peak = max(x.detach(), axis, keepdims=True)
+    odds = exp(x - maximum(peak, np.finfo(x.dtype).min))
+    return odds / (sum(odds, axis, keepdims=True) + (peak == -math.inf))
 
 
 @composite
 def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """log Σ eˣ, without overflow."""
     x = _floats(x)
-    shift = max(x.detach(), axis, keepdims=True)
-    shift = where(isfinite(shift), shift, 0)
-    return (log(sum(exp(x - shift), axis, keepdims=True)) + shift).reshape(_reduced_shape(x, axis, keepdims))
+    peak = max(x.detach(), axis, keepdims=True)
+    total = sum(exp(where(x == -math.inf, -math.inf, x - where(isfinite(peak), peak, 0))), axis, keepdims=True)
+    return (log(total + (peak == -math.inf)) + peak).reshape(_reduced_shape(x, axis, keepdims))
 
 
 @composite

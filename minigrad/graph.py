@@ -111,7 +111,7 @@ class Recorder:
 
     def argument(self, x: Tensor | np.ndarray) -> Tensor:
         with Setting("recorder", None):
-            tensor = x.detach() if isinstance(x, Tensor) else Tensor(x, copy=False)
+            tensor = Tensor(x) if isinstance(x, Tensor) else Tensor(x, copy=False)
         self.positions[tensor.node.serial] = self._add("argument", tensor.node.value)
         return tensor
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from . import primitives as p
+from .aliases import alias
 from .modes import current
-from .tensor import FUNCTIONS, NUMBERS, Tensor, apply, as_tensor
+from .tensor import FUNCTIONS, NUMBERS, Tensor, _Data, _refuse_cutting, apply, as_tensor
 
 
 def _parse(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
@@ -77,6 +78,13 @@ def _ranges(entries: list[Any], shape: tuple[int, ...]) -> tuple[tuple[range, ..
 
 
 def getitem(x: Tensor, index: Any) -> Tensor:
+    out = _indexed(x, index)
+    if not hasattr(out, "origin"):
+        return out
+    return alias(out, x, indexed=True)
+
+
+def _indexed(x: Tensor, index: Any) -> Tensor:
     if isinstance(index, Tensor) and index.dtype.kind == "i" and x.ndim:
         return apply(p.gather, (x, index), {"wrap": True})
     items = [_entry(item) for item in (index if isinstance(index, tuple) else (index,))]
@@ -91,25 +99,23 @@ def getitem(x: Tensor, index: Any) -> Tensor:
         return out
     rest = [axis for axis in range(out.ndim) if axis not in picks]
     if [*picks, *rest] != list(range(out.ndim)):
-        out = out.transpose(*picks, *rest)
+        out = out.transpose([*picks, *rest])
     out = apply(p.gather, (out, *picks.values()), {"wrap": True})
     # NumPy puts the picked axes first, unless the index arrays stood side by side: then it puts them there.
     places = [i for i, entry in enumerate(entries) if isinstance(entry, Tensor | int)]
     before, picked = min(picks), out.ndim - len(rest)
     if before and places[-1] - places[0] == len(places) - 1:
-        out = out.transpose(*range(picked, picked + before), *range(picked), *range(picked + before, out.ndim))
+        order = (*range(picked, picked + before), *range(picked), *range(picked + before, out.ndim))
+        out = apply(p.transpose, (out,), {"axes": order})
     return out
 
 
 def setitem(x: Tensor, index: Any, values: Any) -> None:
-    if hasattr(x, "viewed") and x.viewed() is not None:  # NumPy would write through; refuse rather than lose the write
-        raise TypeError(
-            "Assigning into a slice, transpose or reshape would not change the tensor that it came from. Write "
-            "t[i, j] = ... rather than t[i][j] = ..., or .copy() it first."
-        )
     if type(values) in NUMBERS:
         values = np.array(values, x.dtype)  # refuses a NaN, or a number out of range, for integers
     values = as_tensor(values)
+    if isinstance(x, _Data) or not current.mode.grad:
+        _refuse_cutting(values)
     if values.requires_grad and x.dtype.kind != "f" and current.mode.grad:
         raise TypeError(f"A tensor of {x.dtype} would drop these values' graph. Make it with dtype=float.")
     values = values.astype(x.dtype, copy=False)

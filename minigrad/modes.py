@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 from collections.abc import Callable
@@ -15,11 +16,11 @@ Scope = tuple[Any, "Scope | None"]  # a label and the enclosing scope; each call
 
 
 class Mode:
-    __slots__ = ("grad", "in_transform", "origins", "recorder", "scope")
+    __slots__ = ("grad", "origins", "recorder", "scope", "variables")
 
     def __init__(self) -> None:
         self.grad = True  # do results remember how they were made?
-        self.in_transform = False  # is mg.grad, or one of its kin, calling the function that it was given?
+        self.variables: tuple[Any, ...] = ()  # the nodes that mg.grad and its kin are now differentiating by
         self.recorder: Any = None  # told of every op while a function is traced
         self.origins: dict[int, str] | None = None  # each node's source line, under detect_anomaly
         self.scope: Scope | None = None
@@ -42,6 +43,11 @@ class Setting(ContextDecorator):
 
     def _recreate_cm(self) -> Setting:
         return Setting(self.switch, self.value)  # a decorated function may run in several threads
+
+    def __call__(self, function: Any) -> Any:
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise TypeError("A generator's body runs after its call has ended. Use a `with` block around each result.")
+        return super().__call__(function)
 
     def __enter__(self) -> None:
         self.earlier.append(getattr(current.mode, self.switch))

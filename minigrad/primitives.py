@@ -173,8 +173,9 @@ def _cumsum_rule(g: Any, out: Any, x: Any, axis: int) -> Any:
 
 
 def _log_softmax(x: Any, axis: tuple[int, ...]) -> Any:
-    shifted = x - reduce_max(x, axis=axis, keepdims=True)
-    return shifted - log(reduce_sum(exp(shifted), axis=axis, keepdims=True))
+    peak = reduce_max(x, axis=axis, keepdims=True)
+    shifted = x - maximum(peak, np.finfo(x.dtype).min)  # where every score is −∞, so is every result
+    return shifted - log(maximum(reduce_sum(exp(shifted), axis=axis, keepdims=True), 1))
 
 
 reduce_sum = define(

@@ -7,6 +7,7 @@ ordinary integer ops, so the compiler needs to know nothing about randomness. Ea
 from __future__ import annotations
 
 import math
+import operator
 import os
 import threading
 from typing import Any
@@ -57,9 +58,8 @@ def _next_key() -> Tensor:
     return _mix64(_stream.counter)
 
 
-def _unit(shape: Any, dtype: Any) -> Tensor:
+def _unit(shape: tuple[int, ...], dtype: Any) -> Tensor:
     """Uniform in [0, 1), in steps of 2⁻²⁴. The hash is MurmurHash3's last stage, with the key mixed in twice."""
-    shape = tuple(shape) if np.iterable(shape) else (shape,)
     key = _next_key().reshape(())
     x = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape) * np.uint32(_GOLDEN >> 32) + key.astype(np.uint32)
     x = (x ^ (x >> 16)) * 0x85EBCA6B + (key >> 32).astype(np.uint32)
@@ -67,18 +67,28 @@ def _unit(shape: Any, dtype: Any) -> Tensor:
     return ((x ^ (x >> 16)) >> 8).astype(np.int32).astype(dtype) * 2.0**-24
 
 
-def uniform(low: float = 0.0, high: float = 1.0, size: Any = (), dtype: Any = np.float64) -> Tensor:
+def _shape(name: str, size: Any, *settings: Any) -> tuple[int, ...]:
+    """As in NumPy, each element of the settings gets a draw of its own."""
+    if size is None and isinstance(settings[0], tuple | list) and all(type(x) is int for x in settings[0]):
+        raise TypeError(f"The first argument of {name} is not the shape. Write mg.random.{name}(size={settings[0]}).")
+    given = () if size is None else tuple(size) if np.iterable(size) else (size,)
+    return np.broadcast_shapes(given, *map(np.shape, settings))
+
+
+def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = np.float64) -> Tensor:
     """Numbers spread evenly from `low` up to `high`."""
-    return _unit(size, dtype) * (high - low) + low
+    return _unit(_shape("uniform", size, low, high), dtype) * (high - low) + low
 
 
-def normal(loc: float = 0.0, scale: float = 1.0, size: Any = (), dtype: Any = np.float64) -> Tensor:
+def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = np.float64) -> Tensor:
     """Numbers from a bell curve with mean `loc` and standard deviation `scale`."""
+    size = _shape("normal", size, loc, scale)
     return sqrt(-2 * log(1 - _unit(size, dtype))) * cos(2 * math.pi * _unit(size, dtype)) * scale + loc
 
 
-def integers(low: int, high: int, size: Any = ()) -> Tensor:
+def integers(low: int, high: int, size: Any = None) -> Tensor:
     """Whole numbers from `low` up to, and without, `high`."""
+    low, high, size = operator.index(low), operator.index(high), _shape("integers", size, low)
     if high <= low:
         raise ValueError(f"There are no whole numbers from {low} up to {high}. Make high larger than low.")
     fine = _unit(size, np.float64) + _unit(size, np.float64) * 2.0**-24

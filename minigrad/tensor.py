@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from . import primitives as p
-from .autograd import NO_PARAMS, GradCell, Node, backpropagate, constant_node, unshared
+from .aliases import alias, refuse_lost_change
+from .autograd import NO_PARAMS, GradCell, Node, ancestors, backpropagate, constant_node, unshared
 from .modes import Mode, Setting, check_finite, current, source_line
 
 Axis = int | tuple[int, ...] | None
@@ -87,7 +89,7 @@ def _operators(op: p.Primitive) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
     return (
         lambda self, other: apply(op, (self, other)),
         lambda self, other: apply(op, (other, self)),
-        lambda self, other: self.assign(apply(op, (self, other))),
+        lambda self, other: self._change(apply(op, (self, other)), sys._getframe(1)),
     )
 
 
@@ -107,16 +109,19 @@ class Tensor(p.Operand):
         copy: Pass False to share a large array, which you must then leave unchanged.
     """
 
-    __slots__ = ("__weakref__", "node", "viewed")
+    __slots__ = ("__weakref__", "node", "origin")
     node: Node
-    viewed: weakref.ref[Tensor]  # set where NumPy would have made a view of another tensor
+    origin: tuple[weakref.ref[Tensor], bool]  # see aliases.py
     _apply = staticmethod(apply)
 
     def __init__(
         self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: Any = None, *, copy: bool = True
     ) -> None:
         mode = current.mode
+        if not isinstance(requires_grad, bool | np.bool_):
+            raise TypeError("Tensor takes values, as in Tensor([3, 4]). For a shape, write mg.zeros((3, 4)).")
         if isinstance(data, Tensor):
+            _refuse_cutting(data)
             if data.requires_grad and mode.grad and not requires_grad:
                 raise TypeError(
                     "Tensor(t) would cut t from its graph. Use t.copy() to keep it, or t.detach() to cut it."
@@ -188,7 +193,7 @@ class Tensor(p.Operand):
         return bool(self._read("in an `if` or `while`"))
 
     def __float__(self) -> float:
-        if self.requires_grad and current.mode.in_transform and current.mode.grad:
+        if self.requires_grad and current.mode.variables and current.mode.grad:
             raise TypeError("float() and math.* would drop the graph. Use mg's functions, or .item() if you mean to.")
         return float(self.item())
 
@@ -242,6 +247,8 @@ class Tensor(p.Operand):
         if wanted and self.dtype.kind != "f":
             raise TypeError(f"A tensor of {self.dtype} has no gradient. Convert it with .astype(float) first.")
         self._replace(self, bool(wanted))
+        if wanted and hasattr(self, "origin"):  # it is now a variable of its own
+            del self.origin
 
     @property
     def grad(self) -> Tensor | None:
@@ -258,7 +265,7 @@ class Tensor(p.Operand):
     @grad.setter
     def grad(self, gradient: Any) -> None:
         if gradient is not None:
-            gradient = as_tensor(gradient).detach().astype(self.dtype)
+            gradient = as_tensor(gradient).detach().astype(self.dtype).copy()
             if gradient.shape != self.shape:
                 raise ValueError(f"A gradient needs its tensor's shape, {self.shape}, but this is {gradient.shape}.")
         cell = self.node.cell = self.node.cell or GradCell(self.node.serial)
@@ -285,7 +292,7 @@ class Tensor(p.Operand):
         try:
             for node, share in _kept_gradients(self.node, seed, mode):
                 cell: Any = node.cell
-                total = share.detach() if mode.recorder else wrap(Node(unshared(share, buffers)))
+                total = apply(p.detach, (share,)) if mode.recorder else wrap(Node(unshared(share, buffers)))
                 earlier = _read_grad(cell, mode) if node.op is None else None
                 _write_grad(cell, total if earlier is None else earlier + total, mode)
         finally:
@@ -309,7 +316,7 @@ class Tensor(p.Operand):
 
     def detach(self) -> Tensor:
         """The same values with no graph behind them."""
-        return apply(p.detach, (self,))
+        return alias(apply(p.detach, (self,)), self)
 
     # Assignment. The handle moves to a new node; the old one stays in any graph that used it.
 
@@ -326,6 +333,10 @@ class Tensor(p.Operand):
 
     def assign(self, values: Any) -> Tensor:
         """Take new values, keeping the shape and dtype, as `tensor[...] = values` does. Returns the tensor."""
+        return self._change(values)
+
+    def _change(self, values: Any, caller: Any = None) -> Tensor:
+        refuse_lost_change(self, caller)
         old, tracking = self.node, current.mode.grad
         if tracking and old.requires_grad and old.op is None:
             raise RuntimeError("A leaf that needs a gradient cannot change in place. Do it under `with mg.no_grad():`.")
@@ -335,6 +346,8 @@ class Tensor(p.Operand):
                 "cut it, or t + (new - t).detach() to pass the gradient straight through."
             )
         source = as_tensor(values)
+        if not tracking:
+            _refuse_cutting(source)
         if source.dtype != self.dtype:
             if source.dtype.kind == "f" != self.dtype.kind:
                 raise TypeError(f"A tensor of {self.dtype} cannot hold {source.dtype}. Convert one with .astype().")
@@ -401,7 +414,7 @@ class Tensor(p.Operand):
         return apply(p.power, (self, exponent))
 
     def __ipow__(self, exponent: Any) -> Tensor:
-        return self.assign(self**exponent)
+        return self._change(self**exponent, sys._getframe(1))
 
     def __matmul__(self, other: Any) -> Tensor:
         other = as_tensor(other)
@@ -423,7 +436,7 @@ class Tensor(p.Operand):
         """The values in another dtype. Only floats keep the graph. Without `copy`, this may be the tensor itself."""
         dtype = np.dtype(dtype)
         if dtype == self.node.value.dtype:
-            return self if not copy else self.copy() if self.requires_grad else self.detach()
+            return self if not copy else self.copy() if self.requires_grad else apply(p.detach, (self,))
         return apply(p.cast, (self if dtype.kind == "f" else self.detach(),), {"dtype": dtype})
 
     def copy(self) -> Tensor:
@@ -431,9 +444,7 @@ class Tensor(p.Operand):
         return apply(p.reshape, (self,), {"shape": self.shape})
 
     def _view(self, op: p.Primitive, params: dict[str, Any]) -> Tensor:
-        result, earlier = apply(op, (self,), params), getattr(self, "viewed", None)
-        result.viewed = earlier if earlier and earlier() is not None else weakref.ref(getattr(self, "owner", self))
-        return result
+        return alias(apply(op, (self,), params), self)
 
     def reshape(self, *shape: Any) -> Tensor:
         return self._view(p.reshape, {"shape": tuple(shape[0] if shape and np.iterable(shape[0]) else shape)})
@@ -442,7 +453,10 @@ class Tensor(p.Operand):
         order = axes[0] if axes and not isinstance(axes[0], int) else axes or None
         if order is None:
             return self.T
-        return self._view(p.transpose, {"axes": normalize_axis_tuple(order, self.ndim)})
+        order = normalize_axis_tuple(order, self.ndim)
+        if len(axes) == 2 and (self.ndim > 2 or order == (0, 1)):
+            raise ValueError(f"transpose takes the new order of all axes. To exchange two, write t.swapaxes{axes}.")
+        return self._view(p.transpose, {"axes": order})
 
     @property
     def T(self) -> Tensor:
@@ -464,7 +478,7 @@ class Tensor(p.Operand):
         return len(self.node.value)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[i] for i in range(len(self)))
+        return (alias(self[i], self) for i in range(len(self)))
 
     __getitem__, __setitem__ = _method("getitem"), _method("setitem")
     sum, mean, prod, var, std = _method("sum"), _method("mean"), _method("prod"), _method("var"), _method("std")
@@ -509,10 +523,20 @@ class _Data(Tensor):
     __slots__ = ("owner",)
     owner: Tensor
 
-    def assign(self, values: Any) -> Tensor:
+    def _change(self, values: Any, caller: Any = None) -> Tensor:
         self.owner.data = values
         self.node = self.owner.detach().node
         return self
+
+
+def _refuse_cutting(source: Tensor) -> None:
+    variables = current.mode.variables
+    if variables and source.requires_grad and not set(variables).isdisjoint(ancestors(source.node)):
+        raise TypeError(
+            "Storing this value in another tensor cuts it from the argument that is being differentiated, whose "
+            "gradient would be zero. Compute with the value itself, or .detach() it if it is meant as a constant. For "
+            "a model's own parameters, call loss.backward()."
+        )
 
 
 @np.errstate(all="ignore")

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import primitives as p
 from . import random
+from .aliases import origin_of
 from .autograd import Node, ancestors, backpropagate
 from .modes import Setting, current, enable_grad, is_tracing, no_grad
 from .shapes import ones_like, stack, zeros, zeros_like
@@ -50,11 +51,12 @@ def _linearize(
 ) -> tuple[Tensor, Any, Callable[[Any], dict[Tensor, Tensor]]]:
     """Call `function`. Returns its output, the variables it was given, and a map from a seed to their gradients."""
     variables: list[Tensor] = []
+    originals: list[Tensor] = []
     arguments, outer_enabled = list(args), current.mode.grad
 
     def variable(x: Any) -> Tensor:
         # A node of its own, so that a use of the same tensor through a closure counts as a constant.
-        x = as_tensor(x)
+        originals.append(x := as_tensor(x))
         x = (x if x.dtype.kind == "f" else x.astype(np.float64)).copy().named(x.name or "x")
         x.node.requires_grad = True
         variables.append(x)
@@ -68,18 +70,41 @@ def _linearize(
         arguments[position] = map_leaves(variable, args[position], numbers_are_arrays=True)
     in_order = iter(variables)
     tree = tuple(map_leaves(lambda _: next(in_order), arguments[position]) for position in positions)
-    with enable_grad(), Setting("in_transform", True):
-        output = as_tensor(function(*arguments, **kwargs))
     own = {x.node for x in variables}
+    with enable_grad(), Setting("variables", (*current.mode.variables, *own)):
+        output = as_tensor(function(*arguments, **kwargs))
+    behind = ancestors(output.node)
+    others: list[Any] = []  # a parameter may also be passed in another place, on purpose
+    map_leaves(others.append, (arguments, kwargs))
+    _refuse_detours([x for x in originals if not any(x is other for other in others)], own, behind)
     # Keep a graph only if something outside could ask for it, or a descent loop would hold on to every step.
-    outer = outer_enabled and any(n.requires_grad and not n.inputs and n not in own for n in ancestors(output.node))
+    outer = outer_enabled and any(n.requires_grad and not n.inputs and n not in own for n in behind)
 
     def pull_back(seed: Any) -> dict[Tensor, Tensor]:
         oldest = min((node.serial for node in own), default=0)
         found = gradients(output, seed, create_graph=outer, oldest=oldest) if output.requires_grad else {}
         return {x: found[x.node].copy() if x.node in found else zeros_like(x) for x in variables}
 
-    return output if outer else output.detach(), tree[0] if isinstance(argnums, int) else tree, pull_back
+    return output if outer else output.detach().copy(), tree[0] if isinstance(argnums, int) else tree, pull_back
+
+
+def _refuse_detours(originals: list[Tensor], own: set[Node], behind: list[Node]) -> None:
+    """A parameter that is passed in, but then used by its own name, would get a gradient that leaves that use out."""
+    used = {source for node in behind if node not in own for source in node.inputs}
+    start = min((node.serial for node in own), default=0)
+    if own and own.isdisjoint(used) and any(x.cell and not x.op and x.serial > start for x in used):
+        raise TypeError(
+            "The function sets parameters but makes no other use of its argument, whose gradient would be zero. "
+            "Compute with the argument itself, or call backward() on the function's result."
+        )
+    for x in originals:
+        parameter = origin_of(x, otherwise=x) if own.isdisjoint(used) else x
+        if parameter.is_leaf and parameter.requires_grad and parameter.node in used:
+            raise ValueError(
+                "The function reaches a parameter by itself, and not through the argument that stands for it, so "
+                "the gradient would leave that use out. Compute with the argument, or call backward() on the "
+                "function's result. To hold the other use constant on purpose, pass parameter.copy()."
+            )
 
 
 def _require_function(function: Any) -> None:

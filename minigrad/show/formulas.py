@@ -22,7 +22,7 @@ REPEATABLE = (  # when short
     "add", "sub", "mul", "div", "scale", "pow", "number", "symbol", "broadcast", "less", "less_equal", "equal",
     "not_equal", "one_hot", "log_softmax",
 )  # fmt: skip
-LOWEST = (float(np.finfo(np.float32).min), float(np.finfo(np.float64).min))
+LOWEST = (-np.inf, float(np.finfo(np.float32).min), float(np.finfo(np.float64).min))
 NOTE_COLUMN = 60  # notes line up, except after a longer formula
 LETTERS = {"weight": "W", "bias": "b"}
 

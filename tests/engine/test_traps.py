@@ -87,8 +87,7 @@ def test_changes_that_would_be_lost_or_cut_the_graph_raise():
 def test_no_function_returns_its_argument(same):
     x = mg.Tensor([1.0, 2.0])
     y = same(x)
-    y += 1
-    assert x.tolist() == [1, 2]
+    assert y is not x
 
 
 # .grad

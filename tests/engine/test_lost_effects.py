@@ -1,0 +1,159 @@
+"""Calls that look as if they do something. Each does it, or raises and says what to write."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+
+from .checks import assert_same, leaf, normal, quiet
+from .test_traps import gradient  # noqa: F401
+
+ALIASES = [
+    lambda w: w.detach(),
+    lambda w: w.detach()[0],
+    lambda w: w.data[0],
+    lambda w: w.data[0, 1],
+    lambda w: w.data[:, 1:],
+    lambda w: w.data.T,
+    lambda w: w.data.reshape(-1),
+    lambda w: next(iter(w.data)),
+    lambda w: mg.split(w.data, 2)[0],
+]
+
+
+@pytest.mark.parametrize("make", ALIASES)
+def test_a_change_to_an_alias_is_refused(make):
+    w = leaf([[1, 2], [3, 4]])
+    part = make(w)
+    with pytest.raises(TypeError, match="would not change"):
+        part *= 2
+    with pytest.raises(TypeError, match="would not change"):
+        part **= 2
+    with pytest.raises(TypeError, match="would not change"):
+        part[...] = 0
+    with pytest.raises(TypeError, match="would not change"):
+        part.assign(0)
+    with pytest.raises(TypeError, match="would not change"):
+        part.data = 0
+    own = part.copy()
+    own *= 0
+    assert w.tolist() == [[1, 2], [3, 4]] and not own.any()
+
+
+def test_an_alias_in_a_container_is_refused_too():
+    w = leaf([[1, 2], [3, 4]])
+    for held, key in ({"w": w.detach()}, "w"), (list(w.data), 0):
+        with pytest.raises(TypeError, match="would not change"):
+            held[key] *= 2
+    with pytest.raises(TypeError, match="would not change"):
+        w.detach()[0] *= 2
+
+
+def test_the_remedies_work():
+    w = leaf([[1, 2], [3, 4]])
+    w.data[0] *= 2
+    w.data[1:] += 1
+    w.data[1, 0] **= 2
+    with mg.no_grad():
+        w[:, 1] -= 1
+    assert w.tolist() == [[2, 3], [16, 4]]
+
+
+def test_a_detached_tensor_becomes_its_own_when_it_needs_a_gradient():
+    x = mg.Tensor([1.0])
+    moved = x.detach()
+    moved.requires_grad = True
+    moved.data += 1
+    assert (x.item(), moved.item()) == (1, 2)
+
+
+def test_a_gradient_that_was_given_can_be_changed():
+    w, given = leaf([1]), mg.Tensor([2.0])
+    w.grad = given
+    w.grad *= 2
+    assert (w.grad.item(), given.item()) == (4, 2)
+
+
+def through_data(p, w):
+    p.data = w
+
+
+def through_an_index(p, w):
+    p.data[:1] = w[:1] * 2
+
+
+def by_value(p, w):
+    p.data = w.numpy()
+
+
+def under_no_grad(p, w):
+    with mg.no_grad():
+        p[:1] = w[:1]
+
+
+@pytest.mark.parametrize("store", [through_data, through_an_index, under_no_grad, lambda p, w: leaf(w), by_value])
+def test_grad_refuses_a_function_that_stores_its_argument_in_a_parameter(store):
+    p = leaf([1, 2])
+
+    def loss(w):
+        store(p, w)
+        return (p * p).sum()
+
+    with pytest.raises(TypeError, match="would be zero"):
+        mg.grad(loss)([3.0, 4.0])
+
+
+def test_grad_refuses_a_parameter_that_is_also_reached_by_a_closure():
+    p = leaf([1, 2])
+    for function, argument in (lambda w: p @ p, p), (lambda w: p @ w, p), (lambda w: p @ p, p.detach()):
+        with pytest.raises(ValueError, match="reaches a parameter by itself"):
+            mg.grad(function)(argument)
+    assert mg.grad(lambda w: p @ w)(p.copy()).tolist() == [1, 2]
+    assert mg.grad(lambda w: w @ w)(p).tolist() == [2, 4]
+
+
+def test_transpose_with_two_axes_swaps_or_raises():
+    k = mg.Tensor(normal(2, 3))
+    for x, axes in (k, (-2, -1)), (k, (0, 1)), (k[None], (1, 2)):
+        with pytest.raises(ValueError, match="swapaxes"):
+            x.transpose(*axes)
+    assert k.transpose(1, 0).shape == k.transpose(-1, -2).shape == (3, 2)
+    assert k.transpose((0, 1)).shape == (2, 3)
+
+
+@pytest.mark.parametrize("draw", [mg.random.normal, mg.random.uniform])
+def test_each_element_gets_a_draw_of_its_own(draw):
+    with pytest.raises(TypeError, match=r"size=\(3, 4\)"):
+        draw((3, 4))
+    assert len(set(draw(np.zeros(5), 1).tolist())) == len(set(draw(0, mg.ones(5)).tolist())) == 5
+
+
+def test_a_shape_is_not_taken_for_values():
+    with pytest.raises(TypeError, match=r"mg\.zeros"):
+        mg.Tensor(3, 4)
+
+
+def test_no_grad_refuses_a_generator_whose_body_it_would_miss():
+    with pytest.raises(TypeError, match="generator"):
+        mg.no_grad()(lambda: (yield))
+
+
+@quiet
+@pytest.mark.parametrize(
+    ("function", "impossible"),
+    [(mg.softmax, 0), (mg.log_softmax, -np.inf), (lambda x: mg.logsumexp(x, 1, keepdims=True), -np.inf)],
+)
+def test_a_row_with_nothing_possible_adds_nothing(gradient, function, impossible):  # noqa: F811
+    mask, x, weights = np.array([[0, -np.inf, 0], [-np.inf] * 3]), normal(2, 3), np.array([1.0, 2.0, 4.0])
+    assert (function(x + mask)[1] == impossible).all()
+    probabilities = function if impossible == 0 else lambda x: mg.exp(function(x))
+    expected = mg.grad(lambda x: (probabilities(x[:1] + mask[:1]) * weights).sum())(x)
+    assert_same(gradient(lambda x: probabilities(x + mask) * weights, x), expected)
+    assert np.isfinite(expected.numpy()).all() and expected.any()
+
+
+@quiet
+def test_a_path_of_probability_zero_adds_nothing(gradient):  # noqa: F811
+    assert_same(gradient(lambda p: mg.logsumexp(mg.log(p)), [0.0, 1.0, 3.0]), np.array([0, 0.25, 0.25]))
+    assert gradient(lambda p: mg.logaddexp(*mg.log(p)), [0.0, 4.0]).tolist() == [0, 0.25]
+    assert gradient(lambda p: mg.exp(mg.logaddexp(*mg.log(p))), [0.0, 0.0]).tolist() == [0, 0]
