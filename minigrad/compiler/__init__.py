@@ -1,6 +1,6 @@
-"""Turns a traced step into machine code. `program.py` runs the stages in order."""
+"""Turns a traced step into machine code. `pipeline.py` runs the stages in order."""
 
 from .compiled import jit, scan
-from .listing import stages
+from .stage_text import stages
 
 __all__ = ["jit", "scan", "stages"]

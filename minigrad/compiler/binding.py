@@ -15,11 +15,11 @@ from ..graph import Recording, Result
 from ..primitives import Primitive
 from ..tensor import Tensor, wrap
 from ..transforms import map_leaves
-from . import threads
-from .driver import GRAIN, OWED, POOL, STREAMS
-from .grain import ALONE
+from .codegen.entry_points import GRAIN, OWED, POOL, STREAMS
 from .kernels import Buffer
-from .program import compile_graph, machine
+from .runtime import threads
+from .runtime.executable import compile_graph, machine
+from .runtime.tuner import ALONE
 
 COMPILED = Primitive("compiled", lambda: None)  # marks a result whose graph is gone, so that backward can say so
 _skews = itertools.cycle(range(0, 4096, 320))  # arrays that are walked together should not share cache sets

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .threads import WORKER
+from .runtime.threads import WORKER
 
 
 def generator_state(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:

@@ -9,7 +9,8 @@ import time
 import numpy as np
 
 import gophernet as gn
-from minigrad.compiler import builder, native, threads
+from minigrad.compiler.codegen import llvm_text, native
+from minigrad.compiler.runtime import threads
 
 PASSES, SECONDS, CHECKED_STEPS = 9, 0.5, 4
 
@@ -77,7 +78,7 @@ def peak_flops():
     """Measured: independent float32 multiply-adds in registers, on every core at once."""
     target, declarations, chains, turns = native.host(), {}, 12, 30_000_000
     lanes, dtype = target.vector_bytes // 4, np.dtype(np.float32)
-    code = builder.Function("void @spin(ptr %memory)", declarations)
+    code = llvm_text.Function("void @spin(ptr %memory)", declarations)
     places = [code.offset("%memory", i * lanes, dtype) for i in range(chains + 1)]
     factor, *totals = [code.load(place, dtype, lanes) for place in places]
     totals = code.loop(

@@ -1,6 +1,6 @@
 import pytest
 
-from minigrad.compiler import native
+from minigrad.compiler.codegen import native
 
 
 @pytest.fixture(params=["host", "sse2", "avx2", "wide"])

@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import primitives
-from minigrad.compiler import program
+from minigrad.compiler.runtime import executable
 
 from ..engine.checks import assert_compiles, assert_same, normal, with_gradients
 
@@ -20,7 +20,7 @@ def primitive(monkeypatch):
         return op
 
     yield define
-    program.compile_graph.cache_clear()
+    executable.compile_graph.cache_clear()
 
 
 def test_an_unknown_primitive_runs_amid_generated_code(primitive):

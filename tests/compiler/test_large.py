@@ -7,7 +7,9 @@ import pytest
 
 import gophernet as gn
 import minigrad as mg
-from minigrad.compiler import native, program, threads
+from minigrad.compiler import pipeline
+from minigrad.compiler.codegen import entry_points, native
+from minigrad.compiler.runtime import threads
 
 from ..engine.checks import assert_compiles, assert_same, normal, with_gradients
 
@@ -76,7 +78,7 @@ def test_a_long_chain_compiles(link, length):
 
 
 def plan(name, target):
-    return program.make_plan(mg.record(with_gradients(CASES[name][0]), *inputs(name, np.float32)).graph, target, 4)
+    return pipeline.make_plan(mg.record(with_gradients(CASES[name][0]), *inputs(name, np.float32)).graph, target, 4)
 
 
 def test_the_cases_reach_staging_parts_and_threads():
@@ -92,7 +94,7 @@ def test_the_cases_reach_staging_parts_and_threads():
 )
 def test_code_for_other_processors_compiles(triple, cpu, vector_bytes, instruction):
     other = native.host()._replace(triple=triple, cpu=cpu, features="", vector_bytes=vector_bytes, registers=32)
-    assert instruction in native.assembly(program.module_text(plan("dense", other)), other)
+    assert instruction in native.assembly(entry_points.module_text(plan("dense", other)), other)
     assert "serve" in native.assembly(threads.runtime_text(other), other)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler import native, threads
+from minigrad.compiler.codegen import native
+from minigrad.compiler.runtime import threads
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, affinity or /proc")
 several_cores = pytest.mark.skipif(threads.thread_count() < 2, reason="needs two cores")

@@ -7,8 +7,10 @@ import pytest
 
 import gophernet as gn
 import minigrad as mg
-from minigrad.compiler import driver, program, schedule, threads
+from minigrad.compiler.codegen import entry_points
 from minigrad.compiler.kernels import Affine, Buffer, Expr, Kernel, Store, Var
+from minigrad.compiler.passes import schedule
+from minigrad.compiler.runtime import executable, threads
 
 from ..engine.checks import assert_compiles, assert_same, normal, with_gradients
 
@@ -34,15 +36,15 @@ def one_after_another(monkeypatch):
         def in_turn(self, name, tasks, cycles):
             for task in order(range(tasks)):
                 self.code.do(f"call void @{name}(ptr %arena, i64 {task}, i64 0)")
-            with self.code.when(self.word(driver.GRAIN) < 0):
+            with self.code.when(self.word(entry_points.GRAIN) < 0):
                 yield
 
-        monkeypatch.setattr(driver.Driver, "shared_or", in_turn)
+        monkeypatch.setattr(entry_points.Driver, "shared_or", in_turn)
         monkeypatch.setattr(threads, "thread_count", lambda: cores)
-        program.compile_graph.cache_clear()
+        executable.compile_graph.cache_clear()
 
     yield arrange
-    program.compile_graph.cache_clear()
+    executable.compile_graph.cache_clear()
 
 
 def training(middle, rows):

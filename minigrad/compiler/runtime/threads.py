@@ -16,8 +16,8 @@ import threading
 import loky
 import numpy as np
 
-from . import native
-from .target import Target
+from ..codegen import native
+from ..processor import Processor
 
 WORKER = "minigrad worker"
 MAX_THREADS = 16  # small networks gain nothing from more
@@ -162,7 +162,7 @@ done:
 """
 
 
-def runtime_text(target: Target) -> str:
+def runtime_text(target: Processor) -> str:
     x86 = {
         "declarations": "declare void @llvm.x86.sse2.pause()\n"
         "declare void @llvm.x86.sse.ldmxcsr(ptr)\ndeclare void @llvm.x86.sse.stmxcsr(ptr)",

@@ -1,4 +1,4 @@
-"""Stage 1: rewrite a traced graph into fewer kinds of op, computing nothing twice and nothing unused.
+"""Rewrite a traced graph into fewer kinds of op, computing nothing twice and nothing unused.
 
 Afterwards every product is an `einsum`, every index has passed a `check`, operands have their op's dtype, and a reshape
 is either a `split` of axes, which is a view, or a `merge`, which moves data.
@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import SOURCES, Graph, Op, refuse
-from ..primitives import PRIMITIVES
-from .builder import has_arithmetic
-from .elementwise import OPERATIONS
+from ...graph import SOURCES, Graph, Op, refuse
+from ...primitives import PRIMITIVES
+from ..codegen.llvm_text import has_arithmetic
+from ..codegen.vector_math import OPERATIONS
 
 Shape = tuple[int, ...]
 INDEX, BOOL = np.dtype(np.int64), np.dtype(bool)

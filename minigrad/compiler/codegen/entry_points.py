@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .access import BAD_SIZE, locate
-from .builder import BOOL, INT32, INT64, Function, Value
-from .emit import TASK, emit_kernel
-from .kernels import Buffer, Kernel
-from .rounds import WHOLE, Round
-
-if TYPE_CHECKING:
-    from .program import Plan
+from ..kernels import Buffer, Kernel
+from ..passes.plan import Plan
+from ..passes.rounds import WHOLE, Round
+from .evaluator import BAD_SIZE, locate
+from .llvm_text import BOOL, INT32, INT64, Function, Register
+from .loop_nests import TASK, emit_kernel
 
 # The arena starts with words: a failed check's report, the pool and its `share` function, the fewest cycles for which a
 # kernel is shared, a bit for each update that is owed, the way back into Python, the caller's floating-point mode and
@@ -46,7 +44,7 @@ class Driver:
         self.code = Function(signature, self.declarations)
         return self.code
 
-    def word(self, offset: int) -> Value:
+    def word(self, offset: int) -> Register:
         return self.code.load(self.code.offset("%arena", offset), INT64)
 
     def copy(self, target: str, source: str, buffer: Buffer) -> None:
@@ -71,7 +69,7 @@ class Driver:
     def run_alone(self, kernel: Kernel, name: str) -> None:
         code = self.code
 
-        def run(task: Value, _: list[Value]) -> list[Value]:
+        def run(task: Register, _: list[Register]) -> list[Register]:
             code.do(f"call void @{name}(ptr %arena, {task}, i64 0)")
             return []
 
@@ -100,7 +98,7 @@ class Driver:
         name = f"round_from_{self.names[together.kernels[0]]}"
         code = Function(f"internal void @{name}({TASK})", self.declarations)
         for number, share in enumerate(together.shares):
-            with code.when(Value(code, "%task", INT64).equals(number)):
+            with code.when(Register(code, "%task", INT64).equals(number)):
                 for kernel, task in share:
                     code.do(f"call void @{self.names[kernel]}(ptr %arena, i64 {task}, i64 %thread)")
         code.do("ret void")
@@ -172,12 +170,12 @@ class Driver:
         self.set_mode(OUR_MODE)
         return code
 
-    def leave(self, steps_done: Value) -> None:
+    def leave(self, steps_done: Register) -> None:
         self.code.do("call void @settle(ptr %arena)")
         self.set_mode(THEIR_MODE)
         self.code.do(f"ret {steps_done}")
 
-    def fails(self) -> Value:
+    def fails(self) -> Register:
         return self.code.value("call i1 @step(ptr %arena)", BOOL)
 
     def once(self) -> str:
@@ -191,7 +189,7 @@ class Driver:
         code, plan = self.enter("i64 @scan(ptr %arena, i64 %first, i64 %stop)"), self.plan
         streams = {x: code.load_pointer("%arena", STREAMS + 8 * i) for i, x in enumerate(plan.arguments + plan.results)}
 
-        def step(i: Value, _: list[Value]) -> list[Value]:
+        def step(i: Register, _: list[Register]) -> list[Register]:
             homes = {buffer: code.offset("%arena", buffer.offset) for buffer in streams}
             rows = {buffer: code.offset(stream, i * buffer.nbytes) for buffer, stream in streams.items()}
             for buffer in plan.arguments:
@@ -205,7 +203,7 @@ class Driver:
                 self.copy(rows[buffer], homes[buffer], buffer)
             return []
 
-        stop = Value(code, "%stop", INT64)
-        code.loop(Value(code, "%first", INT64), stop, 1, step)
+        stop = Register(code, "%stop", INT64)
+        code.loop(Register(code, "%first", INT64), stop, 1, step)
         self.leave(stop)
         return code.text()

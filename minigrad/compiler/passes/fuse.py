@@ -1,4 +1,4 @@
-"""Stage 2: turn a simplified graph into as few loop nests as possible.
+"""Turn a simplified graph into as few loop nests as possible.
 
 Views become index arithmetic, and an elementwise op that is needed once becomes part of its user's expression. Any
 other op gets a buffer. If it reads an earlier kernel's result element for element, it joins that kernel, which is how a
@@ -12,8 +12,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..graph import SOURCES, Graph, Op
-from .kernels import BORROWED_BYTES, Affine, Buffer, Expr, Index, Kernel, Store, Var, combine, variables, walk
+from ...graph import SOURCES, Graph, Op
+from ..kernels import BORROWED_BYTES, Affine, Buffer, Expr, Index, Kernel, Store, Var, combine, variables, walk
 from .simplify import COMPARISONS, ELEMENTWISE, axis_groups
 
 VIEWS = ("transpose", "split", "broadcast", "slice", "windows")

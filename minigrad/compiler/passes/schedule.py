@@ -1,10 +1,10 @@
-"""Stage 3: order the kernels so that state is updated in place, and give every buffer its memory."""
+"""Order the kernels so that state is updated in place, and give every buffer its memory."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from .kernels import Buffer, Expr, Kernel, Store, variables
+from ..kernels import Buffer, Expr, Kernel, Store, variables
 
 LINE = 64  # bytes in a cache line, and in the widest vector
 

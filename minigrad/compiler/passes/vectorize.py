@@ -1,4 +1,4 @@
-"""Stage 4: choose which loop of each kernel fills a vector, and lay the buffers out to suit.
+"""Choose which loop of each kernel fills a vector, and lay the buffers out to suit.
 
 Kernels choose in running order. Each takes the cheapest loop given the layouts already fixed, and thereby fixes those
 of the buffers that it is first to touch. So weights end up transposed and images channels-last with no rule saying so.
@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import itertools
 
+from ..kernels import Buffer, Expr, Kernel, Store, Var, loaded_places, variables, volume
+from ..processor import Processor
 from .fuse import COSTLY
-from .kernels import Buffer, Expr, Kernel, Store, Var, loaded_places, variables, volume
 from .schedule import LINE, round_up
-from .target import Target
 
 Access = Expr | Store
 L1_BYTES = 32 << 10
@@ -22,7 +22,7 @@ INTERLEAVED_CYCLES = 12
 STAGE_BYTES = 256 << 10  # about half of a small L2 cache
 
 
-def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Target) -> None:
+def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Processor) -> None:
     for buffer in lasting:
         if buffer.plain:
             buffer.inner = _last_axis(buffer)
@@ -158,7 +158,7 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
     return cycles + turns * each
 
 
-def _set_strides(buffer: Buffer, target: Target) -> None:
+def _set_strides(buffer: Buffer, target: Processor) -> None:
     inner = buffer.inner = _last_axis(buffer) if buffer.inner is None else buffer.inner
     size, itemsize = buffer.shape[inner] if buffer.shape else 1, buffer.dtype.itemsize
     others = [axis for axis in range(len(buffer.shape)) if axis != inner]

@@ -1,12 +1,12 @@
-"""Stage 6: cut each kernel into tasks that fit the cache, and that cores can take one each."""
+"""Cut each kernel into tasks that fit the cache, and that cores can take one each."""
 
 from __future__ import annotations
 
 import math
 
-from .kernels import Expr, Kernel, Store, Var, loaded_places, variables, volume
-from .layout import STAGE_BYTES, panel_depth
+from ..kernels import Expr, Kernel, Store, Var, loaded_places, variables, volume
 from .schedule import LINE, round_up
+from .vectorize import STAGE_BYTES, panel_depth
 
 PARALLEL_CYCLES = 9_000  # below this, handing work to another core costs more than it saves
 TASK_CYCLES = 400_000  # longer tasks are cut up, so that a core that falls behind can be relieved

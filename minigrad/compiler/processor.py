@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Target(NamedTuple):
+class Processor(NamedTuple):
     triple: str
     cpu: str
     features: str

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .builder import BOOL, INT64, Function, Value
-from .elementwise import OPERATIONS, cast
-from .fuse import COSTLY
-from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
-from .layout import is_scattered, panel_depth
-from .tiling import has_padding
+from ..kernels import Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
+from ..passes.fuse import COSTLY
+from ..passes.tiling import has_padding
+from ..passes.vectorize import is_scattered, panel_depth
+from .llvm_text import BOOL, INT64, Function, Register
+from .vector_math import OPERATIONS, cast
 
 BAD_INDEX, BAD_SIZE = 0, 8  # offsets in the arena of what a failed check reports; a size of 0 means that none failed
 INTERLEAVED = 6  # vectors whose slow steps run side by side
@@ -24,7 +24,7 @@ INTERLEAVED = 6  # vectors whose slow steps run side by side
 class Turn(NamedTuple):
     """A loop variable's value: a register, if it is not known, plus a constant."""
 
-    register: Value | None
+    register: Register | None
     constant: int
 
     def plus(self, constant: int) -> Turn:
@@ -88,7 +88,7 @@ class Evaluator:
             found.append(Point(turns, vector if vector in tile else None, valid))
         return found
 
-    def _split(self, place: Affine, point: Point) -> tuple[tuple[tuple[Value, int], ...], int]:
+    def _split(self, place: Affine, point: Point) -> tuple[tuple[tuple[Register, int], ...], int]:
         """A place as multiples of registers, outermost first, and a constant."""
         moving, constant = [], place.constant
         for term, multiple in place.terms:
@@ -122,7 +122,7 @@ class Evaluator:
         place = Affine(within - within * (step // width), ((vector, step // width), *terms))
         return self.pointer(panels, place, point, factor.dtype)
 
-    def value(self, expr: Expr, point: Point) -> Value:
+    def value(self, expr: Expr, point: Point) -> Register:
         """A vector if the expression varies across the lanes, and otherwise a scalar."""
         key = self._key(expr, point)
         if key not in self.known:
@@ -132,12 +132,12 @@ class Evaluator:
     def _key(self, expr: Expr, point: Point) -> tuple[Any, ...]:
         return expr, point.vector in expr.vars and point.vector, *[point.turns[var] for var in expr.vars]
 
-    def spread(self, value: Value, point: Point) -> Value:
+    def spread(self, value: Register, point: Point) -> Register:
         if point.vector is None or value.lanes == self.lanes:
             return value
         return self.once(value, lambda: value.shuffle([0] * self.lanes))
 
-    def _compute(self, expr: Expr, point: Point) -> Value:
+    def _compute(self, expr: Expr, point: Point) -> Register:
         code = self.code
         if expr.op == "literal":
             return code.constant(expr.params, expr.dtype)
@@ -155,13 +155,13 @@ class Evaluator:
             return self._check(args[0], point, **dict(expr.params))
         return cast(args[0], expr.dtype) if expr.op == "cast" else OPERATIONS[expr.op](*args)
 
-    def masked(self, value: Value, point: Point, otherwise: Any) -> Value:
+    def masked(self, value: Register, point: Point, otherwise: Any) -> Register:
         if point.valid == value.lanes:
             return value
         within = self.code.constant([i < point.valid for i in range(value.lanes)], BOOL, value.lanes)
         return within.choose(value, otherwise)
 
-    def _check(self, index: Value, point: Point, size: int, wrap: bool) -> Value:
+    def _check(self, index: Register, point: Point, size: int, wrap: bool) -> Register:
         code = self.code
         place = (index < 0).choose(index + size, index) if wrap else index
         bad = self.masked(cast(place, np.dtype(np.uint64)) > size - 1, point, False)
@@ -179,7 +179,7 @@ class Evaluator:
                 self.known[self._key(place, there)] = self.value(place, point).lane(lane)
         return self.address(access, there)
 
-    def load(self, access: Expr | Store, point: Point) -> Value:
+    def load(self, access: Expr | Store, point: Point) -> Register:
         code, dtype, lanes = self.code, access.buffer.dtype, self.lanes
         if point.vector is None:
             return code.load(self.address(access, point), dtype)
@@ -191,7 +191,7 @@ class Evaluator:
             return short.shuffle([i % point.valid for i in range(lanes)])
         return code.load(self.address(access, point), dtype, lanes)
 
-    def run_stores(self, points: list[Point], totals: Sequence[Value] = ()) -> None:
+    def run_stores(self, points: list[Point], totals: Sequence[Register] = ()) -> None:
         """Finish some points. Their long chains of steps are interleaved, so that the processor can overlap them."""
         for total in (expr for expr in self.epilogue if expr.op == "total"):
             for point, value in zip(points, totals, strict=True):
@@ -218,7 +218,7 @@ class Evaluator:
                 value = value.shuffle(range(point.valid))
             self._write(store, value, self.address(store, point))
 
-    def _write(self, store: Store, value: Value, pointer: str) -> None:
+    def _write(self, store: Store, value: Register, pointer: str) -> None:
         if store.adds:
             value = OPERATIONS["add"](self.code.load(pointer, value.dtype, value.lanes), value)
         self.code.store(value, pointer)

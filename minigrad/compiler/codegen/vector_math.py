@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import ERF_LIMIT, ERF_POLYNOMIAL
-from .builder import BOOL, INT32, INT64, Value
+from ...arrays import ERF_LIMIT, ERF_POLYNOMIAL
+from .llvm_text import BOOL, INT32, INT64, Register
 
 
 class Format(NamedTuple):
@@ -37,7 +37,7 @@ FORMATS = {
 LN2_HIGH, LN2_LOW = 355 / 512, -2.1219444005469058e-4
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     """Highest power first. Odd and even powers are summed apart, which halves the chain of dependent steps."""
     square, halves = x * x, []
     for own in coefficients[::-1][0::2], coefficients[::-1][1::2]:
@@ -48,15 +48,15 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return halves[1] * x + halves[0]
 
 
-def at_most(x: Value, limit: float) -> Value:
+def at_most(x: Register, limit: float) -> Register:
     return (x > limit).choose(limit, x)  # a NaN passes through
 
 
-def at_least(x: Value, limit: float) -> Value:
+def at_least(x: Register, limit: float) -> Register:
     return (x < limit).choose(limit, x)
 
 
-def _nearest_whole(x: Value, biases: int) -> tuple[Value, Value]:
+def _nearest_whole(x: Register, biases: int) -> tuple[Register, Register]:
     """As a float, and in the lowest bits of an integer, where it has the format's biases added."""
     form = FORMATS[x.dtype.itemsize]
     rounder = 1.5 * 2.0**form.mantissa + biases * form.bias  # adding this leaves a whole number in the lowest bits
@@ -64,7 +64,7 @@ def _nearest_whole(x: Value, biases: int) -> tuple[Value, Value]:
     return shifted - rounder, shifted.convert("bitcast", f"u{x.dtype.itemsize}")
 
 
-def _split_exponent(x: Value, biases: int) -> tuple[Value, Value]:
+def _split_exponent(x: Register, biases: int) -> tuple[Register, Register]:
     """Finds n, with its biases, and q such that eˣ = 2ⁿ (1 + q)."""
     n, biased = _nearest_whole(x * math.log2(math.e), biases)
     r = x - n * LN2_HIGH - n * LN2_LOW
@@ -72,11 +72,11 @@ def _split_exponent(x: Value, biases: int) -> tuple[Value, Value]:
     return biased, r * r * series + r
 
 
-def _two_to(biased: Value, dtype: np.dtype) -> Value:
+def _two_to(biased: Register, dtype: np.dtype) -> Register:
     return (biased << FORMATS[dtype.itemsize].mantissa).convert("bitcast", dtype)
 
 
-def exp(x: Value, limit: float | None = None) -> Value:
+def exp(x: Register, limit: float | None = None) -> Register:
     widest = FORMATS[x.dtype.itemsize].exp_limit
     n, q = _split_exponent(at_most(at_least(x, -widest), limit or widest), biases=2)
     half = n >> 1  # scaling in two steps reaches the denormals and infinity
@@ -84,13 +84,13 @@ def exp(x: Value, limit: float | None = None) -> Value:
     return (q * scale + scale) * _two_to(n - half, x.dtype)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Register) -> Register:
     n, q = _split_exponent(at_least(at_most(x, 40), -40), biases=1)
     scale = _two_to(n, x.dtype)
     return (x > 40).choose(exp(x), scale * q + (scale - 1)).intrinsic("copysign", x)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Register) -> Register:
     """With e²ˣ = 2ⁿ e²ʳ and e²ʳ = 1 + 2r / (r coth r − r), whose series is short, one division serves both."""
     size = at_most(x.intrinsic("fabs"), 20)
     n, biased = _nearest_whole(size * (2 * math.log2(math.e)), biases=1)
@@ -101,12 +101,12 @@ def tanh(x: Value) -> Value:
     return (grown / (grown + rest)).intrinsic("copysign", x)
 
 
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: Register) -> Register:
     odds = exp(x, limit=40)
     return odds / (odds + 1)
 
 
-def log(x: Value) -> Value:
+def log(x: Register) -> Register:
     form = FORMATS[x.dtype.itemsize]
     denormal = x < np.finfo(x.dtype).tiny
     bits = denormal.choose(x * 2.0**form.mantissa, x).convert("bitcast", form.bits)
@@ -120,20 +120,20 @@ def log(x: Value) -> Value:
     return (x > 0).choose((x < math.inf).choose(result, x), x.equals(0).choose(x.like(-math.inf), math.nan))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Register) -> Register:
     rounded = x + 1
     return (rounded.equals(1) | x.equals(math.inf)).choose(x, log(rounded) * (x / (rounded - 1)))
 
 
-def erf(x: Value) -> Value:
+def erf(x: Register) -> Register:
     if x.dtype.itemsize == 8:
         return from_c("erf")(x)
     x = at_least(at_most(x, ERF_LIMIT), -ERF_LIMIT)
     return tanh(x * polynomial(x * x, ERF_POLYNOMIAL))
 
 
-def from_c(name: str) -> Callable[..., Value]:
-    def each_lane(*args: Value) -> Value:
+def from_c(name: str) -> Callable[..., Register]:
+    def each_lane(*args: Register) -> Register:
         code, dtype, lanes = args[0].code, args[0].dtype, args[0].lanes
         function = name + "f" * (dtype.itemsize == 4)
         return code.join([code.call(function, [arg.lane(i) for arg in args], dtype) for i in range(lanes)], lanes)
@@ -141,15 +141,15 @@ def from_c(name: str) -> Callable[..., Value]:
     return each_lane
 
 
-def _extreme(better: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    def pick(x: Value, y: Value) -> Value:
+def _extreme(better: Callable[[Register, Register], Register]) -> Callable[[Register, Register], Register]:
+    def pick(x: Register, y: Register) -> Register:
         best = better(x, y).choose(x, y)
         return x.differs(x).choose(x, best) if x.dtype.kind == "f" else best
 
     return pick
 
 
-def divide_and_remainder(x: Value, y: Value) -> tuple[Value, Value]:
+def divide_and_remainder(x: Register, y: Register) -> tuple[Register, Register]:
     """Rounding down, as Python does."""
     if x.dtype.kind == "f":
         rest = from_c("fmod")(x, y)
@@ -163,13 +163,13 @@ def divide_and_remainder(x: Value, y: Value) -> tuple[Value, Value]:
     return overshot.choose(quotient - 1, quotient), overshot.choose(rest + y, rest)
 
 
-def right_shift(x: Value, y: Value) -> Value:
+def right_shift(x: Register, y: Register) -> Register:
     top = 8 * x.dtype.itemsize - 1
     beyond = (y > top) | (y < 0)
     return x >> beyond.choose(top, y) if x.dtype.kind == "i" else beyond.choose(0, x >> y)
 
 
-def cast(x: Value, dtype: np.dtype) -> Value:
+def cast(x: Register, dtype: np.dtype) -> Register:
     source = x.dtype
     if source == dtype:
         return x
@@ -184,7 +184,7 @@ def cast(x: Value, dtype: np.dtype) -> Value:
         whole = x.convert("fptoui" if dtype == np.uint64 else "fptosi", wide)
         return cast(x.code.value(f"freeze {whole}", wide, x.lanes), dtype)
     if source.itemsize == dtype.itemsize and source != BOOL:
-        return Value(x.code, x.name, dtype, x.lanes)
+        return Register(x.code, x.name, dtype, x.lanes)
     return x.convert("trunc" if dtype.itemsize < source.itemsize else "sext" if source.kind == "i" else "zext", dtype)
 
 
@@ -205,10 +205,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "arctan2": from_c("atan2"),
     "maximum": _extreme(operator.gt),
     "minimum": _extreme(operator.lt),
-    "where": Value.choose,
+    "where": Register.choose,
     "less": operator.lt,
     "less_equal": operator.le,
-    "equal": Value.equals,
+    "equal": Register.equals,
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,

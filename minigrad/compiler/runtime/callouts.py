@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .access import BAD_INDEX, BAD_SIZE
-from .kernels import Buffer
+from ..codegen.evaluator import BAD_INDEX, BAD_SIZE
+from ..kernels import Buffer
 
 
 class Callout(NamedTuple):

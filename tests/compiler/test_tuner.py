@@ -2,7 +2,7 @@
 
 import pytest
 
-from minigrad.compiler.grain import ALONE, GrainTuner
+from minigrad.compiler.runtime.tuner import ALONE, GrainTuner
 
 
 def steps_taken(tuner, seconds, step_seconds):

@@ -10,10 +10,10 @@ import operator
 from collections import Counter
 from dataclasses import dataclass, field
 
-from .kernels import Buffer, Kernel, Var
-from .layout import LARGE_WEIGHT_BYTES, STAGE_BYTES, panel_depth
+from ..kernels import Buffer, Kernel, Var
 from .schedule import LINE
 from .tasks import BYTES_PER_CYCLE, PARALLEL_CYCLES, TASK_CYCLES, choose_tasks, is_separable, staging_bytes
+from .vectorize import LARGE_WEIGHT_BYTES, STAGE_BYTES, panel_depth
 
 ROWS_IN_A_LINE, FEWEST_ROWS = LINE // 4, 8
 HANDOVER_CYCLES = PARALLEL_CYCLES / 2

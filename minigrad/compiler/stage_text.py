@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..graph import Graph
-from . import native
+from .codegen import native
+from .codegen.entry_points import module_text
 from .compiled import Compiled, trace
-from .driver import module_text
 from .guards import Snapshot
 from .kernels import Affine, Expr, Kernel, Store, Var
-from .program import Plan, machine, make_plan
+from .passes.plan import Plan
+from .pipeline import make_plan
+from .runtime.executable import machine
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "less_equal": "<=", "equal": "=="}
 

@@ -29,8 +29,10 @@ def type_name(dtype: np.dtype, lanes: int = 1) -> str:
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
-def _arithmetic(floats: str, signed: str, unsigned: str = "", swap: bool = False) -> Callable[[Value, Any], Value]:
-    def method(self: Value, other: Any) -> Value:
+def _arithmetic(
+    floats: str, signed: str, unsigned: str = "", swap: bool = False
+) -> Callable[[Register, Any], Register]:
+    def method(self: Register, other: Any) -> Register:
         a, b = (self.like(other), self) if swap else (self, self.like(other))
         op = {"f": floats, "i": signed}.get(self.dtype.kind, unsigned or signed)
         return self.code.value(f"{op} {a}, {b.name}", BOOL if "cmp" in op else self.dtype, self.lanes)
@@ -38,7 +40,7 @@ def _arithmetic(floats: str, signed: str, unsigned: str = "", swap: bool = False
     return method
 
 
-class Value:
+class Register:
     """A scalar or vector in a register. Formatting it gives its type and name, as an operand is written."""
 
     __slots__ = ("code", "dtype", "lanes", "name", "type")
@@ -49,8 +51,8 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def like(self, other: Any) -> Value:
-        return other if isinstance(other, Value) else self.code.constant(other, self.dtype, self.lanes)
+    def like(self, other: Any) -> Register:
+        return other if isinstance(other, Register) else self.code.constant(other, self.dtype, self.lanes)
 
     # `contract` lets a multiply and an add fuse. No other licence is given, so NaN and infinity behave.
     __add__ = __radd__ = _arithmetic("fadd contract", "add")
@@ -63,30 +65,30 @@ class Value:
     __le__ = _arithmetic("fcmp ole", "icmp sle", "icmp ule")
     equals, differs = _arithmetic("fcmp oeq", "icmp eq"), _arithmetic("fcmp une", "icmp ne")
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Register:
         return self.code.value(f"fneg {self}", self.dtype, self.lanes) if self.dtype.kind == "f" else 0 - self
 
-    def choose(self, yes: Any, no: Any) -> Value:
-        model = yes if isinstance(yes, Value) else no
+    def choose(self, yes: Any, no: Any) -> Register:
+        model = yes if isinstance(yes, Register) else no
         return self.code.value(f"select {self}, {model.like(yes)}, {model.like(no)}", model.dtype, model.lanes)
 
-    def convert(self, instruction: str, dtype: Any) -> Value:
+    def convert(self, instruction: str, dtype: Any) -> Register:
         dtype = np.dtype(dtype)
         return self.code.value(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
 
-    def intrinsic(self, name: str, *others: Value) -> Value:
+    def intrinsic(self, name: str, *others: Register) -> Register:
         suffix = f"{f'v{self.lanes}' * (self.lanes > 1)}f{8 * self.dtype.itemsize}"
         return self.code.call(f"llvm.{name}.{suffix}", [self, *others], self.dtype, self.lanes)
 
-    def fold(self, name: str) -> Value:
+    def fold(self, name: str) -> Register:
         """Combine the lanes of an integer or boolean vector."""
         suffix = f"v{self.lanes}{type_name(self.dtype)}"
         return self if self.lanes == 1 else self.code.call(f"llvm.vector.reduce.{name}.{suffix}", [self], self.dtype)
 
-    def lane(self, position: int) -> Value:
+    def lane(self, position: int) -> Register:
         return self if self.lanes == 1 else self.code.value(f"extractelement {self}, i32 {position}", self.dtype)
 
-    def shuffle(self, positions: Sequence[int], other: Value | None = None) -> Value:
+    def shuffle(self, positions: Sequence[int], other: Register | None = None) -> Register:
         """Pick lanes from this vector followed by `other`."""
         if len(positions) == 1:
             return self.lane(positions[0])
@@ -99,7 +101,7 @@ class Value:
 
 
 class Function:
-    """One function's body. Pointers are plain names; everything else is a `Value`."""
+    """One function's body. Pointers are plain names; everything else is a `Register`."""
 
     def __init__(self, signature: str, declarations: dict[str, None]) -> None:
         self.lines = [f"define {signature} nounwind {{", "start:"]
@@ -118,10 +120,10 @@ class Function:
         self.lines.append(f"  {name} = {instruction}")
         return name
 
-    def value(self, instruction: str, dtype: np.dtype, lanes: int = 1) -> Value:
-        return Value(self, self.let(instruction), dtype, lanes)
+    def value(self, instruction: str, dtype: np.dtype, lanes: int = 1) -> Register:
+        return Register(self, self.let(instruction), dtype, lanes)
 
-    def constant(self, number: Any, dtype: np.dtype = INT64, lanes: int = 1) -> Value:
+    def constant(self, number: Any, dtype: np.dtype = INT64, lanes: int = 1) -> Register:
         def spell(x: Any) -> str:
             return "0x" + struct.pack(">d", dtype.type(x)).hex() if dtype.kind == "f" else str(int(x))
 
@@ -133,9 +135,9 @@ class Function:
             )
         else:
             text = spell(number) if lanes == 1 else f"splat ({type_name(dtype)} {spell(number)})"
-        return Value(self, text, dtype, lanes)
+        return Register(self, text, dtype, lanes)
 
-    def join(self, scalars: Sequence[Value], lanes: int) -> Value:
+    def join(self, scalars: Sequence[Register], lanes: int) -> Register:
         """A vector that starts with these scalars, and is zero after them."""
         if lanes == 1:
             return scalars[0]
@@ -148,7 +150,7 @@ class Function:
         self.declarations[f"declare {returns} @{name}({', '.join(parameters)})"] = None
         return f"call {returns} @{name}"
 
-    def call(self, name: str, args: Sequence[Value], dtype: np.dtype, lanes: int = 1) -> Value:
+    def call(self, name: str, args: Sequence[Register], dtype: np.dtype, lanes: int = 1) -> Register:
         callee = self.declare(name, type_name(dtype, lanes), *(arg.type for arg in args))
         return self.value(f"{callee}({', '.join(map(str, args))})", dtype, lanes)
 
@@ -168,14 +170,14 @@ class Function:
         self.lines.insert(2, f"  {name} = alloca [{nbytes} x i8], align 64")
         return name
 
-    def offset(self, pointer: str, by: Value | int, dtype: np.dtype = BYTE) -> str:
+    def offset(self, pointer: str, by: Register | int, dtype: np.dtype = BYTE) -> str:
         if isinstance(by, int) and by == 0:
             return pointer
         return self.let(
-            f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {by if isinstance(by, Value) else f'i64 {by}'}"
+            f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {by if isinstance(by, Register) else f'i64 {by}'}"
         )
 
-    def load(self, pointer: str, dtype: np.dtype, lanes: int = 1) -> Value:
+    def load(self, pointer: str, dtype: np.dtype, lanes: int = 1) -> Register:
         if dtype == BOOL:
             return self.load(pointer, BYTE, lanes).differs(0)
         dtype = dtype if has_arithmetic(dtype) else np.dtype(f"u{dtype.itemsize}")
@@ -184,7 +186,7 @@ class Function:
     def load_pointer(self, base: str, at: int) -> str:
         return self.let(f"load ptr, ptr {self.offset(base, at)}, align 8")
 
-    def store(self, value: Value, pointer: str) -> None:
+    def store(self, value: Register, pointer: str) -> None:
         value = value.convert("zext", BYTE) if value.dtype == BOOL else value
         self.do(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}")
 
@@ -202,7 +204,7 @@ class Function:
         self.block = label
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Register) -> Iterator[None]:
         inside, after = self.label(), self.label()
         self.do(f"br {condition}, label %{inside}, label %{after}")
         self.enter(inside)
@@ -213,12 +215,12 @@ class Function:
 
     def loop(
         self,
-        start: Value,
-        stop: Value,
+        start: Register,
+        stop: Register,
         step: int,
-        body: Callable[[Value, list[Value]], list[Value]],
-        carried: Sequence[Value] = (),
-    ) -> list[Value]:
+        body: Callable[[Register, list[Register]], list[Register]],
+        carried: Sequence[Register] = (),
+    ) -> list[Register]:
         """Run `body` at least once, handing what it returns to its next turn."""
         before, head, after = self.block, self.label(), self.label()
         self.do(f"br label %{head}")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
-from .access import Evaluator, Point, Tile, Turn
-from .kernels import Expr
-from .layout import is_scattered
-from .schedule import LINE
-from .tiling import stride, unrolling
+from ..kernels import Expr
+from ..passes.schedule import LINE
+from ..passes.tiling import stride, unrolling
+from ..passes.vectorize import is_scattered
+from .evaluator import Evaluator, Point, Tile, Turn
 
 FAR_BYTES = 64 << 10
 TURNS_AHEAD, LINES_AHEAD = 10, 4

@@ -7,8 +7,8 @@ import os
 import re
 from typing import Any
 
-from ..graph import refuse
-from .target import Target
+from ...graph import refuse
+from ..processor import Processor
 
 OLDEST_LLVM = (20,)  # llvmlite 0.45's. pyproject.toml sets no lowest version, or installing could break numba
 LEVELS = {"sse2": ("x86-64", 16), "avx2": ("x86-64-v3", 32)}
@@ -30,27 +30,27 @@ def _llvm() -> Any:
     return binding
 
 
-def host() -> Target:
+def host() -> Processor:
     """This processor, or the older kind of x86 that MINIGRAD_CPU names."""
     return _host(os.environ.get("MINIGRAD_CPU", ""))
 
 
 @functools.cache
-def _host(level: str) -> Target:
+def _host(level: str) -> Processor:
     llvm = _llvm()
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     width = 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
-    target = Target(triple, llvm.get_host_cpu_name(), features.flatten(), width, 32)
+    target = Processor(triple, llvm.get_host_cpu_name(), features.flatten(), width, 32)
     if level:
         if not target.is_x86 or level not in LEVELS or LEVELS[level][1] > width:
             raise ValueError(
                 f"This processor cannot run MINIGRAD_CPU={level}. Use one of {', '.join(LEVELS)}, or unset it."
             )
-        return Target(triple, LEVELS[level][0], "", LEVELS[level][1], 16)
+        return Processor(triple, LEVELS[level][0], "", LEVELS[level][1], 16)
     return target._replace(registers=16) if target.is_x86 and width < 64 else target
 
 
-def _prepare(text: str, target: Target) -> tuple[Any, Any]:
+def _prepare(text: str, target: Processor) -> tuple[Any, Any]:
     llvm = _llvm()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=2, jit=True)
     # No optimisation passes: the emitter has done that work, and code generation alone is several times quicker.
@@ -59,7 +59,7 @@ def _prepare(text: str, target: Target) -> tuple[Any, Any]:
     return module, machine
 
 
-def assembly(text: str, target: Target) -> str:
+def assembly(text: str, target: Processor) -> str:
     _llvm().initialize_all_targets()
     _llvm().initialize_all_asmprinters()
     module, machine = _prepare(text, target)
@@ -69,7 +69,7 @@ def assembly(text: str, target: Target) -> str:
 class Library:
     """Machine code, which can be called for as long as this object lives."""
 
-    def __init__(self, text: str, target: Target) -> None:
+    def __init__(self, text: str, target: Processor) -> None:
         module, machine = _prepare(text, target)
         module.verify()
         self.engine = _llvm().create_mcjit_compiler(module, machine)

@@ -1,4 +1,4 @@
-"""Stage 7: write one kernel's loops as an LLVM function that carries out one task."""
+"""Write one kernel's loops as an LLVM function that carries out one task."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..kernels import Affine, Buffer, Expr, Kernel, Store, Var, volume
+from ..passes.fuse import COSTLY
+from ..passes.rounds import WHOLE
+from ..passes.schedule import round_up
+from ..passes.tiling import unrolling
+from ..passes.vectorize import is_scattered, panel_depth
 from . import prefetch
-from .access import INTERLEAVED, Evaluator, Point, Tile, Turn
-from .builder import INT64, Function, Value
-from .elementwise import OPERATIONS
-from .fuse import COSTLY
-from .kernels import Affine, Buffer, Expr, Kernel, Store, Var, volume
-from .layout import is_scattered, panel_depth
-from .rounds import WHOLE
-from .schedule import round_up
-from .tiling import unrolling
+from .evaluator import INTERLEAVED, Evaluator, Point, Tile, Turn
+from .llvm_text import INT64, Function, Register
+from .vector_math import OPERATIONS
 
-Body = Callable[[Tile, list[Value]], list[Value]]
+Body = Callable[[Tile, list[Register]], list[Register]]
 TASK = "ptr %arena, i64 %task, i64 %thread"
 UNROLLED_EPILOGUE = 150  # instructions; a longer one becomes a loop over the tile
 
@@ -40,8 +40,8 @@ def emit_kernel(
 class KernelWriter(Evaluator):
     def write(self, scratch: int, scratch_bytes: int) -> None:
         kernel, code = self.kernel, self.code
-        self.ranges: dict[Var, tuple[Value, Value]] = {}
-        task = Value(code, "%task", INT64)
+        self.ranges: dict[Var, tuple[Register, Register]] = {}
+        task = Register(code, "%task", INT64)
         whole = task.equals(WHOLE)
         for var, (unit, pieces) in reversed(kernel.chunks.items()):
             count, piece, task = -(-var.size // unit), task % pieces, task / pieces
@@ -59,9 +59,9 @@ class KernelWriter(Evaluator):
             self.nest(kernel.outer, kernel.tile, {}, self.finish_tile)
             return
         shared = [var for var in kernel.outer if all(var in factor.vars for factor in kernel.factors)]
-        panels = code.offset("%arena", Value(code, "%thread", INT64) * scratch_bytes + scratch)
+        panels = code.offset("%arena", Register(code, "%thread", INT64) * scratch_bytes + scratch)
 
-        def stage_and_multiply(tile: Tile, _: list[Value]) -> list[Value]:
+        def stage_and_multiply(tile: Tile, _: list[Register]) -> list[Register]:
             self.stage(panels, tile)
             return self.nest([var for var in kernel.outer if var not in shared], kernel.tile, tile, self.finish_tile)
 
@@ -70,8 +70,8 @@ class KernelWriter(Evaluator):
     # Loops
 
     def nest(
-        self, loops: list[Var], steps: dict[Var, int], tile: Tile, body: Body, carried: list[Value] | None = None
-    ) -> list[Value]:
+        self, loops: list[Var], steps: dict[Var, int], tile: Tile, body: Body, carried: list[Register] | None = None
+    ) -> list[Register]:
         """Run `body` on every tile of the loops. A last, smaller tile gets code of its own."""
         carried = carried or []
         if not loops:
@@ -80,11 +80,11 @@ class KernelWriter(Evaluator):
         size = round_up(var.size, self.lanes) if var == self.kernel.vector and self.kernel.whole_vectors else var.size
         whole = size - size % step
 
-        def inside(turn: Turn, count: int, values: list[Value]) -> list[Value]:
+        def inside(turn: Turn, count: int, values: list[Register]) -> list[Register]:
             with self.branch():
                 return self.nest(loops[1:], steps, {**tile, var: (turn, count)}, body, values)
 
-        def turn(counter: Value, values: list[Value]) -> list[Value]:
+        def turn(counter: Register, values: list[Register]) -> list[Register]:
             return inside(Turn(counter, 0), step, values)
 
         if var in self.ranges:
@@ -112,17 +112,17 @@ class KernelWriter(Evaluator):
         # If the factor's elements are adjacent along another loop, read vectors along that, and transpose them.
         across = next((var for var in depth if scattered and var.size >= lanes and not is_scattered(factor, var)), None)
 
-        def copy(tile: Tile, _: list[Value]) -> list[Value]:
+        def copy(tile: Tile, _: list[Register]) -> list[Register]:
             for point in self.points(tile, vector):
                 self.code.store(self.load(factor, point), self.panel_address(panels, point))
             return []
 
-        def in_strips(tile: Tile, _: list[Value]) -> list[Value]:
+        def in_strips(tile: Tile, _: list[Register]) -> list[Register]:
             """A vector's worth of rows at a time, since the processor can follow only so many streams."""
             assert across
             start, strip = tile[vector][0], Var(-1, tile[vector][1])
 
-            def transpose(within: Tile, _: list[Value]) -> list[Value]:
+            def transpose(within: Tile, _: list[Register]) -> list[Register]:
                 (first, count), rest = within[strip], {var: within[var] for var in within if var != strip}
                 rows = self.points({**rest, vector: (start.add(first), count)}, across)
                 prefetch.along_rows(self, factor, rows)
@@ -141,7 +141,7 @@ class KernelWriter(Evaluator):
 
     # One tile
 
-    def finish_tile(self, tile: Tile, _: list[Value]) -> list[Value]:
+    def finish_tile(self, tile: Tile, _: list[Register]) -> list[Register]:
         kernel = self.kernel
         if not kernel.term:
             self.run_stores(self.points(tile, kernel.vector))
@@ -155,14 +155,14 @@ class KernelWriter(Evaluator):
             self.finish_sums(tile, points, self.reduce(points, prefetch.for_epilogue(self, tile, len(points))))
         return []
 
-    def reduce(self, points: list[Point], at_each_turn: Callable[[Tile], None] | None = None) -> list[Value]:
+    def reduce(self, points: list[Point], at_each_turn: Callable[[Tile], None] | None = None) -> list[Register]:
         """The reduction at each point, with all the running totals held in registers."""
         kernel, code, term, along = self.kernel, self.code, self.kernel.term, self.kernel.along
         assert term
         merge, (steps, copies) = OPERATIONS[kernel.reducer], unrolling(kernel, len(points))
         start = code.constant(_identity(kernel.reducer, term.dtype), term.dtype, self.lanes)
 
-        def accumulate(tile: Tile, totals: list[Value]) -> list[Value]:
+        def accumulate(tile: Tile, totals: list[Register]) -> list[Register]:
             totals = list(totals)
             if at_each_turn:
                 at_each_turn(tile)
@@ -181,7 +181,7 @@ class KernelWriter(Evaluator):
             totals[i - len(points)] = merge(totals[i - len(points)], totals[i])
         return totals[: len(points)]
 
-    def across(self, vectors: list[Value]) -> Value:
+    def across(self, vectors: list[Register]) -> Register:
         """Reduce each vector to a number, and give those as one vector. Each round halves the lanes that each has."""
         merge, lanes = OPERATIONS[self.kernel.reducer], self.lanes
         half = 1
@@ -192,7 +192,7 @@ class KernelWriter(Evaluator):
             half *= 2
         return vectors[0] if self.kernel.vector else vectors[0].lane(0)
 
-    def finish_sums(self, tile: Tile, points: list[Point], totals: list[Value]) -> None:
+    def finish_sums(self, tile: Tile, points: list[Point], totals: list[Register]) -> None:
         """Run the epilogue. A long one is a loop over the tile's rows, whose totals wait on the stack."""
         code, vector, lanes = self.code, self.kernel.vector, self.lanes
         length = sum(25 if expr.op in COSTLY else 1 for expr in self.epilogue if expr.vars) + len(self.kernel.stores)
@@ -209,7 +209,7 @@ class KernelWriter(Evaluator):
         counts = [-(-loop.size // lanes) if var == vector else loop.size for loop, var in loops.items()]
         gaps = {var: math.prod(counts[i + 1 :]) * (1 if var == vector else lanes) for i, var in enumerate(tile)}
 
-        def some_vectors(within: Tile, _: list[Value]) -> list[Value]:
+        def some_vectors(within: Tile, _: list[Register]) -> list[Register]:
             relative = {var: within[loop] for loop, var in loops.items()}
             place = Affine(0, tuple(gaps.items()))
             waiting = [
@@ -232,7 +232,7 @@ def _interleavings(lanes: int, half: int) -> tuple[list[int], list[int]]:
     return low, [i + half for i in low]
 
 
-def _transposed(rows: list[Value], lanes: int) -> list[Value]:
+def _transposed(rows: list[Register], lanes: int) -> list[Register]:
     rows = rows + rows[-1:] * (lanes - len(rows))
     for half in (1 << power for power in range(lanes.bit_length() - 1)):
         low, high = _interleavings(lanes, half)

@@ -1,15 +1,15 @@
-"""Stage 5: cut each kernel's loops into tiles that fill the registers."""
+"""Cut each kernel's loops into tiles that fill the registers."""
 
 from __future__ import annotations
 
 import itertools
 import math
 
+from ..kernels import Expr, Kernel, Store, Var, combine, volume
+from ..processor import Processor
 from .fuse import COSTLY
-from .kernels import Expr, Kernel, Store, Var, combine, volume
-from .layout import L1_BYTES, can_stage, is_scattered, reuse, vector_factor
 from .schedule import round_up
-from .target import Target
+from .vectorize import L1_BYTES, can_stage, is_scattered, reuse, vector_factor
 
 MINOR_SHARE = 0.03  # of a step
 BUSY_ACCUMULATORS = 8  # independent sums that it takes to hide the latency of two multiply-add units
@@ -23,7 +23,7 @@ def mark_minor(kernels: list[Kernel]) -> None:
         kernel.minor = allowance > 0
 
 
-def choose_tiles(kernel: Kernel, target: Target) -> None:
+def choose_tiles(kernel: Kernel, target: Processor) -> None:
     vector, accesses = kernel.vector, kernel.accesses
     factor = None if kernel.along else vector_factor(kernel, vector)
     if factor and can_stage(kernel, factor, vector):

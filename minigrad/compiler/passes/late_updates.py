@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from .kernels import Affine, Buffer, Expr, Index, Kernel, Store, Var, variables, walk
-from .layout import is_large_weight, is_scattered, reuse
+from ..kernels import Affine, Buffer, Expr, Index, Kernel, Store, Var, variables, walk
+from .vectorize import is_large_weight, is_scattered, reuse
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Writing a plan as LLVM text, and turning that into machine code."""

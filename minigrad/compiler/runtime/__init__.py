@@ -1,0 +1,1 @@
+"""Running machine code: its memory, its threads and its calls back into Python."""
