@@ -107,10 +107,11 @@ def _blank_model(architecture: Any) -> Module:
 
 
 def _faithful_architecture(model: Module) -> dict[str, Any] | None:
-    """The model's layers as plain data, or None unless that would rebuild the same tensors."""
+    """The model's layers as plain data, or None unless that would rebuild the same modules and tensors."""
 
-    def layout(module: Module) -> dict[str, Any]:
-        return {key: (tensor.shape, tensor.dtype) for key, tensor in module.tensors().items()}
+    def layout(module: Module) -> tuple[Any, ...]:
+        kinds = {(type(part), "forward" in vars(part)) for part in module.modules()}
+        return kinds, {key: (tensor.shape, tensor.dtype) for key, tensor in module.tensors().items()}
 
     try:
         architecture = _describe(model)

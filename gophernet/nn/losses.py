@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 import minigrad as mg
 
@@ -11,6 +12,8 @@ from .activations import PROBABILITIES
 from .checks import number, whole
 from .layers import OutOfRange
 from .module import Layer, as_floats
+
+_ONE_OUTPUT = "With one output, use BCEWithLogitsLoss for yes or no, or MSELoss and floats for amounts."
 
 
 def one_hot(labels: Any, classes: int | None = None, *, off: float = 0, on: float = 1, dtype: Any = np.float32) -> Any:
@@ -21,6 +24,8 @@ def one_hot(labels: Any, classes: int | None = None, *, off: float = 0, on: floa
     classes = int(labels.max(initial=0)) + 1 if classes is None else whole("classes", classes)
     if (outside := labels[(labels < 0) | (labels >= classes)]).size:
         raise OutOfRange(f"With {classes} classes, labels go from 0 to {classes - 1}, but one is {outside[0]}.")
+    if np.dtype(dtype).kind != "f" and (off % 1 or on % 1):
+        raise ValueError(f"{np.dtype(dtype)} cannot hold {off} and {on}. Leave dtype out.")
     targets = np.full((*labels.shape, classes), off, dtype)
     np.put_along_axis(targets, labels[..., None].astype(np.intp), on, -1)
     return targets
@@ -56,7 +61,21 @@ class Loss(Layer):
         prediction, target = self._paired(prediction, target)
         self.check_targets(target)
         terms = self.terms(prediction, target)
-        return self._reduce(terms, terms.size, sample_weight)
+        if sample_weight is not None:
+            weights = as_floats(sample_weight, terms.dtype)
+            if weights.shape != terms.shape[:1]:
+                raise ValueError(f"sample_weight needs one value a row, shape {terms.shape[:1]}, not {weights.shape}.")
+            terms = _weighted(terms, weights.reshape(weights.shape + (1,) * (terms.ndim - 1)))
+        if self.reduction == "none":
+            return self._unreduced(terms)
+        return terms.sum() if self.reduction == "sum" else terms.sum() / self._count(terms, target)
+
+    def _unreduced(self, terms: mg.Tensor) -> mg.Tensor:
+        return terms
+
+    def _count(self, terms: mg.Tensor, target: mg.Tensor) -> Any:
+        """What the mean divides by."""
+        return terms.size
 
     def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
         prediction = _floats(prediction)
@@ -78,16 +97,6 @@ class Loss(Layer):
             remedy += f" For class labels, use CrossEntropyLoss or gn.one_hot(labels, {ours[-1]})."
         raise ValueError(f"{type(self).__name__} got predictions of shape {ours} and targets of {theirs}. {remedy}")
 
-    def _reduce(self, terms: mg.Tensor, count: Any, sample_weight: Any) -> mg.Tensor:
-        if sample_weight is not None:
-            weights = as_floats(sample_weight, terms.dtype)
-            if weights.shape != terms.shape[:1]:
-                raise ValueError(f"sample_weight needs one value a row, shape {terms.shape[:1]}, not {weights.shape}.")
-            terms = terms * weights.reshape(weights.shape + (1,) * (terms.ndim - 1))
-        if self.reduction == "none":
-            return terms
-        return terms.sum() if self.reduction == "sum" else terms.sum() / count
-
 
 def _floats(x: Any) -> mg.Tensor:
     x = mg.as_tensor(x)
@@ -103,32 +112,35 @@ def _weights(name: str, values: Any) -> mg.Tensor | None:
     return weights
 
 
+def _weighted(terms: mg.Tensor, weights: mg.Tensor | None) -> mg.Tensor:
+    """`terms × weights`, where a weight of 0 cancels even the infinite loss of an impossible answer."""
+    if weights is None:
+        return terms
+    if np.broadcast_shapes(weights.shape, terms.shape) != terms.shape:
+        raise ValueError(f"Weights of shape {weights.shape} do not fit predictions of {terms.shape}. Reshape them.")
+    return mg.where((weights == 0) & mg.isinf(terms), 0, terms) * weights.astype(terms.dtype, copy=False)
+
+
 class SquaredError(Loss):
     """½ Σ (target − prediction)² for each sample, averaged over the batch. This is the classic loss of backprop."""
 
-    def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
-        prediction, target = mg.as_tensor(prediction), mg.as_tensor(target)
-        ours, theirs = prediction.shape, target.shape
-        shape = ours if len(ours) >= len(theirs) else theirs
-        samples = shape[0] if len(shape) > 1 else 1  # a lone vector is one sample's outputs
-        if self.reduction == "mean" and sample_weight is None and ours == theirs:
-            return mg.squared_error(prediction, target, 2 * samples)
-        prediction, target = self._paired(prediction, target)
-        squares = (prediction - target) ** 2
-        if self.reduction == "mean":  # the half goes into the divisor, which saves an op
-            return self._reduce(squares, 2 * samples, sample_weight)
-        halves = 0.5 * squares.sum(tuple(range(1, squares.ndim)) if len(shape) > 1 else None)
-        return self._reduce(halves, samples, sample_weight)
+    def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
+        return 0.5 * (prediction - target) ** 2
+
+    def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
+        in_a_column = np.ndim(target) > np.ndim(prediction)  # then each value is a sample of its own
+        prediction, target = super()._paired(prediction, target)
+        return (prediction[..., None], target[..., None]) if in_a_column else (prediction, target)
+
+    def _unreduced(self, terms: mg.Tensor) -> mg.Tensor:
+        return terms.sum(tuple(range(1, terms.ndim)) or None)
+
+    def _count(self, terms: mg.Tensor, target: mg.Tensor) -> int:
+        return len(terms) if terms.ndim > 1 else 1  # a lone vector is one sample's outputs
 
 
 class MSELoss(Loss):
     """The mean of (prediction − target)² over all elements."""
-
-    def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
-        if type(self) is not MSELoss or self.reduction != "mean" or sample_weight is not None:
-            return super().forward(prediction, target, sample_weight)
-        prediction, target = self._paired(prediction, target)
-        return mg.squared_error(prediction, target, prediction.size)
 
     def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
         return (prediction - target) ** 2
@@ -175,20 +187,12 @@ class BinaryLoss(Loss):
         if self.label_smoothing:
             target = target * (1 - self.label_smoothing) + self.label_smoothing / 2
         if_one, if_zero = self._surprises(prediction)
-        return _weighted(target * if_one + (1 - target) * if_zero, self.weight)
+        return _weighted(_weighted(if_one, target) + _weighted(if_zero, 1 - target), self.weight)
 
 
 def _require_unit_range(x: mg.Tensor, message: str) -> None:
     if not mg.is_tracing() and x.size and (x.numpy().min() < 0 or x.numpy().max() > 1):
         raise ValueError(message)
-
-
-def _weighted(terms: mg.Tensor, weights: mg.Tensor | None) -> mg.Tensor:
-    if weights is None:
-        return terms
-    if np.broadcast_shapes(weights.shape, terms.shape) != terms.shape:
-        raise ValueError(f"Weights of shape {weights.shape} do not fit predictions of {terms.shape}. Reshape them.")
-    return terms * weights.astype(terms.dtype)
 
 
 class BCELoss(BinaryLoss):
@@ -249,62 +253,61 @@ class CrossEntropyLoss(Loss):
         if targets.dtype.kind == "f":
             message = "CrossEntropyLoss needs probabilities from 0 to 1, or integer labels: use .astype(int) on those."
             _require_unit_range(targets, message)
+            if targets.ndim == 1 and not mg.is_tracing() and abs(targets.numpy().sum() - 1) > 0.01:
+                raise ValueError(f"{message} A vector of floats is one sample's, and must sum to 1. {_ONE_OUTPUT}")
 
     def class_axis(self, scores: tuple[int, ...], target: tuple[int, ...]) -> int:
         """Which axis of the scores holds the classes, given the two shapes."""
         last = len(scores) - 1
-        axes = {self.dim % len(scores)} if self.dim is not None else {min(1, last), last}
+        axes = {normalize_axis_index(self.dim, len(scores), "dim")} if self.dim is not None else {min(1, last), last}
         fitting = [axis for axis in axes if axis >= 0 and target in (scores, scores[:axis] + scores[axis + 1 :])]
         if len(fitting) == 1:
             return fitting[0]
         remedy = "Say which axis holds the classes, with dim=1 or dim=-1." if fitting else "Give one label a row."
         raise ValueError(f"CrossEntropyLoss got scores of shape {scores} and targets of {target}. {remedy}")
 
-    def forward(self, prediction: Any, target: Any, sample_weight: Any = None) -> mg.Tensor:
+    def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
+        """Both with the classes on the last axis. Probabilities come back as floats, and labels as integers."""
         scores, target = _floats(prediction), mg.as_tensor(target)
         if scores.name == PROBABILITIES or scores.made_by == "softmax":
             raise ValueError("CrossEntropyLoss applies softmax itself. Remove the model's last Softmax.")
         shape = scores.shape
         if len(shape) == 2 and target.shape == (shape[0], 1) and (shape[1] > 1 or target.dtype.kind != "f"):
             target = target.reshape(shape[0])  # labels in a column
-        soft = target.shape == shape
-        if len(shape) != 2 or target.shape != shape[:1] or self.dim not in (None, 1, -1):
-            axis = self.class_axis(shape, target.shape)
-            scores, target = mg.moveaxis(scores, axis, -1), mg.moveaxis(target, axis, -1) if soft else target
-        if self.weight is not None and self.weight.shape != scores.shape[-1:]:
-            raise ValueError(f"weight needs one value for each of {scores.shape[-1]} classes, not {self.weight.shape}.")
-        logs = mg.log_softmax(scores)
-        gains, count = self._of_probabilities(logs, target) if soft else self._of_labels(logs, target)
-        if self.reduction == "mean":  # the minus goes into the divisor, which saves an op
-            return self._reduce(gains, -count, sample_weight)
-        return self._reduce(-gains, count, sample_weight)
+        axis = self.class_axis(shape, target.shape)
+        if self.weight is not None and self.weight.shape != (shape[axis],):
+            raise ValueError(f"weight needs one value for each of {shape[axis]} classes, not {self.weight.shape}.")
+        if target.shape == shape:
+            if shape[axis] == 1 or (len(shape) == 1 and target.dtype.kind != "f"):
+                raise ValueError(f"CrossEntropyLoss needs a score for each class, but got shape {shape}. {_ONE_OUTPUT}")
+            if self.ignore_index is not None and self.ignore_index >= 0:
+                raise ValueError("ignore_index needs integer labels, but these targets are probabilities. Pass labels.")
+            target = mg.moveaxis(as_floats(target, scores.dtype), axis, -1)
+        elif target.dtype.kind not in "iu":
+            remedy = _ONE_OUTPUT if shape[axis] == 1 else "Convert them with .astype(int)."
+            raise ValueError(f"Class labels must be integers, not {target.dtype}. {remedy}")
+        return scores if axis == len(shape) - 1 else mg.moveaxis(scores, axis, -1), target
 
-    def _of_probabilities(self, logs: mg.Tensor, target: mg.Tensor) -> tuple[mg.Tensor, Any]:
-        target = as_floats(target, logs.dtype)
-        self.check_targets(target)
-        if self.label_smoothing:
-            target = target * (1 - self.label_smoothing) + self.label_smoothing / logs.shape[-1]
-        logs = mg.maximum(logs, float(np.finfo(logs.dtype).min))  # a class ruled out by −∞ may have a target of 0
-        gains = (logs * _weighted(target, self.weight)).sum(-1)
-        return gains, gains.size
+    def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
+        surprises, soft = -mg.log_softmax(prediction), target.dtype.kind == "f"
+        counted = None if soft or self.ignore_index is None else target != self.ignore_index
+        surprises = _weighted(surprises, self.weight)
+        if soft:
+            terms = _weighted(surprises, target).sum(-1)
+        else:
+            terms = _at_labels(surprises, target if counted is None else target * counted)
+        if self.label_smoothing:  # a class that a score of −∞ rules out gets no share
+            possible = (prediction != -math.inf).astype(prediction.dtype)
+            spread = _weighted(surprises, possible).sum(-1) / mg.maximum(possible.sum(-1), 1)
+            terms = (1 - self.label_smoothing) * terms + self.label_smoothing * spread
+        return terms if counted is None else mg.where(counted, terms, 0)
 
-    def _of_labels(self, logs: mg.Tensor, labels: mg.Tensor) -> tuple[mg.Tensor, Any]:
-        if labels.dtype.kind not in "iu":
-            raise ValueError(f"Class labels must be integers, not {labels.dtype}. Convert them with .astype(int).")
-        counted = None if self.ignore_index is None else labels != self.ignore_index
-        labels = labels if counted is None else labels * counted
-        gains = _at_labels(logs, labels)
-        shares = None if self.weight is None else self.weight.astype(logs.dtype)[labels]
-        gains = gains if shares is None else gains * shares
-        if self.label_smoothing:
-            gains = gains * (1 - self.label_smoothing) + _weighted(logs, self.weight).mean(-1) * self.label_smoothing
-        if counted is not None:
-            gains = mg.where(counted, gains, 0)
-            shares = counted.astype(logs.dtype) if shares is None else shares * counted
-        if shares is None:
-            return gains, gains.size
-        total = shares.sum()
-        return gains, total + (total == 0)  # a batch in which nothing counts has a loss of 0
+    def _count(self, terms: mg.Tensor, target: mg.Tensor) -> Any:
+        if target.dtype.kind == "f" or (self.weight is None and self.ignore_index is None):
+            return terms.size
+        counted = np.ones(target.shape, bool) if self.ignore_index is None else target != self.ignore_index
+        total = (counted if self.weight is None else self.weight[target * counted] * counted).sum().astype(terms.dtype)
+        return total + (total == 0)  # a batch in which nothing counts has a loss of 0
 
 
 def _at_labels(logs: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
@@ -314,9 +317,9 @@ def _at_labels(logs: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
             return mg.pick(logs, labels)
         return mg.pick(logs.reshape(labels.size, classes), labels.reshape(labels.size)).reshape(labels.shape)
     except IndexError as error:
-        remedy = "Number the classes from 0, and give the last layer one output for each."
-        if classes == 1:
-            remedy = "With one output, use BCEWithLogitsLoss for yes or no, or MSELoss and floats for amounts."
+        remedy = (
+            _ONE_OUTPUT if classes == 1 else "Number the classes from 0, and give the last layer an output for each."
+        )
         raise OutOfRange(
             f"The model scores {classes} class{'es' * (classes > 1)}, so labels must go from 0 to {classes - 1} "
             f"({error}). {remedy}"

@@ -5,7 +5,9 @@ from __future__ import annotations
 import inspect
 import reprlib
 import textwrap
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +16,11 @@ import minigrad as mg
 from minigrad.modes import current
 
 from .parameter import Parameter
+from .state import SkippedKeys, load_state, snapshot
+
+# Plain tensors that `parameters()` has listed, by id. They stay listed while frozen, or they could never be thawed.
+_listed: weakref.WeakValueDictionary[int, mg.Tensor] = weakref.WeakValueDictionary()
+_switching: ContextVar[tuple[int, ...]] = ContextVar("switching", default=())  # the modules now inside `train`
 
 
 class Module:
@@ -51,6 +58,10 @@ class Module:
                 f"This would replace the parameter {name} with something that is never trained. To set its values, "
                 f"write `{name}.data = ...`; to replace it, assign a gn.Parameter."
             )
+        if "." in name:
+            raise AttributeError(f"{name!r} is a path, not an attribute. Assign to the module or list that holds it.")
+        if name == "requires_grad" and isinstance(self, Layer | Sequential):
+            raise AttributeError(f"This would freeze or thaw nothing. Write layer.requires_grad_({value}).")
         super().__setattr__(name, value)
         if not (isinstance(value, Module) and any(module is self for module in value.modules())):  # not its owner
             _name_parameters([(name, value)])
@@ -85,7 +96,9 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, mg.Tensor]]:
         """Each parameter, once, with its key."""
-        return _distinct(item for item in self._contents() if _is_parameter(item[1]))
+        found = _distinct(item for item in self._contents() if _is_parameter(item[1]))
+        _listed.update((id(x), x) for _, x in found if not isinstance(x, Parameter))
+        return found
 
     def parameters(self) -> list[mg.Tensor]:
         """Each parameter, once, frozen or not."""
@@ -93,25 +106,33 @@ class Module:
 
     def register_buffer(self, name: str, values: Any) -> None:
         """Keep `values` as a tensor that is saved but not trained. Assigning a tensor to an attribute does the same."""
-        setattr(self, name, mg.as_tensor(values).detach())
+        setattr(self, name, mg.as_tensor(values).detach().copy())
 
     def state_dict(self) -> dict[str, mg.Tensor]:
-        """The present values of every parameter and buffer, under PyTorch's keys. Later training leaves them alone."""
-        return {key: tensor.detach() for key, tensor in self.tensors().items()}
+        """A read-only snapshot of every parameter and buffer, under PyTorch's keys. Later training leaves it alone."""
+        return snapshot(self.tensors())
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> SkippedKeys:
         """Take values from arrays or tensors, PyTorch's too. If any does not fit, nothing is changed.
 
-        Unless `strict`, keys that only one side has are skipped.
+        Unless `strict`, keys that only one side has are skipped, and returned as `missing_keys` and `unexpected_keys`.
         """
-        load_state(self.tensors(), state, strict)
+        return load_state(self.tensors(), state, strict)
 
     # Modes
 
     def train(self, mode: bool = True) -> Self:
         """Switch to training, where `Dropout` drops and batch normalization learns. Returns the module."""
-        for module in self.modules():
-            vars(module)["training"] = bool(mode)
+        if not isinstance(mode, int | np.bool_):
+            raise ValueError(f"train takes True or False, not {mode!r}. To train on data, call gn.fit(model, x, y).")
+        vars(self)["training"] = bool(mode)
+        token = _switching.set((*_switching.get(), id(self)))
+        try:
+            for child in self.children():  # each may have a `train` of its own, and may refer back to its owner
+                if id(child) not in _switching.get():
+                    child.train(mode)
+        finally:
+            _switching.reset(token)
         return self
 
     def eval(self) -> Self:
@@ -204,8 +225,20 @@ class Sequential(Module):
     def __setitem__(self, index: int, layer: Callable[[Any], Any]) -> None:
         self.layers[index] = self._adopt(range(len(self))[index], layer)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.isdecimal():  # the name that `named_children` gives
+            self[int(name)] = value
+        elif isinstance(value, Module) and type(self).forward is Sequential.forward:
+            raise AttributeError(f"A Sequential would never call its attribute {name}. Write model.append(layer).")
+        else:
+            super().__setattr__(name, value)
+
     def __getitem__(self, index: int | slice) -> Any:
-        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+        if not isinstance(index, slice):
+            return self.layers[index]
+        part = Sequential(*self.layers[index])
+        part.training = self.training
+        return part
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -229,7 +262,6 @@ class Sequential(Module):
         return f"{type(self).__name__}(\n{textwrap.indent(''.join(lines), '  ')})"
 
 
-_REBUILD = "Build the model as it was when it was saved."
 _HOLDERS = (mg.Tensor, Module, list, tuple, dict)
 
 
@@ -260,7 +292,9 @@ def _distinct(items: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
 
 
 def _is_parameter(x: Any) -> bool:
-    return isinstance(x, Parameter) or (isinstance(x, mg.Tensor) and x.requires_grad and x.is_leaf)
+    return isinstance(x, Parameter) or (
+        isinstance(x, mg.Tensor) and x.is_leaf and (x.requires_grad or id(x) in _listed)
+    )
 
 
 def _name_parameters(members: list[tuple[Any, Any]]) -> None:
@@ -268,33 +302,6 @@ def _name_parameters(members: list[tuple[Any, Any]]) -> None:
     for key, x in _walk(members):
         if _is_parameter(x) and (x.name is None or key.endswith(f".{x.name}")):
             x.name = key
-
-
-def load_state(tensors: Mapping[str, mg.Tensor], state: Mapping[str, Any], strict: bool = True) -> None:
-    """Assign each of `state`'s values to the tensor of the same key: all of them, or none."""
-    missing, extra = [key for key in tensors if key not in state], [key for key in state if key not in tensors]
-    if strict and (missing or extra):
-        faults = [f"they lack {_few(missing)}"] * bool(missing) + [f"it has no {_few(extra)}"] * bool(extra)
-        advice = f"{_REBUILD} To skip such keys, pass strict=False."
-        raise ValueError(f"The saved values do not fit the model: {', and '.join(faults)}. {advice}")
-    values = {key: _array(state[key]) for key in tensors if key in state}
-    for key, value in values.items():
-        target = tensors[key]
-        if value.shape != target.shape or not np.can_cast(value.dtype, target.dtype, "same_kind"):
-            raise ValueError(
-                f"The saved {key!r} is {value.dtype} of shape {value.shape}, but the model's is {target.dtype} of "
-                f"shape {target.shape}. {_REBUILD}"
-            )
-    for key, value in values.items():
-        tensors[key].data = mg.Tensor(value, dtype=tensors[key].dtype)
-
-
-def _array(value: Any) -> np.ndarray:
-    return value.detach().numpy() if hasattr(value, "detach") else np.asarray(value)
-
-
-def _few(keys: list[str]) -> str:
-    return ", ".join(map(repr, keys[:3])) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
 
 
 def as_floats(x: Any, dtype: np.dtype) -> mg.Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +13,7 @@ import minigrad as mg
 
 from .checks import number
 from .fusing import fused_update
-from .module import load_state
+from .state import load_state, snapshot
 
 _OWN_ATTRIBUTES = {"uses", "_settings", "_states", "parameters", "nesterov"}
 
@@ -93,13 +93,21 @@ class Optimizer:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def step(self, scale: Any = None) -> None:
-        """Update each parameter that has a gradient and is not frozen. `scale` multiplies the rate for this step."""
+    def step(self, scale: Any = None, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient and is not frozen. `scale` multiplies the rate for this step.
+
+        `step(closure)` first calls that function, which computes the gradients, and returns what it returned.
+        """
+        if callable(scale):
+            scale, closure = None, scale
+        with mg.enable_grad():
+            loss = None if closure is None else closure()
         gradients = [parameter.grad if parameter.requires_grad else None for parameter in self.parameters]
         if self._may_fuse():
             fused_update(self)(scale, *gradients)
         else:
             self._apply_rules(scale, *gradients)
+        return loss
 
     def _may_fuse(self) -> bool:
         """With no state, there are few passes to save. A user's rule or attribute might need a trace at every step."""
@@ -149,13 +157,20 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, mg.Tensor]:
         """The present settings and state, for `load_state_dict`."""
-        return {key: tensor.detach() for key, tensor in (self._settings | self._state_tensors()).items()}
+        return snapshot(self._settings | self._state_tensors())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from where `state_dict` was called."""
-        for name in self._settings.keys() & state.keys():  # first, for the settings decide what state there is
-            setattr(self, name, float(state[name]))
-        load_state(self._settings | self._state_tensors(), state)
+        settings, states = self.settings(), list(self._states)
+        try:
+            for name in settings.keys() & state.keys():  # first, for the settings decide what state there is
+                setattr(self, name, float(state[name]))
+            load_state(self._settings | self._state_tensors(), state)
+        except ValueError:
+            for name, value in settings.items():
+                setattr(self, name, value)
+            self._states = states
+            raise
 
     def __repr__(self) -> str:
         flags = {name: True for name, value in vars(self).items() if value is True}
@@ -221,7 +236,8 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(params, lr=lr, beta1=betas[0], beta2=betas[1], eps=eps, weight_decay=weight_decay)
+        beta1, beta2 = betas
+        super().__init__(params, lr=lr, beta1=beta1, beta2=beta2, eps=eps, weight_decay=weight_decay)
 
     @property
     def betas(self) -> tuple[float, float]:
@@ -309,6 +325,8 @@ def clip_grad_norm_(parameters: Iterable[mg.Tensor] | mg.Tensor, max_norm: float
     """Shrink the gradients alike until their joint length is at most `max_norm`. Returns the length before."""
     pairs = _gradients(parameters)
     length = mg.sqrt(sum((gradient**2).sum() for _, gradient in pairs))
+    if max_norm == math.inf:  # a way to measure the length
+        return length
     factor = mg.minimum(number("max_norm", max_norm) / (length + 1e-6), 1.0)
     for parameter, gradient in pairs:
         parameter.grad = gradient * factor.astype(gradient.dtype)

@@ -20,7 +20,9 @@ class Parameter(mg.Tensor):
     __slots__ = ()
 
     def __init__(self, data: Any, requires_grad: bool = True, name: str | None = None) -> None:
-        super().__init__(data.detach() if isinstance(data, mg.Tensor) else data, requires_grad, name)
+        super().__init__(
+            data.detach() if isinstance(data, mg.Tensor) and not requires_grad else data, requires_grad, name
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (type(self), *super().__reduce__()[1:])

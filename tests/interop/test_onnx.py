@@ -156,6 +156,8 @@ REFUSALS = {
     "a constant of shape": lambda x: (x @ x.T) * np.eye(len(x)),
     "irregularly": lambda x: x * len(x) ** 0.5,
     r"a constant of shape \(\)": lambda x: whole(x) + len(x) // 100,
+    "at 3 rows": lambda x: x * (2 if len(x) > 5000 else 1),
+    "runs different ops": lambda x: x[:1000],
     "is random": lambda x: x + np.random.default_rng().normal(size=6),
     "batch of 1 differently": lambda x: x if len(x) == 1 else x - x.mean(0),
     "other numbers of rows": lambda x: x.reshape(1, 2, 3),

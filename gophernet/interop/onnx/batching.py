@@ -5,6 +5,7 @@ size and constant that differs is fitted to a formula in the number of rows. Two
 test it. Whatever does not fit is refused.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
@@ -18,6 +19,8 @@ from minigrad.primitives import PRIMITIVES
 _TRACED_ROWS = (3, 4, 7, 130)
 # With so few rows a slice can be everything and an axis can vanish, so the ops differ; the outputs must not.
 _CHECKED_ROWS = (1, 2)
+# One more trace looks for a threshold, as in x[:1000]. It has fewer rows if a result would be too large.
+_MOST_ROWS, _MOST_VALUES = 100_003, 2**24
 
 
 @dataclass(frozen=True)
@@ -87,15 +90,30 @@ def trace(model: Callable[..., Any], examples: list[np.ndarray], free_batch: boo
     if not all(x.ndim and len(x) for x in examples):
         raise ValueError("The example needs at least one row. Pass x[:1].")
     _record(model, examples)  # a fault in the example itself is not about the batch size
-    try:
-        recordings = [_record(model, _repeated(examples, rows)) for rows in _TRACED_ROWS]
-    except (ValueError, IndexError) as error:
-        _refuse(f"it fails on other numbers of rows ({error}). The example's first axis must be the rows, as in x[:1]")
-    program = _merge(recordings, _TRACED_ROWS)
+    recordings: dict[int, mg.Recording] = {}
+
+    def fitted(*sizes: int) -> Program:
+        try:
+            recordings.update({rows: _record(model, _repeated(examples, rows)) for rows in sizes})
+        except (ValueError, IndexError) as error:
+            _refuse(f"it fails on other numbers of rows ({error}). The first axis must be the rows, as in x[:1]")
+        return _merge([recordings[rows] for rows in sorted(recordings)], sorted(recordings))
+
+    larger = {_affordable_rows(fitted(*_TRACED_ROWS)), len(examples[0])}
+    program = fitted(*(rows for rows in larger if rows > max(_CHECKED_ROWS)))
     for rows in _CHECKED_ROWS:
         if not _agrees(program, model, _repeated(examples, rows), rows):
             _refuse(f"it treats a batch of {rows} differently from larger ones")
     return program
+
+
+def _affordable_rows(program: Program) -> int:
+    shapes = {step.shape for step in program.steps.values() if step.name != "windows"}  # those take no memory
+    growing = [shape for shape in shapes if any(isinstance(size, Growing) for size in shape)]
+    rows = _MOST_ROWS
+    while rows and any(math.prod(_at(shape, rows)) > _MOST_VALUES for shape in growing):
+        rows //= 2
+    return rows
 
 
 def _refuse(cause: str) -> NoReturn:
@@ -111,7 +129,7 @@ def _repeated(examples: list[np.ndarray], rows: int) -> list[np.ndarray]:
 
 def _record(model: Callable[..., Any], inputs: list[np.ndarray]) -> mg.Recording:
     try:
-        recording = mg.record(model, *inputs)
+        recording = mg.record(model, *inputs, sketch=True)
     except mg.TraceError as error:
         raise ValueError(f"Cannot export the model. {error}") from error
     if recording.graph.updates:

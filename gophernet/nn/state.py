@@ -1,0 +1,55 @@
+"""State dicts: the values of a model's or an optimizer's tensors at one moment, by key."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import minigrad as mg
+
+_REBUILD = "Build the model as it was when it was saved."
+
+
+class SkippedKeys(NamedTuple):
+    """What `load_state_dict` left out: the keys that only the model has, and those that only the state has."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def snapshot(tensors: Mapping[str, mg.Tensor]) -> dict[str, mg.Tensor]:
+    """The tensors' present values. Nothing is copied, since assignment gives a tensor a new buffer."""
+    return {key: tensor.detach() for key, tensor in tensors.items()}
+
+
+def load_state(tensors: Mapping[str, mg.Tensor], state: Mapping[str, Any], strict: bool = True) -> SkippedKeys:
+    """Assign each of `state`'s values to the tensor of the same key: all of them, or none."""
+    missing, extra = [key for key in tensors if key not in state], [key for key in state if key not in tensors]
+    values = {key: _tensor(state[key]) for key in tensors if key in state}
+    if (missing or extra) if strict else (missing and extra and not values):
+        faults = [f"they lack {_few(missing)}"] * bool(missing) + [f"it has no {_few(extra)}"] * bool(extra)
+        advice = "To skip such keys, pass strict=False." if values else "No key matches."
+        raise ValueError(f"The saved values do not fit the model: {', and '.join(faults)}. {_REBUILD} {advice}")
+    first_keys: dict[int, str] = {}
+    for key, value in values.items():
+        target = tensors[key]
+        if value.shape != target.shape or not np.can_cast(value.dtype, target.dtype, "same_kind"):
+            raise ValueError(
+                f"The saved {key!r} is {value.dtype} of shape {value.shape}, but the model's is {target.dtype} of "
+                f"shape {target.shape}. {_REBUILD}"
+            )
+        first = first_keys.setdefault(id(target), key)
+        if first != key and not np.array_equal(values[first].numpy(), value.numpy(), equal_nan=True):
+            raise ValueError(f"The saved {first!r} and {key!r} differ, but are one tensor in the model. {_REBUILD}")
+    for key, value in values.items():
+        tensors[key].data = value.astype(tensors[key].dtype, copy=False)
+    return SkippedKeys(missing, extra)
+
+
+def _tensor(value: Any) -> mg.Tensor:
+    from_pytorch = hasattr(value, "detach") and not isinstance(value, mg.Tensor)
+    return mg.as_tensor(value.detach().numpy() if from_pytorch else value)
+
+
+def _few(keys: list[str]) -> str:
+    return ", ".join(map(repr, keys[:3])) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
