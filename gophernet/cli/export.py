@@ -32,7 +32,7 @@ def export(run: "Run", output: Path | None) -> None:
       gophernet export digits -o model.onnx
     """
     from gophernet.experiments.runs import file_stem
-    from gophernet.interop.onnx.runs import describe_inputs, export_run
+    from gophernet.interop.onnx.saved_runs import describe_inputs, export_run
 
     output = output or Path(f"{file_stem(run.name)}.onnx")
     note(f"Using run {run.summary}")

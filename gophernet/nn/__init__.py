@@ -1,10 +1,11 @@
 """Layers, losses, optimizers and schedules, with PyTorch's names. Each is also offered as `gophernet.NAME`."""
 
-from .activations import GELU, LeakyReLU, ReLU, ScaledTanh, Sigmoid, Softmax, Tanh
-from .attention import MultiheadAttention, SelfAttention
-from .augmentation import RandomAffine
-from .convolution import AvgPool2d, Conv2d, MaxPool2d
-from .layers import Dropout, Embedding, Flatten, Identity, Linear, Unflatten
+from .layers.activations import GELU, LeakyReLU, ReLU, ScaledTanh, Sigmoid, Softmax, Tanh
+from .layers.attention import MultiheadAttention, SelfAttention
+from .layers.augmentation import RandomAffine
+from .layers.basic import Dropout, Embedding, Flatten, Identity, Linear, Unflatten
+from .layers.convolution import AvgPool2d, Conv2d, MaxPool2d
+from .layers.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from .losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -17,10 +18,9 @@ from .losses import (
     one_hot,
 )
 from .module import Module, Sequential
-from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm
-from .optimizers import SGD, Adam, AdamW, Hyperparameter, Optimizer, RMSprop, clip_grad_norm_, clip_grad_value_
+from .optim.optimizers import SGD, Adam, AdamW, Hyperparameter, Optimizer, RMSprop, clip_grad_norm_, clip_grad_value_
+from .optim.schedules import CosineSchedule, OneCycleSchedule, StepSchedule
 from .parameter import Parameter
-from .schedules import CosineSchedule, OneCycleSchedule, StepSchedule
 
 # fmt: off
 __all__ = [  # noqa: RUF022

@@ -8,9 +8,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import minigrad as mg
 
-from .activations import PROBABILITIES
 from .checks import number, whole
-from .layers import OutOfRange
+from .layers.activations import PROBABILITIES
+from .layers.basic import OutOfRange
 from .module import Layer, as_floats
 
 _ONE_OUTPUT = "With one output, use BCEWithLogitsLoss for yes or no, or MSELoss and floats for amounts."

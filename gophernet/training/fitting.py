@@ -11,11 +11,11 @@ import numpy as np
 import minigrad as mg
 
 from ..nn.checks import number, whole
+from ..nn.layers.normalization import BatchNorm1d
 from ..nn.losses import CrossEntropyLoss, Loss, MSELoss
 from ..nn.module import Module
-from ..nn.normalization import BatchNorm1d
-from ..nn.optimizers import Adam, Optimizer
-from ..nn.schedules import SCHEDULES, Schedule
+from ..nn.optim.optimizers import Adam, Optimizer
+from ..nn.optim.schedules import SCHEDULES, Schedule
 from .history import EarlyStopping, History
 from .prediction import in_mode
 from .progress import Progress

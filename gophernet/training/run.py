@@ -12,8 +12,8 @@ import numpy as np
 import minigrad as mg
 
 from ..nn.module import Module
-from ..nn.optimizers import Optimizer
-from ..nn.schedules import Schedule
+from ..nn.optim.optimizers import Optimizer
+from ..nn.optim.schedules import Schedule
 from .history import EarlyStopping, History
 from .progress import Progress
 from .samples import Samples

@@ -9,7 +9,7 @@ import numpy as np
 import minigrad as mg
 
 from ..nn.module import Module
-from ..nn.optimizers import Optimizer, clip_grad_norm_
+from ..nn.optim.optimizers import Optimizer, clip_grad_norm_
 from .history import History
 from .samples import Samples
 

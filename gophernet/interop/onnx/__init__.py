@@ -1,4 +1,4 @@
-"""ONNX export from the primitive graph: `batching` frees the batch size, and `lowering` translates each op."""
+"""ONNX export from the primitive graph: `batch_size` frees the batch size, and `operators` translates each op."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from gophernet.files import write_atomically
 from gophernet.nn import Module
 from gophernet.training.prediction import as_array, in_mode
 
-from .batching import trace
+from .batch_size import trace
 
 
 def export_onnx(
@@ -41,8 +41,8 @@ def export_onnx(
         ValueError: The model cannot be exported faithfully. The message says why, and nothing is written.
     """
     require("onnx", "onnx")
-    from .lowering import lower
-    from .writing import Writer
+    from .operators import lower
+    from .protobuf import Writer
 
     if Path(path).suffix.lower() != ".onnx":
         raise ValueError(f"An ONNX file's name ends in .onnx, and {path} does not. Choose another name.")

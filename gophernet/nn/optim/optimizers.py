@@ -11,9 +11,9 @@ import numpy as np
 
 import minigrad as mg
 
-from .checks import number
-from .fusing import fused_update
-from .state import load_state, snapshot
+from ..checks import number
+from ..fusing import fused_update
+from ..state import load_state, snapshot
 
 _OWN_ATTRIBUTES = {"uses", "_settings", "_states", "parameters", "nesterov"}
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import minigrad as mg
 
-from .checks import number, wholes
-from .module import Layer
+from ..checks import number, wholes
+from ..module import Layer
 
 
 def _span(name: str, value: Any, centre: float, low: float, high: float) -> tuple[float, float]:

@@ -7,10 +7,10 @@ import numpy as np
 
 import minigrad as mg
 
-from .checks import float_type, number, whole
-from .layers import Linear, dropout
-from .module import Layer, as_floats
-from .parameter import Parameter, filled, uniform
+from ..checks import float_type, number, whole
+from ..module import Layer, as_floats
+from ..parameter import Parameter, filled, uniform
+from .basic import Linear, dropout
 
 
 class _Attention(Layer):

@@ -8,9 +8,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import minigrad as mg
 
-from .checks import float_type, number, whole, wholes
-from .module import Layer, as_floats
-from .parameter import Parameter, normal, uniform
+from ..checks import float_type, number, whole, wholes
+from ..module import Layer, as_floats
+from ..parameter import Parameter, normal, uniform
 
 
 class OutOfRange(IndexError, ValueError):

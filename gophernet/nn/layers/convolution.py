@@ -5,9 +5,9 @@ from typing import Any
 
 import minigrad as mg
 
-from .checks import float_type, pair, whole
-from .module import Layer, as_floats
-from .parameter import Parameter, uniform
+from ..checks import float_type, pair, whole
+from ..module import Layer, as_floats
+from ..parameter import Parameter, uniform
 
 Size = int | tuple[int, int]
 

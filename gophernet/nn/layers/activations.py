@@ -5,8 +5,8 @@ from typing import Any
 
 import minigrad as mg
 
-from .checks import number
-from .module import Layer
+from ..checks import number
+from ..module import Layer
 
 PROBABILITIES = "probabilities"  # the name of Softmax's output, by which CrossEntropyLoss knows it
 

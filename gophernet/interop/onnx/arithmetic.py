@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .writing import BOOL, INT64, Value, Writer
+from .protobuf import BOOL, INT64, Value, Writer
 
 Rule = Callable[..., Value]
 

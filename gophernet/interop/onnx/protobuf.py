@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .batching import Growing, Size
+from .batch_size import Growing, Size
 
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, the first with bitwise ops
 MAX_BYTES = 2**31 - 2**24  # a protobuf message ends at 2 GiB

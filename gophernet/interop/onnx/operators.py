@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from . import elementwise
-from .batching import Growing, Program, Ramp, Size, Span, Step
-from .elementwise import Rule, working_type
-from .writing import INT64, Value, Writer
+from . import arithmetic
+from .arithmetic import Rule, working_type
+from .batch_size import Growing, Program, Ramp, Size, Span, Step
+from .protobuf import INT64, Value, Writer
 
 Shape = tuple[Size, ...]
 _RETYPING = ("less", "less_equal", "equal", "argmax", "cast")  # the result's dtype says nothing of the operands'
@@ -147,7 +147,7 @@ def _einsum(w: Writer, a: Value, b: Value, terms: tuple[str, str, str]) -> Value
 
 
 RULES: dict[str, Rule] = {
-    **elementwise.RULES,
+    **arithmetic.RULES,
     "cast": lambda w, x, dtype: w.cast(x, dtype),
     "sum": _reduction("ReduceSum"),
     "max": _reduction("ReduceMax"),

@@ -6,9 +6,9 @@ import numpy as np
 
 import minigrad as mg
 
-from .checks import float_type, number, whole, wholes
-from .module import Layer, as_floats
-from .parameter import Parameter, filled
+from ..checks import float_type, number, whole, wholes
+from ..module import Layer, as_floats
+from ..parameter import Parameter, filled
 
 
 class LayerNorm(Layer):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .checks import number, whole
+from ..checks import number, whole
 
 Schedule = Callable[[np.ndarray, int, int], Any]
 
