@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 import minigrad as mg
@@ -29,6 +30,28 @@ _LAYERS = {
 }
 
 
+class Architecture(msgspec.Struct):
+    """A built-in layer with its arguments, or a `Sequential` with its layers."""
+
+    type: str
+    arguments: dict[str, Any] = {}
+    layers: "list[Architecture]" = []
+
+
+class _Versioned(msgspec.Struct):
+    kind: str | None = None
+    version: int = FORMAT_VERSION
+
+
+class Header(_Versioned):
+    """What a model's file says besides its weights. One that another program wrote says nothing."""
+
+    architecture: Architecture | None = None
+    shared: dict[str, str] = {}
+    frozen: list[str] = []
+    metadata: Any = None
+
+
 def save(model: Module, path: FilePath, metadata: Any = None) -> None:
     """Write `model` to one safetensors file, atomically, with any `metadata` that JSON can hold.
 
@@ -43,7 +66,7 @@ def save(model: Module, path: FilePath, metadata: Any = None) -> None:
             raise ValueError(f"The model was not saved: {key} holds NaN or infinity. Train again with a lower rate.")
     first_keys = {id(tensor): key for key, tensor in reversed(tensors.items())}
     header = {
-        "architecture": _faithful_architecture(model),
+        "architecture": msgspec.to_builtins(_faithful_architecture(model), enc_hook=_plain),
         "shared": {key: first_keys[id(x)] for key, x in tensors.items() if first_keys[id(x)] != key},
         "frozen": [key for key, parameter in parameters.items() if not parameter.requires_grad],
         "metadata": metadata,
@@ -57,10 +80,10 @@ def load(path: FilePath, into: Module | None = None, *, strict: bool = True) -> 
     For a `Module` of your own, or weights that PyTorch saved, build the model and pass it as `into`. It keeps its mode.
     The weights in a checkpoint can be read that way too. Unless `strict`, keys that only one side has are skipped.
     """
-    header, arrays = read_file(path)
-    if header.get("kind") == "checkpoint":
+    header, arrays = read_file(path, Header)
+    if header.kind == "checkpoint":
         arrays = {key.removeprefix("model."): values for key, values in arrays.items() if key.startswith("model.")}
-    if into is None and header.get("architecture") is None:
+    if into is None and header.architecture is None:
         raise ValueError(
             f"{path} holds weights but no layers that can be rebuilt: it is a checkpoint, a Module of your own, or "
             "from another program. Build the model, then call gn.load(path, into=model)."
@@ -76,29 +99,28 @@ def load(path: FilePath, into: Module | None = None, *, strict: bool = True) -> 
 def read_metadata(path: FilePath) -> Any:
     """The `metadata` that `save` was given, or None. The weights are not read."""
     with _opened(path) as file:
-        return _header(file, path).get("metadata")
+        return _header(file, path, Header).metadata
 
 
 # Architectures
 
 
-def _describe(module: Any) -> dict[str, Any]:
-    """Raises KeyError at anything that is not a built-in layer."""
+def _describe(module: Any) -> Architecture:
+    """Anything that is not built in gets a name that `_build` refuses."""
     if type(module) is Sequential:
-        return {"type": "Sequential", "layers": [_describe(layer) for layer in module]}
-    name = {kind: name for name, kind in _LAYERS.items()}[type(module)]
-    return {"type": name, "arguments": module.arguments()}
+        return Architecture("Sequential", layers=[_describe(layer) for layer in module])
+    name = type(module).__name__
+    return Architecture(name, module.arguments()) if _LAYERS.get(name) is type(module) else Architecture("unknown")
 
 
-def _build(description: Any, room: Iterator[int], depth: int = 0) -> Module:
+def _build(part: Architecture, room: Iterator[int], depth: int = 0) -> Module:
     if next(room, None) is None or depth > MAX_NESTING:
         raise ValueError(f"It has more than {MAX_LAYERS:,} layers, or nests them more than {MAX_NESTING} deep.")
-    name = description["type"]
-    if name == "Sequential":
-        return Sequential(*[_build(layer, room, depth + 1) for layer in description["layers"]])
-    if name not in _LAYERS:
-        raise ValueError(f"It has a layer {name!r} that this release lacks. Upgrade gophernet.")
-    return _LAYERS[name](**description["arguments"])
+    if part.type == "Sequential":
+        return Sequential(*[_build(layer, room, depth + 1) for layer in part.layers])
+    if part.type not in _LAYERS:
+        raise ValueError(f"It has a layer {part.type!r} that this release lacks. Upgrade gophernet.")
+    return _LAYERS[part.type](**part.arguments)
 
 
 def _blank_model(architecture: Any) -> Module:
@@ -106,7 +128,7 @@ def _blank_model(architecture: Any) -> Module:
         return _build(architecture, iter(range(MAX_LAYERS)))
 
 
-def _faithful_architecture(model: Module) -> dict[str, Any] | None:
+def _faithful_architecture(model: Module) -> Architecture | None:
     """The model's layers as plain data, or None unless that would rebuild the same modules and tensors."""
 
     def layout(module: Module) -> tuple[Any, ...]:
@@ -116,19 +138,19 @@ def _faithful_architecture(model: Module) -> dict[str, Any] | None:
     try:
         architecture = _describe(model)
         return architecture if layout(_blank_model(architecture)) == layout(model) else None
-    except (KeyError, ValueError):
+    except ValueError:
         return None
 
 
-def _rebuild(header: dict[str, Any]) -> Module:
+def _rebuild(header: Header) -> Module:
     try:
-        model = _blank_model(header["architecture"])
+        model = _blank_model(header.architecture)
         tensors, modules = model.tensors(), dict(model.named_modules())
-        for key, first in header["shared"].items():
+        for key, first in header.shared.items():
             owner, _, name = key.rpartition(".")
             if tensors[key].shape == tensors[first].shape:
                 setattr(modules[owner], name, tensors[first])
-        for key in header["frozen"]:
+        for key in header.frozen:
             tensors[key].requires_grad = False
     except (KeyError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"Its description of the layers is damaged ({error!r}). Save the model again.") from None
@@ -153,10 +175,10 @@ def _plain(value: Any) -> Any:
     raise ValueError(f"Metadata can hold numbers, text, lists and dicts, but not a {type(value).__name__}.")
 
 
-def read_file(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and the arrays. The header is empty if another program wrote the file."""
+def read_file(path: FilePath, schema: Any = dict) -> tuple[Any, dict[str, np.ndarray]]:
+    """The header, checked against a msgspec `schema`, and the arrays."""
     with _opened(path) as file:
-        header, keys = _header(file, path), file.keys()
+        header, keys = _header(file, path, schema), file.keys()
         for key in keys:
             if (dtype := file.get_slice(key).get_dtype()) not in _READABLE:
                 raise ValueError(f"{path} holds {dtype} values, which NumPy lacks. Save the weights as float32.")
@@ -181,15 +203,12 @@ def _opened(path: FilePath) -> Iterator[Any]:
         ) from None
 
 
-def _header(file: Any, path: FilePath) -> dict[str, Any]:
-    text = (file.metadata() or {}).get(_HEADER_KEY)
-    if text is None:
-        return {}
+def _header(file: Any, path: FilePath, schema: Any) -> Any:
     try:
-        header = json.loads(text)
-        newer = header["version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise ValueError(f"The header of {path} is damaged. Save it again.") from None
-    if newer:
-        raise ValueError(f"{path} has format version {header['version']}, from a later release. Upgrade gophernet.")
-    return header
+        fields = json.loads((file.metadata() or {}).get(_HEADER_KEY, "{}"))  # msgspec's own parser refuses NaN
+        version = msgspec.convert(fields, _Versioned).version  # first, for a later format may have other fields
+        if version <= FORMAT_VERSION:
+            return msgspec.convert(fields, schema)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"The header of {path} is damaged ({error}). Save it again.") from None
+    raise ValueError(f"{path} has format version {version}, from a later release. Upgrade gophernet.")

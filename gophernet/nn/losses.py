@@ -78,7 +78,7 @@ class Loss(Layer):
         return terms.size
 
     def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
-        prediction = _floats(prediction)
+        prediction = as_floats(prediction)
         if self.same_shape or (target := mg.as_tensor(target)).dtype.kind not in "iu":
             target = as_floats(target, prediction.dtype)
         ours, theirs = prediction.shape, target.shape
@@ -96,11 +96,6 @@ class Loss(Layer):
         elif theirs in (ours[:-1], (*ours[:-1], 1)):
             remedy += f" For class labels, use CrossEntropyLoss or gn.one_hot(labels, {ours[-1]})."
         raise ValueError(f"{type(self).__name__} got predictions of shape {ours} and targets of {theirs}. {remedy}")
-
-
-def _floats(x: Any) -> mg.Tensor:
-    x = mg.as_tensor(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
 def _weights(name: str, values: Any) -> mg.Tensor | None:
@@ -162,7 +157,7 @@ class HuberLoss(Loss):
 
     def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
         error = prediction - target
-        slope = mg.minimum(mg.maximum(error, -self.delta), self.delta)
+        slope = mg.clip(error, -self.delta, self.delta)
         return slope * (error - 0.5 * slope)
 
 
@@ -268,7 +263,7 @@ class CrossEntropyLoss(Loss):
 
     def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
         """Both with the classes on the last axis. Probabilities come back as floats, and labels as integers."""
-        scores, target = _floats(prediction), mg.as_tensor(target)
+        scores, target = as_floats(prediction), mg.as_tensor(target)
         if scores.name == PROBABILITIES or scores.made_by == "softmax":
             raise ValueError("CrossEntropyLoss applies softmax itself. Remove the model's last Softmax.")
         shape = scores.shape
@@ -310,12 +305,10 @@ class CrossEntropyLoss(Loss):
         return total + (total == 0)  # a batch in which nothing counts has a loss of 0
 
 
-def _at_labels(logs: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
-    classes = logs.shape[-1]
+def _at_labels(scores: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
+    classes = scores.shape[-1]
     try:
-        if logs.ndim == 2:
-            return mg.pick(logs, labels)
-        return mg.pick(logs.reshape(labels.size, classes), labels.reshape(labels.size)).reshape(labels.shape)
+        return mg.pick(scores.reshape(labels.size, classes), labels.reshape(labels.size)).reshape(labels.shape)
     except IndexError as error:
         remedy = (
             _ONE_OUTPUT if classes == 1 else "Number the classes from 0, and give the last layer an output for each."

@@ -13,7 +13,6 @@ from typing import Any, Self
 import numpy as np
 
 import minigrad as mg
-from minigrad.modes import current
 
 from .parameter import Parameter
 from .state import SkippedKeys, load_state, snapshot
@@ -41,13 +40,7 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        mode = current.mode  # as mg.scoped does, but passing the arguments through that costs as much as a small op
-        outer = mode.scope
-        mode.scope = (self, outer)
-        try:
-            return self.forward(args[0]) if len(args) == 1 and not kwargs else self.forward(*args, **kwargs)
-        finally:
-            mode.scope = outer
+        return mg.scoped(self, lambda: self.forward(*args, **kwargs))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
@@ -158,18 +151,18 @@ class Module:
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        settings = self.extra_repr()
-        members = _walk(self._members(), deep=False)
-        lines = [f"({key}): {text}" for key, x in members if (text := self._describe(x))]
+        settings, lines = self.extra_repr(), [f"({key}): {text}" for key, text in self._listing()]
         if not lines:
             return f"{type(self).__name__}({settings})"
         body = textwrap.indent("\n".join([settings, *lines] if settings else lines), "  ")
         return f"{type(self).__name__}(\n{body}\n)"
 
-    def _describe(self, member: Any) -> str:
-        if isinstance(member, Module):
-            return repr(member)
-        return f"Parameter(shape={member.shape})" if _is_parameter(member) else ""
+    def _listing(self) -> Iterator[tuple[Any, str]]:
+        for key, x in _walk(self._members(), deep=False):
+            if isinstance(x, Module):
+                yield key, repr(x)
+            elif _is_parameter(x) and not isinstance(self, Layer):  # a built-in layer's arguments say enough
+                yield key, f"Parameter(shape={x.shape})"
 
 
 class Layer(Module):
@@ -195,9 +188,6 @@ class Layer(Module):
             elif isinstance(value, mg.Tensor) or value not in (default, (default, default)):
                 parts.append(f"{name}={value!r}")
         return ", ".join(parts)
-
-    def _describe(self, member: Any) -> str:
-        return repr(member) if isinstance(member, Module) else ""
 
     def _wrong_shape(self, x: mg.Tensor, wanted: str) -> ValueError:
         return ValueError(f"{type(self).__name__}({self.extra_repr()}) got shape {x.shape}, but takes {wanted}.")
@@ -257,9 +247,8 @@ class Sequential(Module):
     def _members(self) -> Iterable[tuple[Any, Any]]:
         return [*enumerate(self.layers), *(item for item in vars(self).items() if item[0] != "layers")]
 
-    def __repr__(self) -> str:
-        lines = [f"({index}): {getattr(layer, '__name__', None) or repr(layer)}\n" for index, layer in enumerate(self)]
-        return f"{type(self).__name__}(\n{textwrap.indent(''.join(lines), '  ')})"
+    def _listing(self) -> Iterator[tuple[Any, str]]:
+        return enumerate(getattr(layer, "__name__", None) or repr(layer) for layer in self)
 
 
 _HOLDERS = (mg.Tensor, Module, list, tuple, dict)
@@ -304,8 +293,7 @@ def _name_parameters(members: list[tuple[Any, Any]]) -> None:
             x.name = key
 
 
-def as_floats(x: Any, dtype: np.dtype) -> mg.Tensor:
-    """A layer's input as a tensor of the layer's dtype."""
-    if isinstance(x, mg.Tensor):
-        return x if x.dtype is dtype else x.astype(dtype, copy=False)
-    return mg.Tensor(x, dtype=dtype)
+def as_floats(x: Any, dtype: np.dtype | None = None) -> mg.Tensor:
+    """A layer's input as a tensor of the layer's dtype. With none given, floats stay as they are."""
+    x = mg.as_tensor(x)
+    return x.astype(dtype or np.result_type(x.dtype, 1.0), copy=False)

@@ -32,6 +32,14 @@ def test_tensors_are_found_in_containers_but_activations_are_not():
     assert len(model.modules()) == 3
 
 
+def test_forward_may_name_its_arguments_anything():
+    class Conditional(gn.Module):
+        def forward(self, x, label, function):
+            return function(x + label)
+
+    assert Conditional()(1, label=2, function=mg.neg).item() == -3
+
+
 def test_a_shared_layer_is_one_set_of_parameters():
     layer = gn.Linear(2, 2)
     model = gn.Sequential(layer, gn.Tanh(), layer)

@@ -48,8 +48,7 @@ class LeakyReLU(Layer):
 
     def forward(self, x: Any) -> mg.Tensor:
         x = mg.as_tensor(x)
-        one = mg.ones((), x.dtype if x.dtype.kind == "f" else None)
-        return x * mg.where(x > 0, one, self.negative_slope)
+        return mg.where(x > 0, x, self.negative_slope * x)
 
 
 class GELU(Layer):

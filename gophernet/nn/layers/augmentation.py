@@ -84,7 +84,7 @@ def _sample(images: mg.Tensor, rows: mg.Tensor, columns: mg.Tensor, fill: float)
     """Bilinear interpolation. Places outside the image are moved onto a border of `fill`."""
     count, channels, height, width = images.shape
     pixels = mg.pad(images, [(0, 0), (0, 0), (1, 2), (1, 2)], constant_values=fill).reshape(-1)
-    rows, columns = (mg.minimum(mg.maximum(at + 1, 0), size + 1) for at, size in ((rows, height), (columns, width)))
+    rows, columns = (mg.clip(at + 1, 0, size + 1) for at, size in ((rows, height), (columns, width)))
     top, left, line = mg.floor(rows), mg.floor(columns), width + 3
     index = np.int32 if pixels.size < 2**31 else np.int64  # processors convert to the narrower one far faster
     starts = np.arange(count * channels, dtype=index).reshape(count, channels, 1, 1) * (height + 3) * line

@@ -29,10 +29,9 @@ class Linear(Layer):
 
     def forward(self, x: Any) -> mg.Tensor:
         x = as_floats(x, self.dtype)
-        try:
-            return mg.linear(x, self.weight, self.bias)
-        except ValueError:
-            raise self._wrong_shape(x, f"rows of {self.in_features} values: (rows, {self.in_features})") from None
+        if x.shape[-1:] != self.weight.shape[1:]:
+            raise self._wrong_shape(x, f"rows of {self.in_features} values: (rows, {self.in_features})")
+        return mg.linear(x, self.weight, self.bias)
 
 
 class Embedding(Layer):

@@ -337,4 +337,4 @@ def clip_grad_value_(parameters: Iterable[mg.Tensor] | mg.Tensor, clip_value: fl
     """Limit each element of each gradient to ±`clip_value`."""
     limit = number("clip_value", clip_value)
     for parameter, gradient in _gradients(parameters):
-        parameter.grad = mg.minimum(mg.maximum(gradient, -limit), limit)
+        parameter.grad = mg.clip(gradient, -limit, limit)
