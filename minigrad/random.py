@@ -46,11 +46,16 @@ def set_state(state: int) -> None:
     _stream.counter.assign(np.array([state], np.uint64))
 
 
-def _mix64(x: Tensor) -> Tensor:
+def _mix64(x: Any) -> Any:
     """The output function of SplitMix64 (Steele, Lea and Flood)."""
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
     x = (x ^ (x >> 27)) * 0x94D049BB133111EB
     return x ^ (x >> 31)
+
+
+def splitmix64(count: int) -> np.ndarray:
+    """SplitMix64's first numbers from seed 0. They leave the stream alone, and are the same in every release."""
+    return _mix64(np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)
 
 
 def _next_key() -> Tensor:

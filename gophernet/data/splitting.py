@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from minigrad.random import splitmix64
+
 
 def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted indices of the rows to keep and of the `share` to hold out.
@@ -14,18 +16,10 @@ def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
     if not len(y):
         return np.arange(0), np.arange(0)
     targets = np.asarray(y).reshape(len(y), -1)[:, 0]
-    order = np.lexsort((_scrambled(len(targets)), targets))
+    order = np.lexsort((splitmix64(len(targets)), targets))
     taken = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
     starts = np.zeros(1, dtype=np.intp)
     if targets.dtype.kind != "f":
         starts = np.unique(targets[order], return_index=True)[1]
     taken[starts[np.logical_and.reduceat(taken, starts)]] = False
     return np.sort(order[~taken]), np.sort(order[taken])
-
-
-def _scrambled(count: int) -> np.ndarray:
-    """SplitMix64 of each position. Unlike a NumPy generator's stream, it cannot change between releases."""
-    state = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> 31)

@@ -15,7 +15,7 @@ from ..graph import Recording, Result
 from ..primitives import Primitive
 from ..tensor import Tensor, wrap
 from ..transforms import map_leaves
-from .codegen.entry_points import GRAIN, OWED, POOL, STREAMS
+from .codegen.entry_points import CUTOFF, OWED, POOL, STREAMS
 from .kernels import Buffer
 from .runtime import threads
 from .runtime.executable import compile_graph, machine
@@ -145,11 +145,11 @@ class Binding:
         tuner, started = self.program.tuner, time.perf_counter()
         pool = threads.pool(self.threads) if self.threads > 1 and tuner.awake else None
         if pool is None or not pool.taken.acquire(blocking=False):
-            self.words[GRAIN // 8] = ALONE
+            self.words[CUTOFF // 8] = ALONE
             done = entry(self.address, *args)
         else:
             try:
-                self.words[POOL // 8 : OWED // 8] = pool.address, pool.share, tuner.grain
+                self.words[POOL // 8 : OWED // 8] = pool.address, pool.share, tuner.cutoff
                 with pool:
                     done = entry(self.address, *args)
             finally:

@@ -9,7 +9,37 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-BORROWED_BYTES = 1 << 14
+from . import costs
+
+COMPARISONS = {"less", "less_equal", "equal"}
+COSTLY = {
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "tanh",
+    "sigmoid",
+    "erf",
+    "sin",
+    "cos",
+    "arctan2",
+    "pow",
+    "mod",
+    "floor_divide",
+}
+ELEMENTWISE = {
+    *("add", "sub", "mul", "div", "neg", "floor", "abs", "sqrt", "maximum", "minimum", "where", "cast"),
+    *("and", "or", "xor", "right_shift", *COMPARISONS, *COSTLY),
+}
+
+
+def has_arithmetic(dtype: np.dtype) -> bool:
+    """Any other dtype, such as float16, is only ever moved, as an integer of its size."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype in (np.float32, np.float64))
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
 
 
 class Var(NamedTuple):
@@ -86,7 +116,7 @@ class Buffer:
     @property
     def borrowed(self) -> bool:
         """Is it too large to copy, and so read where its owner keeps it, with no padding?"""
-        large = math.prod(self.shape) * self.dtype.itemsize > BORROWED_BYTES
+        large = math.prod(self.shape) * self.dtype.itemsize > costs.BORROWED_BYTES
         return large and self.role in ("table", "argument")
 
 
@@ -149,19 +179,16 @@ class Kernel:
     term: Expr | None = None
     reducer: str = "add"
     early: list[Store] = field(default_factory=list)  # carried out at each point of the reduction
-    ordered: Var | None = None  # a loop whose each turn needs the one before
     after: dict[Kernel, None] = field(default_factory=dict)  # the kernels that must run first, as an ordered set
 
-    # How the loops run; `layout` and `tiling` choose.
+    # How the loops run; `vectorize` and `tiling` choose.
     vector: Var | None = None  # the outer loop that is spread over a vector's lanes
     along: Var | None = None  # set if the reduction runs along vectors instead, which are then summed across
     lanes: int = 1
     whole_vectors: bool = False  # may the last vector spill into padding?
     tile: dict[Var, int] = field(default_factory=dict)  # turns of each loop that are unrolled together
     staged: Expr | None = None  # a factor that each task first copies into the order in which it is read
-    chunks: dict[Var, tuple[int, int]] = field(
-        default_factory=dict
-    )  # loops cut into tasks: at what multiples, how many
+    chunks: dict[Var, tuple[int, int]] = field(default_factory=dict)  # cut into tasks: at what multiples, how many
     rows: tuple[Var, int] | None = None  # in a chain: the loop that is shared out, and at what multiples
     parallel: bool = False
     minor: bool = False  # is short code worth more than fast code?

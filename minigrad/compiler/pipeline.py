@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from ..graph import SOURCES, Graph, refuse
+from . import costs
 from .codegen.entry_points import STREAMS
+from .kernels import round_up
 from .passes.fuse import fuse
 from .passes.late_updates import find_deferrals
 from .passes.plan import Plan
 from .passes.rounds import find_chains, share_out
-from .passes.schedule import LINE, allocate, order, round_up
+from .passes.schedule import allocate, order
 from .passes.simplify import simplify
 from .passes.tasks import staging_bytes
 from .passes.tiling import choose_tiles, mark_minor
 from .passes.vectorize import choose_layouts
 from .processor import Processor
 
-MAX_OPS = 20_000
 EXACT_OPS = {
     *SOURCES,
     "add",
@@ -31,9 +32,9 @@ EXACT_OPS = {
 
 
 def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
-    if len(graph.ops) > MAX_OPS:
+    if len(graph.ops) > costs.MAX_OPS:
         refuse(
-            f"it runs {len(graph.ops):,} ops, and the limit is {MAX_OPS:,}",
+            f"it runs {len(graph.ops):,} ops, and the limit is {costs.MAX_OPS:,}",
             "Run it without compiling, which has no limit and gives the same result",
         )
     for op in graph.ops if target.exact else ():
@@ -61,7 +62,7 @@ def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
         lasting,
         STREAMS + 8 * sum(buffer.role in ("argument", "result") for buffer in lasting),
     )
-    scratch = round_up(max(map(staging_bytes, kernels), default=0), LINE)
+    scratch = round_up(max(map(staging_bytes, kernels), default=0), costs.LINE)
     threads = threads if any(x.parallel for x in rounds) else 1
     sources = {traced[i]: buffer for i, buffer in sources.items()}
     return Plan(simplified, kernels, rounds, deferrals, sources, results, target, threads, end, scratch)

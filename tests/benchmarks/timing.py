@@ -86,8 +86,7 @@ def peak_flops():
     )
     for total, place in zip(totals, places[1:], strict=True):
         code.store(total, place)
-    code.do("ret void")
-    library = native.Library(code.text(), target)
+    library = native.Library(code.finish(), target)
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("spin"))
     memory = np.zeros((threads.thread_count(), 1024), dtype)
 

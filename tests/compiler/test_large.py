@@ -8,8 +8,7 @@ import pytest
 import gophernet as gn
 import minigrad as mg
 from minigrad.compiler import pipeline
-from minigrad.compiler.codegen import entry_points, native
-from minigrad.compiler.runtime import threads
+from minigrad.compiler.codegen import entry_points, native, task_queues
 
 from ..engine.checks import assert_compiles, assert_same, normal, with_gradients
 
@@ -95,7 +94,7 @@ def test_the_cases_reach_staging_parts_and_threads():
 def test_code_for_other_processors_compiles(triple, cpu, vector_bytes, instruction):
     other = native.host()._replace(triple=triple, cpu=cpu, features="", vector_bytes=vector_bytes, registers=32)
     assert instruction in native.assembly(entry_points.module_text(plan("dense", other)), other)
-    assert "serve" in native.assembly(threads.runtime_text(other), other)
+    assert "serve" in native.assembly(task_queues.queues_text(other), other)
 
 
 @pytest.mark.parametrize("optimizer", [gn.SGD, functools.partial(gn.SGD, momentum=0.9), gn.Adam, gn.RMSprop])

@@ -36,10 +36,10 @@ def one_after_another(monkeypatch):
         def in_turn(self, name, tasks, cycles):
             for task in order(range(tasks)):
                 self.code.do(f"call void @{name}(ptr %arena, i64 {task}, i64 0)")
-            with self.code.when(self.word(entry_points.GRAIN) < 0):
+            with self.code.when(self.word(entry_points.CUTOFF) < 0):
                 yield
 
-        monkeypatch.setattr(entry_points.Driver, "shared_or", in_turn)
+        monkeypatch.setattr(entry_points.ModuleWriter, "shared_or", in_turn)
         monkeypatch.setattr(threads, "thread_count", lambda: cores)
         executable.compile_graph.cache_clear()
 

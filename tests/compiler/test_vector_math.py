@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.compiler import kernels
+from minigrad.compiler.codegen import vector_math
 
 from ..engine.checks import assert_same, quiet
 
@@ -101,3 +103,7 @@ def test_booleans_and_casts():
 
     x = np.array([0.0, 0.9, -0.9, 2.5, -2.5, 300.5, 100])
     assert_same(mg.jit(everything)(x), everything(x))
+
+
+def test_the_passes_fuse_exactly_the_ops_that_have_instructions():
+    assert {*vector_math.OPERATIONS, "cast"} == kernels.ELEMENTWISE

@@ -17,18 +17,18 @@ from .loop_nests import TASK, emit_kernel
 # The arena starts with words: a failed check's report, the pool and its `share` function, the fewest cycles for which a
 # kernel is shared, a bit for each update that is owed, the way back into Python, the caller's floating-point mode and
 # ours, and then where a scan finds each argument and puts each result.
-POOL, SHARE, GRAIN, OWED, CALLBACK, THEIR_MODE, OUR_MODE, STREAMS = 16, 24, 32, 40, 48, 56, 60, 64
+POOL, SHARE, CUTOFF, OWED, CALLBACK, THEIR_MODE, OUR_MODE, STREAMS = 16, 24, 32, 40, 48, 56, 60, 64
 FLUSH_TO_ZERO = 0x8000  # in x86's floating-point mode
 
 
 def module_text(plan: Plan) -> str:
-    driver = Driver(plan)
-    functions = [driver.step(), driver.settle(), driver.once(), driver.scan()]
-    text = "\n\n".join([*driver.kernels, *functions, "\n".join(driver.declarations)])
+    writer = ModuleWriter(plan)
+    functions = [writer.step(), writer.settle(), writer.once(), writer.scan()]
+    text = "\n\n".join([*writer.kernels, *functions, "\n".join(writer.declarations)])
     return text.replace(" contract ", " ") if plan.target.exact else text
 
 
-class Driver:
+class ModuleWriter:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.declarations: dict[str, None] = {}
@@ -48,8 +48,7 @@ class Driver:
         return self.code.load(self.code.offset("%arena", offset), INT64)
 
     def copy(self, target: str, source: str, buffer: Buffer) -> None:
-        call = self.code.declare("llvm.memcpy.p0.p0.i64", "void", "ptr", "ptr", "i64", "i1")
-        self.code.do(f"{call}(ptr {target}, ptr {source}, i64 {buffer.nbytes}, i1 false)")
+        self.code.call_void("llvm.memcpy.p0.p0.i64", f"ptr {target}", f"ptr {source}", f"i64 {buffer.nbytes}", "i1 0")
 
     def define(self, kernel: Kernel, name: str) -> None:
         """Write a kernel's function. Like kernels, as in a stack of layers or an unrolled loop, call one body."""
@@ -63,8 +62,7 @@ class Driver:
         code = Function(f"internal void @{name}({TASK})", self.declarations)
         pointers = "".join(f", ptr {locate(code, buffer)}" for buffer in kernel.buffers)
         code.do(f"call void @{self.bodies[pattern]}({TASK}{pointers})")
-        code.do("ret void")
-        self.kernels.append(code.text())
+        self.kernels.append(code.finish())
 
     def run_alone(self, kernel: Kernel, name: str) -> None:
         code = self.code
@@ -80,12 +78,12 @@ class Driver:
 
     @contextmanager
     def shared_or(self, name: str, tasks: int, cycles: float) -> Iterator[None]:
-        """Hand a function's tasks to the cores if they reach the grain, and otherwise do what the block writes."""
-        code, grain = self.code, self.word(GRAIN)
-        with code.when(grain <= int(cycles)):
+        """Hand a function's tasks to the cores if they reach the cutoff, and otherwise do what the block writes."""
+        code, cutoff = self.code, self.word(CUTOFF)
+        with code.when(cutoff <= int(cycles)):
             share, pool = code.load_pointer("%arena", SHARE), code.load_pointer("%arena", POOL)
             code.do(f"call void {share}(ptr {pool}, ptr @{name}, ptr %arena, i64 {tasks})")
-        with code.when(grain > int(cycles)):
+        with code.when(cutoff > int(cycles)):
             yield
 
     def launch(self, kernel: Kernel, name: str) -> None:
@@ -101,8 +99,7 @@ class Driver:
             with code.when(Register(code, "%task", INT64).equals(number)):
                 for kernel, task in share:
                     code.do(f"call void @{self.names[kernel]}(ptr %arena, i64 {task}, i64 %thread)")
-        code.do("ret void")
-        self.kernels.append(code.text())
+        self.kernels.append(code.finish())
         with self.shared_or(name, len(together.shares), together.cycles):
             for kernel in together.kernels:
                 self.define(kernel, self.names[kernel])
@@ -143,8 +140,7 @@ class Driver:
             if kernel.checks:
                 with code.when(self.word(BAD_SIZE).differs(0)):
                     code.do("ret i1 true")
-        code.do("ret i1 false")
-        return code.text()
+        return code.finish("i1 false")
 
     def settle(self) -> str:
         """Carries out the updates that are still owed."""
@@ -153,27 +149,25 @@ class Driver:
             with code.when((self.word(OWED) & (1 << i)).differs(0)):
                 self.launch(deferral.last, self.names[deferral.update])
         code.store(code.constant(0), code.offset("%arena", OWED))
-        code.do("ret void")
-        return code.text()
+        return code.finish()
 
     def set_mode(self, offset: int) -> None:
         if self.flushes:
-            call = self.code.declare("llvm.x86.sse.ldmxcsr", "void", "ptr")
-            self.code.do(f"{call}(ptr {self.code.offset('%arena', offset)})")
+            self.code.call_void("llvm.x86.sse.ldmxcsr", f"ptr {self.code.offset('%arena', offset)}")
 
     def enter(self, signature: str) -> Function:
         code = self.begin(signature)
         if self.flushes:
             theirs = code.offset("%arena", THEIR_MODE)
-            code.do(f"{code.declare('llvm.x86.sse.stmxcsr', 'void', 'ptr')}(ptr {theirs})")
+            code.call_void("llvm.x86.sse.stmxcsr", f"ptr {theirs}")
             code.store(code.load(theirs, INT32) | FLUSH_TO_ZERO, code.offset("%arena", OUR_MODE))
         self.set_mode(OUR_MODE)
         return code
 
-    def leave(self, steps_done: Register) -> None:
+    def leave(self, steps_done: Register) -> str:
         self.code.do("call void @settle(ptr %arena)")
         self.set_mode(THEIR_MODE)
-        self.code.do(f"ret {steps_done}")
+        return self.code.finish(steps_done)
 
     def fails(self) -> Register:
         return self.code.value("call i1 @step(ptr %arena)", BOOL)
@@ -181,15 +175,16 @@ class Driver:
     def once(self) -> str:
         """One step on what is in the arena."""
         code = self.enter("i64 @once(ptr %arena)")
-        self.leave(self.fails().choose(code.constant(0), 1))
-        return code.text()
+        return self.leave(self.fails().choose(code.constant(0), 1))
 
     def scan(self) -> str:
         """The steps from `first` up to `stop`, each on its own row of every stream."""
         code, plan = self.enter("i64 @scan(ptr %arena, i64 %first, i64 %stop)"), self.plan
         streams = {x: code.load_pointer("%arena", STREAMS + 8 * i) for i, x in enumerate(plan.arguments + plan.results)}
 
-        def step(i: Register, _: list[Register]) -> list[Register]:
+        with code.repeat() as (done, leave_if):
+            i = done + Register(code, "%first", INT64)
+            leave_if(i.equals(Register(code, "%stop", INT64)))
             homes = {buffer: code.offset("%arena", buffer.offset) for buffer in streams}
             rows = {buffer: code.offset(stream, i * buffer.nbytes) for buffer, stream in streams.items()}
             for buffer in plan.arguments:
@@ -197,13 +192,7 @@ class Driver:
                     code.do(f"store ptr {rows[buffer]}, ptr {homes[buffer]}, align 8")
                 else:
                     self.copy(homes[buffer], rows[buffer], buffer)
-            with code.when(self.fails()):
-                self.leave(i)
+            leave_if(self.fails())
             for buffer in plan.results:
                 self.copy(rows[buffer], homes[buffer], buffer)
-            return []
-
-        stop = Register(code, "%stop", INT64)
-        code.loop(Register(code, "%first", INT64), stop, 1, step)
-        self.leave(stop)
-        return code.text()
+        return self.leave(i)

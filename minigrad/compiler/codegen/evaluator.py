@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels import Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
-from ..passes.fuse import COSTLY
+from .. import costs
+from ..kernels import COSTLY, Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
 from ..passes.tiling import has_padding
 from ..passes.vectorize import is_scattered, panel_depth
 from .llvm_text import BOOL, INT64, Function, Register
 from .vector_math import OPERATIONS, cast
 
 BAD_INDEX, BAD_SIZE = 0, 8  # offsets in the arena of what a failed check reports; a size of 0 means that none failed
-INTERLEAVED = 6  # vectors whose slow steps run side by side
 
 
 class Turn(NamedTuple):
@@ -196,8 +195,8 @@ class Evaluator:
         for total in (expr for expr in self.epilogue if expr.op == "total"):
             for point, value in zip(points, totals, strict=True):
                 self.known[self._key(total, point)] = value
-        for start in range(0, len(points), INTERLEAVED):
-            group = points[start : start + INTERLEAVED]
+        for start in range(0, len(points), costs.INTERLEAVED):
+            group = points[start : start + costs.INTERLEAVED]
             for expr in self.epilogue:
                 if expr.op in COSTLY or expr.op in ("div", "sqrt"):
                     for arg, point in itertools.product(expr.args, group):

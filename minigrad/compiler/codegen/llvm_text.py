@@ -10,12 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..kernels import has_arithmetic
+
 BOOL, BYTE, INT32, INT64 = (np.dtype(name) for name in ("bool", "uint8", "int32", "int64"))
-
-
-def has_arithmetic(dtype: np.dtype) -> bool:
-    """Any other dtype, such as float16, is only ever moved, as an integer of its size."""
-    return dtype.isnative and (dtype.kind in "biu" or dtype in (np.float32, np.float64))
 
 
 def type_name(dtype: np.dtype, lanes: int = 1) -> str:
@@ -109,8 +106,8 @@ class Function:
         self.block = "start"
         self.numbers = itertools.count()
 
-    def text(self) -> str:
-        return "\n".join([*self.lines, "}"])
+    def finish(self, result: object = "void") -> str:
+        return "\n".join([*self.lines, f"  ret {result}", "}"])
 
     def do(self, instruction: str) -> None:
         self.lines.append("  " + instruction)
@@ -154,6 +151,10 @@ class Function:
         callee = self.declare(name, type_name(dtype, lanes), *(arg.type for arg in args))
         return self.value(f"{callee}({', '.join(map(str, args))})", dtype, lanes)
 
+    def call_void(self, name: str, *args: str) -> None:
+        """Each argument is its type and its name."""
+        self.do(f"{self.declare(name, 'void', *(arg.split()[0] for arg in args))}({', '.join(args)})")
+
     def interleave(self, writers: Sequence[Callable[[], Any]]) -> None:
         """Write independent stretches of straight-line code, taking one instruction from each in turn."""
         start, stretches = len(self.lines), []
@@ -191,8 +192,7 @@ class Function:
         self.do(f"store {value}, ptr {pointer}, align {value.dtype.itemsize}")
 
     def prefetch(self, pointer: str, to_write: bool = False) -> None:
-        call = self.declare("llvm.prefetch.p0", "void", "ptr", "i32", "i32", "i32")
-        self.do(f"{call}(ptr {pointer}, i32 {int(to_write)}, i32 3, i32 1)")
+        self.call_void("llvm.prefetch.p0", f"ptr {pointer}", f"i32 {int(to_write)}", "i32 3", "i32 1")
 
     # Control
 
@@ -211,6 +211,23 @@ class Function:
         yield
         if not self.lines[-1].startswith("  ret"):
             self.do(f"br label %{after}")
+        self.enter(after)
+
+    @contextmanager
+    def repeat(self) -> Iterator[tuple[Register, Callable[[Register], None]]]:
+        """An endless loop. Gives the number of turns so far, and a function that leaves the loop on a condition."""
+        head, after, turns = self.label(), self.label(), self.stack(8)
+
+        def leave_if(condition: Register) -> None:
+            self.do(f"br {condition}, label %{after}, label %{(onward := self.label())}")
+            self.enter(onward)
+
+        self.store(self.constant(0), turns)
+        self.do(f"br label %{head}")
+        self.enter(head)
+        yield (count := self.load(turns, INT64)), leave_if
+        self.store(count + 1, turns)
+        self.do(f"br label %{head}")
         self.enter(after)
 
     def loop(

@@ -7,20 +7,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..kernels import Affine, Buffer, Expr, Kernel, Store, Var, volume
-from ..passes.fuse import COSTLY
+from .. import costs
+from ..kernels import COSTLY, Affine, Buffer, Expr, Kernel, Store, Var, round_up, volume
 from ..passes.rounds import WHOLE
-from ..passes.schedule import round_up
 from ..passes.tiling import unrolling
 from ..passes.vectorize import is_scattered, panel_depth
 from . import prefetch
-from .evaluator import INTERLEAVED, Evaluator, Point, Tile, Turn
+from .evaluator import Evaluator, Point, Tile, Turn
 from .llvm_text import INT64, Function, Register
 from .vector_math import OPERATIONS
 
 Body = Callable[[Tile, list[Register]], list[Register]]
 TASK = "ptr %arena, i64 %task, i64 %thread"
-UNROLLED_EPILOGUE = 150  # instructions; a longer one becomes a loop over the tile
 
 
 def emit_kernel(
@@ -33,8 +31,7 @@ def emit_kernel(
     writer = KernelWriter(code, kernel)
     writer.known.update(pointers)
     writer.write(*scratch)
-    code.do("ret void")
-    return code.text()
+    return code.finish()
 
 
 class KernelWriter(Evaluator):
@@ -195,10 +192,12 @@ class KernelWriter(Evaluator):
     def finish_sums(self, tile: Tile, points: list[Point], totals: list[Register]) -> None:
         """Run the epilogue. A long one is a loop over the tile's rows, whose totals wait on the stack."""
         code, vector, lanes = self.code, self.kernel.vector, self.lanes
-        length = sum(25 if expr.op in COSTLY else 1 for expr in self.epilogue if expr.vars) + len(self.kernel.stores)
+        length = sum(costs.SERIES_LENGTH if expr.op in COSTLY else 1 for expr in self.epilogue if expr.vars) + len(
+            self.kernel.stores
+        )
         ends: list[Expr | Store] = [*self.epilogue, *self.kernel.stores]
         length += 2 * lanes * sum(is_scattered(x, vector) for x in ends if x.buffer)
-        if len(points) == 1 or length * len(points) <= UNROLLED_EPILOGUE:
+        if len(points) == 1 or length * len(points) <= costs.UNROLLED_EPILOGUE:
             self.run_stores(points, totals)
             return
         dtype = totals[0].dtype
@@ -219,7 +218,7 @@ class KernelWriter(Evaluator):
             self.run_stores(self.points(absolute, vector), waiting)
             return []
 
-        steps, room = {}, 1 if self.kernel.minor else INTERLEAVED
+        steps, room = {}, 1 if self.kernel.minor else costs.INTERLEAVED
         for (loop, var), count in sorted(zip(loops.items(), counts, strict=True), key=lambda x: x[0][1] != vector):
             together = max(n for n in range(1, room + 1) if count % n == 0)
             steps[loop], room = together * (lanes if var == vector else 1), room // together

@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
+from .. import costs
 from ..kernels import Expr
-from ..passes.schedule import LINE
 from ..passes.tiling import stride, unrolling
 from ..passes.vectorize import is_scattered
 from .evaluator import Evaluator, Point, Tile, Turn
 
-FAR_BYTES = 64 << 10
-TURNS_AHEAD, LINES_AHEAD = 10, 4
+LINES_AHEAD = 4
 FEWEST_TURNS_A_ROW = 4
 
 
@@ -21,14 +20,14 @@ def down_columns(writer: Evaluator, point: Point) -> None:
     kernel, code = writer.kernel, writer.code
     for factor in kernel.factors:
         step = stride(factor, kernel.inner[-1]) * factor.dtype.itemsize
-        if factor is not kernel.staged and factor.buffer.nbytes > FAR_BYTES and step >= LINE:
-            code.prefetch(code.offset(writer.address(factor, point), TURNS_AHEAD * step))
+        if factor is not kernel.staged and factor.buffer.nbytes > costs.FAR_BYTES and step >= costs.LINE:
+            code.prefetch(code.offset(writer.address(factor, point), costs.TURNS_AHEAD * step))
 
 
 def along_rows(writer: Evaluator, factor: Expr, rows: list[Point]) -> None:
     """A factor that is being transposed is read along many rows at once."""
-    for row in rows if factor.buffer.nbytes > FAR_BYTES else ():
-        writer.code.prefetch(writer.code.offset(writer.address(factor, row), LINES_AHEAD * LINE))
+    for row in rows if factor.buffer.nbytes > costs.FAR_BYTES else ():
+        writer.code.prefetch(writer.code.offset(writer.address(factor, row), LINES_AHEAD * costs.LINE))
 
 
 def for_epilogue(writer: Evaluator, tile: Tile, totals: int) -> Callable[[Tile], None] | None:
@@ -39,13 +38,13 @@ def for_epilogue(writer: Evaluator, tile: Tile, totals: int) -> Callable[[Tile],
     """
     kernel, code = writer.kernel, writer.code
     vector, summed, written = kernel.vector, kernel.inner[-1], {store.buffer for store in kernel.stores}
-    large = [expr for expr in writer.epilogue if expr.op == "load" and expr.buffer.nbytes > FAR_BYTES]
+    large = [expr for expr in writer.epilogue if expr.op == "load" and expr.buffer.nbytes > costs.FAR_BYTES]
     loads = [load for load in large if vector in load.vars and not is_scattered(load, vector)]
 
     def ask(part: Tile) -> None:
         points = writer.points(part, vector)
         for load, point in itertools.product(loads, points):
-            if point is points[0] or (vector and point.turns[vector].constant * load.dtype.itemsize % LINE == 0):
+            if point is points[0] or (vector and point.turns[vector].constant * load.dtype.itemsize % costs.LINE == 0):
                 code.prefetch(writer.address(load, point), to_write=load.buffer in written)
 
     rows = max((var for var in tile if var != vector), key=lambda var: tile[var][1], default=None)

@@ -13,28 +13,26 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...graph import SOURCES, Graph, Op
-from ..kernels import BORROWED_BYTES, Affine, Buffer, Expr, Index, Kernel, Store, Var, combine, variables, walk
-from .simplify import COMPARISONS, ELEMENTWISE, axis_groups
+from .. import costs
+from ..kernels import (
+    COMPARISONS,
+    COSTLY,
+    ELEMENTWISE,
+    Affine,
+    Buffer,
+    Expr,
+    Index,
+    Kernel,
+    Store,
+    Var,
+    combine,
+    variables,
+    walk,
+)
+from .simplify import axis_groups
 
 VIEWS = ("transpose", "split", "broadcast", "slice", "windows")
 INLINE = {*ELEMENTWISE, "gather"}
-COSTLY = {
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "tanh",
-    "sigmoid",
-    "erf",
-    "sin",
-    "cos",
-    "arctan2",
-    "pow",
-    "mod",
-    "floor_divide",
-}
-MAX_DEPTH, MAX_STORES = 24, 24  # of one expression and of one kernel, so that each stays quick to compile
-MAX_EPILOGUE = 150  # expressions; joined stores nest, and the emitter recurses through them
 
 MakeStore = Callable[[Index], Store]
 
@@ -66,14 +64,16 @@ def _stored_ops(graph: Graph) -> set[int]:
         again = repeated[i] or users[i] > 1
         free = op.name in VIEWS or op.name in ("literal", "arange") or (op.name in COMPARISONS and not repeated[i])
         free |= _takes_rows(ops, op)
-        if not free and (op.name not in INLINE or again or depth[i] > MAX_DEPTH or (reduced[i] and op.name in COSTLY)):
+        if not free and (
+            op.name not in INLINE or again or depth[i] > costs.MAX_DEPTH or (reduced[i] and op.name in COSTLY)
+        ):
             stored.add(i)
         for position, x in enumerate(op.inputs):
             spread = math.prod(ops[x].shape) < math.prod(op.shape) and op.name in (*INLINE, "broadcast", "windows")
             repeated[x] |= spread or (free and again) or op.name == "einsum" or (op.name, position) == ("gather", 0)
             reduced[x] |= op.name in ("sum", "max") or (reduced[i] and i not in stored)
             depth[x] = max(depth[x], 1 if i in stored else depth[i] + 1)
-        if free and op.inputs and depth[i] > 4 * MAX_DEPTH:
+        if free and op.inputs and depth[i] > 4 * costs.MAX_DEPTH:
             stored.add(i)
             depth[op.inputs[0]] = 1
     return stored
@@ -99,7 +99,7 @@ class Fuser:
                 table = (
                     op.name == "state"
                     and i not in not_tables
-                    and math.prod(op.shape) * op.dtype.itemsize > BORROWED_BYTES
+                    and math.prod(op.shape) * op.dtype.itemsize > costs.BORROWED_BYTES
                 )
                 role: Any = "table" if table else op.name
                 self.buffers[i] = Buffer(f"{role}{i}", role, op.shape, op.dtype)
@@ -197,9 +197,6 @@ class Fuser:
                 for part in op.inputs:
                     self.copy(part, buffer, lambda index, start=start: _shift(index, params["axis"], start))  # type: ignore[misc]
                     start += self.ops[part].shape[params["axis"]]
-            case "cumsum":
-                self.copy(x, buffer, lambda index: index)
-                self.running_total(buffer, params["axis"])
             case "unslice":
                 buffer.bordered = True
                 self.copy(x, buffer, lambda index: _through_view(op._replace(name="slice"), index, op.shape))
@@ -237,12 +234,6 @@ class Fuser:
     def clear(self, buffer: Buffer) -> None:
         index = self.loops(buffer.shape)
         self.start(index, Store(buffer, index, self.expr("literal", buffer.dtype, params=0)))
-
-    def running_total(self, buffer: Buffer, axis: int) -> None:
-        if buffer.shape[axis] > 1:
-            index = self.loops(tuple(size - (i == axis) for i, size in enumerate(buffer.shape)))
-            before = self.expr("load", buffer.dtype, buffer=buffer, index=index)
-            self.start(index, Store(buffer, _shift(index, axis, 1), before, adds=True)).ordered = index[axis].bare
 
     def copy(
         self, x: int, buffer: Buffer, to: Callable[[Index], Index], adds: bool = False, whole: bool = False
@@ -284,11 +275,11 @@ class Fuser:
             kernel, theirs = self.whole[load.buffer]
             axes = [axis for axis, size in enumerate(load.buffer.shape) if size > 1]
             loops = [load.index[axis].bare for axis in axes]
-            if len(kernel.stores) >= MAX_STORES or None in loops or sorted(loops) != own:  # type: ignore[type-var]
+            if len(kernel.stores) >= costs.MAX_STORES or None in loops or sorted(loops) != own:  # type: ignore[type-var]
                 continue
             if [var.size for var in loops if var] != [load.buffer.shape[axis] for axis in axes]:
                 continue
-            if len(kernel.epilogue) > MAX_EPILOGUE:
+            if len(kernel.epilogue) > costs.MAX_EPILOGUE:
                 continue
             renamed = {var: theirs.index[axis] for var, axis in zip(loops, axes, strict=True)}
             self.host = kernel

@@ -10,14 +10,12 @@ import operator
 from collections import Counter
 from dataclasses import dataclass, field
 
+from .. import costs
 from ..kernels import Buffer, Kernel, Var
-from .schedule import LINE
-from .tasks import BYTES_PER_CYCLE, PARALLEL_CYCLES, TASK_CYCLES, choose_tasks, is_separable, staging_bytes
-from .vectorize import LARGE_WEIGHT_BYTES, STAGE_BYTES, panel_depth
+from .tasks import choose_tasks, is_separable, staging_bytes
+from .vectorize import panel_depth
 
-ROWS_IN_A_LINE, FEWEST_ROWS = LINE // 4, 8
-HANDOVER_CYCLES = PARALLEL_CYCLES / 2
-LOOK_AHEAD = 32  # kernels in a row that do not join a chain before it ends
+ROWS_IN_A_LINE = costs.LINE // 4
 WHOLE = -1  # as a chained kernel's task: all of its rows
 
 
@@ -54,7 +52,7 @@ def find_chains(kernels: list[Kernel]) -> tuple[list[list[Kernel]], list[Kernel]
         first = next(iter(waiting))
         options = [_grow(waiting, var) for var in _row_loops(first) if not _keeps_its_weight(first, updated)]
         before, rows = max(options, key=lambda option: _cycles(option[1]), default=([], {}))
-        if len(rows) < 2 or _cycles(rows) < PARALLEL_CYCLES:
+        if len(rows) < 2 or _cycles(rows) < costs.PARALLEL_CYCLES:
             before, rows = [first], {}
         for kernel, var in rows.items():
             kernel.rows = var, _unit(var, max(x.lanes for x in rows))
@@ -70,34 +68,41 @@ def _cycles(kernels: dict[Kernel, Var]) -> float:
 
 def _unit(var: Var, lanes: int) -> int:
     """Rows go to cores in whole vectors, and if there are enough, in whole cache lines."""
-    return ROWS_IN_A_LINE if var.size >= 2 * ROWS_IN_A_LINE else max(lanes, FEWEST_ROWS)
+    return ROWS_IN_A_LINE if var.size >= 2 * ROWS_IN_A_LINE else max(lanes, costs.FEWEST_ROWS)
 
 
 def _has_large_weight(kernel: Kernel) -> bool:
     """It is better kept in parts, one in each core's cache, than read whole by all."""
-    return any(buffer.role == "state" and buffer.nbytes > LARGE_WEIGHT_BYTES for buffer in kernel.buffers)
+    return any(buffer.role == "state" and buffer.nbytes > costs.LARGE_WEIGHT_BYTES for buffer in kernel.buffers)
 
 
 def _keeps_its_weight(kernel: Kernel, updated: set[Buffer]) -> bool:
     """A first layer's weight is used only once a step, so it can stay in parts while the layer's results travel."""
     weights = sum(buffer.nbytes for buffer in kernel.buffers if buffer in updated)
-    return (weights - sum(store.buffer.nbytes for store in kernel.stores)) / BYTES_PER_CYCLE > HANDOVER_CYCLES
+    return (
+        weights - sum(store.buffer.nbytes for store in kernel.stores)
+    ) / costs.BYTES_PER_CYCLE > costs.HANDOVER_CYCLES
 
 
 def _is_small_update(kernel: Kernel) -> bool:
     lasting = all(store.buffer.role != "temporary" for store in kernel.stores)
     return (
-        lasting and bool(kernel.outer or kernel.inner) and kernel.cycles < TASK_CYCLES and not _has_large_weight(kernel)
+        lasting
+        and bool(kernel.outer or kernel.inner)
+        and kernel.cycles < costs.TASK_CYCLES
+        and not _has_large_weight(kernel)
     )
 
 
 def _row_loops(kernel: Kernel) -> list[Var]:
     if _has_large_weight(kernel) or any(store.buffer.role == "state" for store in kernel.stores):
         return []
-    if staging_bytes(kernel) > STAGE_BYTES:
+    if staging_bytes(kernel) > costs.STAGE_BYTES:
         return []
     staged = panel_depth(kernel, kernel.staged, kernel.vector) if kernel.staged else []
-    return [var for var in kernel.outer if var.size > FEWEST_ROWS and is_separable(kernel, var) and var not in staged]
+    return [
+        var for var in kernel.outer if var.size > costs.FEWEST_ROWS and is_separable(kernel, var) and var not in staged
+    ]
 
 
 def _grow(waiting: dict[Kernel, None], seed: Var) -> tuple[list[Kernel], dict[Kernel, Var]]:
@@ -114,9 +119,9 @@ def _grow(waiting: dict[Kernel, None], seed: Var) -> tuple[list[Kernel], dict[Ke
         if found:
             rows[kernel], misses = found[0], 0
             axes.update(found[1])
-        elif not rows or (misses := misses + 1) > LOOK_AHEAD:
+        elif not rows or (misses := misses + 1) > costs.LOOK_AHEAD:
             break
-        elif free and rows.keys().isdisjoint(kernel.after) and kernel.cycles < PARALLEL_CYCLES:
+        elif free and rows.keys().isdisjoint(kernel.after) and kernel.cycles < costs.PARALLEL_CYCLES:
             before.append(kernel)
         else:
             left_out.add(kernel)
@@ -159,12 +164,12 @@ def _chained(chain: list[Kernel], threads: int) -> list[Round]:
         return []
     (var, unit), total = chain[0].rows, sum(kernel.cycles for kernel in chain)
     count = -(-var.size // unit)
-    cores = min(threads, count, int(2 * total / PARALLEL_CYCLES))
-    apart = sum(min(kernel.cycles, kernel.cycles / threads + HANDOVER_CYCLES) for kernel in chain)
+    cores = min(threads, count, int(2 * total / costs.PARALLEL_CYCLES))
+    apart = sum(min(kernel.cycles, kernel.cycles / threads + costs.HANDOVER_CYCLES) for kernel in chain)
     ends = [min(core * count // cores * unit, var.size) for core in range(cores + 1)]
-    if total * max(map(operator.sub, ends[1:], ends)) / var.size + HANDOVER_CYCLES > apart:
+    if total * max(map(operator.sub, ends[1:], ends)) / var.size + costs.HANDOVER_CYCLES > apart:
         return []
-    tasks = min(count, cores * max(1, min(4, int(total / cores / TASK_CYCLES))))
+    tasks = min(count, cores * max(1, min(4, int(total / cores / costs.TASK_CYCLES))))
     for kernel in chain:
         assert kernel.rows
         kernel.chunks = {kernel.rows[0]: (unit, tasks)}
@@ -176,7 +181,7 @@ def _chained(chain: list[Kernel], threads: int) -> list[Round]:
 def _side_by_side(kernels: list[Kernel], threads: int) -> list[Round]:
     """A kernel is cut up only if it is more than one core's share, or if its weight already is cut up."""
     total = sum(kernel.cycles for kernel in kernels)
-    cores = min(threads, int(2 * total / PARALLEL_CYCLES))
+    cores = min(threads, int(2 * total / costs.PARALLEL_CYCLES))
     if cores < 2 or len(kernels) < 2:
         return []
     shares: list[list[tuple[Kernel, int]]] = [[] for _ in range(cores)]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..kernels import Buffer, Expr, Kernel, Store, variables
-
-LINE = 64  # bytes in a cache line, and in the widest vector
+from .. import costs
+from ..kernels import Buffer, Expr, Kernel, Store, round_up, variables
 
 
 def order(kernels: list[Kernel]) -> list[Kernel]:
@@ -48,10 +47,6 @@ def _write_later(kernel: Kernel, store: Store) -> Kernel:
     return Kernel(list(kernel.outer), [Store(state, store.index, value)], after={kernel: None})
 
 
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
 def allocate(rounds: list[list[Kernel]], lasting: list[Buffer], end: int) -> int:
     """Set each buffer's offset in the arena, from `end` on, and return the new end.
 
@@ -61,12 +56,12 @@ def allocate(rounds: list[list[Kernel]], lasting: list[Buffer], end: int) -> int
 
     def append(buffer: Buffer) -> int:
         size = 8 if buffer.outside else buffer.nbytes
-        buffer.offset = round_up(end, LINE if size > 8 else 8)
+        buffer.offset = round_up(end, costs.LINE if size > 8 else 8)
         return buffer.offset + size
 
     for buffer in sorted(lasting, key=lambda buffer: (not buffer.outside, buffer.nbytes)):
         end = append(buffer)
-    end = round_up(end, LINE)
+    end = round_up(end, costs.LINE)
     last_use = {load.buffer: kernel for kernels in rounds for kernel in kernels for load in kernel.loads}
     ending: dict[Kernel, list[tuple[Buffer, Any]]] = {}
     dead: dict[Any, list[int]] = {}
@@ -89,7 +84,7 @@ def allocate(rounds: list[list[Kernel]], lasting: list[Buffer], end: int) -> int
                 ended.setdefault(kind, []).append(buffer.offset)
         for kind, offsets in ended.items():
             dead.setdefault(kind[:-1], []).extend(offsets)
-    return round_up(end, LINE)
+    return round_up(end, costs.LINE)
 
 
 def _is_cut_into_runs(kernel: Kernel, store: Store) -> bool:

@@ -14,20 +14,16 @@ import numpy as np
 
 from ...graph import SOURCES, Graph, Op, refuse
 from ...primitives import PRIMITIVES
-from ..codegen.llvm_text import has_arithmetic
-from ..codegen.vector_math import OPERATIONS
+from .. import costs
+from ..kernels import COMPARISONS, ELEMENTWISE, has_arithmetic
 
 Shape = tuple[int, ...]
 INDEX, BOOL = np.dtype(np.int64), np.dtype(bool)
-COMPARISONS = ("less", "less_equal", "equal")
-ELEMENTWISE = {*OPERATIONS, "cast"}
 # The compiler makes code for these. Any other op calls its NumPy function.
 GENERATED = ELEMENTWISE | {
-    *("sum", "max", "argmax", "cumsum", "matmul", "einsum", "gather", "scatter", "scatter_add"),
+    *("sum", "max", "argmax", "matmul", "einsum", "gather", "scatter", "scatter_add"),
     *("reshape", "transpose", "broadcast", "slice", "unslice", "windows", "fold", "concat"),
 }
-LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
-LONGEST_PART = 1 << 15  # beyond this, a float32 running total drifts visibly from NumPy's
 
 
 def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
@@ -49,6 +45,14 @@ def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
         tuple((kept[state], kept[value]) for state, value in updates),
     )
     return simple, {i: dict(op.params)["traced"] for i, op in enumerate(simple.ops) if op.name in SOURCES}
+
+
+def _has_code(name: str, dtypes: list[np.dtype]) -> bool:
+    if name not in GENERATED or not all(map(has_arithmetic, dtypes)):
+        return False
+    # NumPy refuses an integer's negative power, and no dtype holds both a uint64 and a signed integer to compare them.
+    integers = all(dtype.kind != "f" for dtype in dtypes)
+    return not (integers and (name == "pow" or (name in COMPARISONS and np.result_type(*dtypes).kind == "f")))
 
 
 def axis_groups(first: Shape, second: Shape) -> list[tuple[list[int], list[int]]]:
@@ -87,7 +91,7 @@ class Rewriter:
         if name in SOURCES:
             return self.add(name, [], op.shape, op.dtype, traced=position)
         dtypes = [op.dtype, *(self.ops[x].dtype for x in inputs)]
-        if name not in GENERATED or not all(map(has_arithmetic, dtypes)) or (name == "pow" and op.dtype.kind != "f"):
+        if not _has_code(name, dtypes):
             if name != "call":
                 params = {"function": PRIMITIVES[name].function, "settings": op.params}
             return self.add("call", inputs, op.shape, op.dtype, **params, traced=position)
@@ -133,22 +137,12 @@ class Rewriter:
             inputs = [self.cast(inputs[0], BOOL), *(self.cast(x, dtype) for x in inputs[1:])]
         elif name != "cast":
             common = np.result_type(*(self.ops[x].dtype for x in inputs)) if name in COMPARISONS else dtype
-            if common.kind == "f" and name in COMPARISONS and all(self.ops[x].dtype.kind != "f" for x in inputs):
-                return self.compare_signs(name, inputs)
             inputs = [self.cast(x, common) for x in inputs]
         # Compute on the small operands, and broadcast afterwards.
         shape = np.broadcast_shapes(*map(self.shape, inputs))
         inputs = [self.ops[x].inputs[0] if self.ops[x].name == "broadcast" else x for x in inputs]
         small = self.add(name, inputs, np.broadcast_shapes(*map(self.shape, inputs)), dtype)
         return small if self.shape(small) == shape else self.add("broadcast", [small], shape)
-
-    def compare_signs(self, name: str, inputs: list[int]) -> int:
-        """Compare uint64 with a signed integer. No dtype holds both exactly."""
-        signed = min(inputs, key=lambda x: self.ops[x].dtype.kind == "u")
-        negative = self.elementwise("less", [signed, self.literal(0, self.ops[signed].dtype)], BOOL)
-        if_negative = self.literal(name != "equal" and signed == inputs[0], BOOL)
-        otherwise = self.elementwise(name, [self.cast(x, np.dtype(np.uint64)) for x in inputs], BOOL)
-        return self.elementwise("where", [negative, if_negative, otherwise], BOOL)
 
     def check(self, index: int, size: int, wrap: bool) -> int:
         index = self.cast(index, INDEX)
@@ -272,10 +266,10 @@ class Rewriter:
 def _parts(summed: list[int], kept: list[int]) -> tuple[int, int]:
     """Which of the summed axes to cut, and into how many equal parts. Only a very long one may leave a rest."""
     terms = math.prod(summed)
-    if terms < LONG_SUM or math.prod(kept) > 8 * terms:
+    if terms < costs.LONG_SUM or math.prod(kept) > 8 * terms:
         return 0, 1
-    most = min(terms // 512, max(16, math.isqrt(terms) // 8))
+    most = min(terms // costs.SHORTEST_PART, max(16, math.isqrt(terms) // 8))
     parts = max(parts for parts in range(1, most + 1) if summed[0] % parts == 0)
-    if terms // parts <= LONGEST_PART:
+    if terms // parts <= costs.LONGEST_PART:
         return 0, parts
-    return summed.index(max(summed)), 1 << min(max(summed), terms // 2048).bit_length() - 1
+    return summed.index(max(summed)), 1 << min(max(summed), terms // costs.LONG_SUM).bit_length() - 1

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ..kernels import Expr, Kernel, Store, Var, loaded_places, variables, volume
-from .schedule import LINE, round_up
-from .vectorize import STAGE_BYTES, panel_depth
-
-PARALLEL_CYCLES = 9_000  # below this, handing work to another core costs more than it saves
-TASK_CYCLES = 400_000  # longer tasks are cut up, so that a core that falls behind can be relieved
-BYTES_PER_CYCLE = 6  # from another core's cache
-OVERRUN_BYTES = 256
+from .. import costs
+from ..kernels import Expr, Kernel, Store, Var, loaded_places, round_up, variables, volume
+from .vectorize import panel_depth
 
 
 def choose_tasks(kernel: Kernel, threads: int) -> None:
@@ -20,22 +15,22 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
     units = {var: kernel.tile.get(var, 1) for var in kernel.outer}
     pieces = dict.fromkeys(kernel.outer, 1)
     if vector:  # two cores that write to one cache line would take it from each other
-        units[vector] = math.lcm(units[vector], LINE // 4)
+        units[vector] = math.lcm(units[vector], costs.LINE // 4)
     counts = {var: -(-var.size // unit) for var, unit in units.items()}
     depth = panel_depth(kernel, staged, vector) if staged else []
     if staged and vector:
         panel = volume(depth) * units[vector] * staged.dtype.itemsize
-        pieces[vector] = -(-counts[vector] // max(1, STAGE_BYTES // panel))
+        pieces[vector] = -(-counts[vector] // max(1, costs.STAGE_BYTES // panel))
     free = [var for var in kernel.outer if is_separable(kernel, var)]
     options = [var for var in free if counts[var] > 1 and var not in depth]
     may_share = threads > 1 and all(var in free for var, n in pieces.items() if n > 1)
-    if may_share and options and kernel.cycles > PARALLEL_CYCLES:
-        cores = min(threads, int(2 * kernel.cycles / PARALLEL_CYCLES))
-        wanted = cores * max(1, min(4, int(kernel.cycles / cores / TASK_CYCLES)))
+    if may_share and options and kernel.cycles > costs.PARALLEL_CYCLES:
+        cores = min(threads, int(2 * kernel.cycles / costs.PARALLEL_CYCLES))
+        wanted = cores * max(1, min(4, int(kernel.cycles / cores / costs.TASK_CYCLES)))
 
         def cycles(var: Var) -> float:
             busiest = min(1.0, -(-counts[var] // cores) * units[var] / var.size)
-            return kernel.cycles * busiest + _traffic(kernel, var) / BYTES_PER_CYCLE
+            return kernel.cycles * busiest + _traffic(kernel, var) / costs.BYTES_PER_CYCLE
 
         var = min(options, key=cycles)
         pieces[var] = min(counts[var], round_up(pieces[var], wanted if var == vector or not staged else cores))
@@ -71,11 +66,11 @@ def _traffic(kernel: Kernel, var: Var) -> float:
             total += buffer.nbytes * (0.5 if buffer.role == "state" else 0.25)  # state must also come back
     for buffer in (store.buffer for store in kernel.stores if _axis(store, var) == store.buffer.inner):
         row = buffer.room * buffer.dtype.itemsize  # each core owns part of it, and its prefetcher takes the other's too
-        total += buffer.nbytes / row * min(row / 2, OVERRUN_BYTES) * (1 if buffer.role == "state" else 0.5)
+        total += buffer.nbytes / row * min(row / 2, costs.OVERRUN_BYTES) * (1 if buffer.role == "state" else 0.5)
     return total
 
 
 def is_separable(kernel: Kernel, var: Var) -> bool:
     """Do different turns of this loop write to different places, in any order?"""
     overlapping = [store for store in kernel.stores if store.adds or loaded_places(store.index)]
-    return var != kernel.ordered and all(any(at.bare == var for at in store.index) for store in overlapping)
+    return all(any(at.bare == var for at in store.index) for store in overlapping)

@@ -5,19 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 
-from ..kernels import Expr, Kernel, Store, Var, combine, volume
+from .. import costs
+from ..kernels import COSTLY, Expr, Kernel, Store, Var, combine, round_up, volume
 from ..processor import Processor
-from .fuse import COSTLY
-from .schedule import round_up
-from .vectorize import L1_BYTES, can_stage, is_scattered, reuse, vector_factor
-
-MINOR_SHARE = 0.03  # of a step
-BUSY_ACCUMULATORS = 8  # independent sums that it takes to hide the latency of two multiply-add units
+from .vectorize import can_stage, is_scattered, reuse, vector_factor
 
 
 def mark_minor(kernels: list[Kernel]) -> None:
     """Unrolling the smallest kernels would cost more in compiling than it ever saves."""
-    allowance = MINOR_SHARE * sum(kernel.cycles for kernel in kernels)
+    allowance = costs.MINOR_SHARE * sum(kernel.cycles for kernel in kernels)
     for kernel in sorted(kernels, key=lambda kernel: kernel.cycles):
         allowance -= kernel.cycles
         kernel.minor = allowance > 0
@@ -27,7 +23,9 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
     vector, accesses = kernel.vector, kernel.accesses
     factor = None if kernel.along else vector_factor(kernel, vector)
     if factor and can_stage(kernel, factor, vector):
-        large = volume(factor.vars) * factor.dtype.itemsize > 2 * L1_BYTES and reuse(kernel, factor) >= 32
+        large = (
+            volume(factor.vars) * factor.dtype.itemsize > costs.FAR_BYTES and reuse(kernel, factor) >= costs.STAGE_REUSE
+        )
         if is_scattered(factor, vector) or (large and factor.buffer.room > 4 * kernel.lanes):
             kernel.staged = factor
     kernel.whole_vectors = _may_overrun(kernel, accesses)
@@ -35,13 +33,13 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
     if factor:
         kernel.tile = _product_tile(kernel, 8 if kernel.minor else target.registers)
     elif vector:
-        cost = sum(12 if expr.op in COSTLY else 1 for expr in kernel.reduction or kernel.epilogue)
+        cost = sum(costs.SERIES_LENGTH // 2 if expr.op in COSTLY else 1 for expr in kernel.reduction or kernel.epilogue)
         cost += sum(kernel.lanes for access in accesses if is_scattered(access, vector))
-        most = 1 if kernel.along else max(1, min(8, (32 if kernel.minor else 48) // cost))
+        most = 1 if kernel.along else max(1, min(8, costs.UNROLLED_LOOP[kernel.minor] // cost))
         count = -(-vector.size // kernel.lanes)
         kernel.tile = {vector: kernel.lanes * -(-count // -(-count // most))}
         for var in reversed(kernel.outer[:-1]) if not kernel.term else ():  # short loops cost more than their bodies
-            if (count := count * var.size) > most or var == kernel.ordered:
+            if (count := count * var.size) > most:
                 break
             kernel.tile[var] = var.size
         if kernel.rows and kernel.rows[0] in kernel.tile:
@@ -55,13 +53,13 @@ def unrolling(kernel: Kernel, totals: int) -> tuple[dict[Var, int], int]:
     """
     turns = {var: -(-var.size // kernel.lanes) if var == kernel.along else var.size for var in kernel.inner}
     last, size = kernel.inner[-1], totals * max(1, len(kernel.reduction) - 2)
-    copies = max(1, min(BUSY_ACCUMULATORS // totals, turns[last] // 4, 4))
+    copies = max(1, min(costs.BUSY_ACCUMULATORS // totals, turns[last] // 4, 4))
     if any(expr.op == "load" and is_scattered(expr, kernel.along) for expr in kernel.reduction):
         size, copies = size * kernel.lanes, 1  # each lane is code of its own, and slower than any addition
     steps = {}
     for var in reversed(kernel.inner):
         size *= turns[var]
-        if size > (16 if kernel.minor else 64) or totals > BUSY_ACCUMULATORS:
+        if size > costs.UNROLLED_SUM[kernel.minor] or totals > costs.BUSY_ACCUMULATORS:
             break
         steps[var] = turns[var]
     steps = steps or {last: copies}
@@ -123,13 +121,17 @@ def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
         for choice in itertools.product(*pieces):
             sizes = {var: n for var, (n, _) in zip(tile, choice, strict=True)}
             if sums := math.prod(sizes.values()):
-                each = max(sums / 2, sum(loads(sizes)) / 2, 2) + 0.1 * sum(loads(sizes)) + 20 / depth
-                each += 0.15 * sizes[vector] * (depth * sizes[vector] * lanes * 4 > L1_BYTES // 4)  # reads from L2
-                total += each * math.prod(times for _, times in choice)
+                each = max(sums / 2, sum(loads(sizes)) / 2, 2) + costs.OPERAND_CYCLES * sum(loads(sizes))
+                each += costs.L2_CYCLES * sizes[vector] * (depth * sizes[vector] * lanes * 4 > costs.L1_BYTES // 4)
+                total += (each + costs.TILE_CYCLES / depth) * math.prod(times for _, times in choice)
                 variants += 1
         # Each variant is more code to compile, and rows from an outer loop lie far apart.
         far = sum(others[::-1].index(var) for var, n in tile.items() if var != vector and n > 1)
-        return total * (1 + 0.015 * variants + 0.01 * far) * math.prod(counts[var] for var in counts if var not in tile)
+        return (
+            total
+            * (1 + costs.VARIANT_SHARE * (variants + far / 1.5))
+            * math.prod(counts[var] for var in counts if var not in tile)
+        )
 
     tiles: list[dict[Var, int]] = []
     for chosen in itertools.combinations(others[-3:], min(2, len(others))):

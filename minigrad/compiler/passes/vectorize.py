@@ -8,18 +8,12 @@ from __future__ import annotations
 
 import itertools
 
-from ..kernels import Buffer, Expr, Kernel, Store, Var, loaded_places, variables, volume
+from .. import costs
+from ..kernels import COSTLY, Buffer, Expr, Kernel, Store, Var, loaded_places, round_up, variables, volume
 from ..processor import Processor
-from .fuse import COSTLY
-from .schedule import LINE, round_up
 
 Access = Expr | Store
-L1_BYTES = 32 << 10
-LARGE_WEIGHT_BYTES = 4 * L1_BYTES
-# For each vector of a large weight whose rows two cores would each own half of. Either's prefetcher runs on into the
-# other's half and steals its lines, so it is better for each to own whole rows.
-INTERLEAVED_CYCLES = 12
-STAGE_BYTES = 256 << 10  # about half of a small L2 cache
+_CYCLES = dict.fromkeys(COSTLY, costs.SERIES_CYCLES) | dict.fromkeys(("div", "sqrt"), costs.DIVIDE_CYCLES)
 
 
 def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Processor) -> None:
@@ -30,11 +24,10 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Process
     for kernel in sorted(kernels, key=lambda kernel: not kernel.loads):
         wide = any(expr.dtype == "float64" and expr.vars for expr in kernel.reduction + kernel.epilogue)
         most = target.vector_bytes // (8 if wide else 4)
-        vectors = [var for var in reversed(kernel.outer) if var != kernel.ordered]
-        options = list(itertools.product([*vectors, None], [None, *reversed(kernel.inner)]))
-        costs = [_cycles(kernel, vector, along, _lanes(vector, along, most)) for vector, along in options]
-        kernel.cycles = min(costs)
-        kernel.vector, kernel.along = options[costs.index(kernel.cycles)]
+        options = list(itertools.product([*reversed(kernel.outer), None], [None, *reversed(kernel.inner)]))
+        cycles = [_cycles(kernel, vector, along, _lanes(vector, along, most)) for vector, along in options]
+        kernel.cycles = min(cycles)
+        kernel.vector, kernel.along = options[cycles.index(kernel.cycles)]
         kernel.lanes = _lanes(kernel.vector, kernel.along, most)
         for access, var in _accesses(kernel, kernel.vector, kernel.along):
             if access.buffer.inner is None:
@@ -91,10 +84,10 @@ def _work(exprs: list[Access], var: Var | None, lanes: int) -> float:
     cycles = 0.0
     for item in exprs:
         if isinstance(item, Store) or item.op == "load":
-            cycles += (1.5 * lanes if is_scattered(item, var) else 0.5) * (2 if isinstance(item, Store) else 1)
-            cycles += 2 * item.buffer.borrowed  # it comes from afar
+            each = costs.LANE_CYCLES * lanes if is_scattered(item, var) else costs.LOAD_CYCLES
+            cycles += each * (2 if isinstance(item, Store) else 1) + costs.BORROWED_CYCLES * item.buffer.borrowed
         elif item.vars:
-            cycles += 14 if item.op in COSTLY else 4 if item.op in ("div", "sqrt") else 0.4
+            cycles += _CYCLES.get(item.op, costs.PLAIN_CYCLES)
     return cycles
 
 
@@ -120,11 +113,13 @@ def panel_depth(kernel: Kernel, factor: Expr, vector: Var | None) -> list[Var]:
 
 
 def can_stage(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
-    return reuse(kernel, factor) > 1 and volume(panel_depth(kernel, factor, vector)) * LINE <= 4 * STAGE_BYTES
+    return (
+        reuse(kernel, factor) > 1 and volume(panel_depth(kernel, factor, vector)) * costs.LINE <= 4 * costs.STAGE_BYTES
+    )
 
 
 def is_large_weight(factor: Expr) -> bool:
-    return factor.buffer.role == "state" and volume(factor.vars) * factor.dtype.itemsize > LARGE_WEIGHT_BYTES
+    return factor.buffer.role == "state" and volume(factor.vars) * factor.dtype.itemsize > costs.LARGE_WEIGHT_BYTES
 
 
 def _slides(factor: Expr, vector: Var | None) -> bool:
@@ -136,23 +131,23 @@ def _slides(factor: Expr, vector: Var | None) -> bool:
 def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -> float:
     outputs = _turns(kernel.outer, vector, lanes)
     cycles = outputs * _work([*kernel.epilogue, *kernel.stores], vector, lanes)
-    if not kernel.term:  # later kernels are likelier to want the last axis, so leave it only for a clear gain
-        return cycles * (1 if vector in (None, *kernel.outer[-1:]) else 1.3)
+    if not kernel.term:
+        return cycles * (1 if vector in (None, *kernel.outer[-1:]) else costs.OTHER_AXIS)
     turns = _turns(kernel.outer + kernel.inner, along or vector, lanes)
-    each = _work([*kernel.reduction], along or vector, lanes) + 0.3
+    each = _work([*kernel.reduction], along or vector, lanes) + costs.MERGE_CYCLES
     if along:
-        cycles += outputs * (1.5 * lanes if vector else 5)
+        cycles += outputs * (costs.LANE_CYCLES * lanes if vector else costs.ACROSS_CYCLES)
         if vector and kernel.factors and not any(is_scattered(factor, along) for factor in kernel.factors):
-            cached = volume(kernel.inner) * lanes * 4 <= L1_BYTES // 2
-            each = 0.65 if cached and min(reuse(kernel, factor) for factor in kernel.factors) > 1 else 0.95
+            cached = volume(kernel.inner) * lanes * 4 <= costs.L1_BYTES // 2
+            each = costs.DOT_CYCLES[cached and min(reuse(kernel, factor) for factor in kernel.factors) > 1]
     elif factor := vector_factor(kernel, vector):
         rows = reuse(kernel, factor)
         if not is_scattered(factor, vector):
-            each = 0.5 + 0.5 / rows
+            each = costs.MULTIPLY_ADD_CYCLES + costs.LOAD_CYCLES / rows
         elif can_stage(kernel, factor, vector):
-            each = 0.5 + (1 + 0.3 * lanes) / rows
+            each = costs.MULTIPLY_ADD_CYCLES + (1 + costs.TRANSPOSE_CYCLES * lanes) / rows
         if is_large_weight(factor) and factor.buffer.inner is None:
-            each += INTERLEAVED_CYCLES / rows
+            each += costs.INTERLEAVED_CYCLES / rows
         if _slides(factor, vector):
             each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling
     return cycles + turns * each
@@ -165,10 +160,10 @@ def _set_strides(buffer: Buffer, target: Processor) -> None:
     buffer.room = size
     if not buffer.plain and size > 1:
         buffer.room = round_up(size, min(target.vector_bytes // 4, _power_of_two(size)))
-        if size * itemsize > LINE:
+        if size * itemsize > costs.LINE:
             # Whole lines, so that cores share none. With a multiple of 8, a column would crowd a few cache sets.
-            lines = round_up(size * itemsize, LINE) // LINE
-            buffer.room = max(buffer.room, (lines + (lines % 8 == 0)) * LINE // itemsize)
+            lines = round_up(size * itemsize, costs.LINE) // costs.LINE
+            buffer.room = max(buffer.room, (lines + (lines % 8 == 0)) * costs.LINE // itemsize)
     strides, step = [1] * len(buffer.shape), buffer.room
     for axis in reversed(others):
         strides[axis], step = step, step * buffer.shape[axis]

@@ -15,7 +15,7 @@ from ..pipeline import make_plan
 from ..processor import Processor
 from . import threads as pools
 from .callouts import Callout, Switchboard
-from .tuner import GrainTuner
+from .tuner import SharingTuner
 
 
 def machine(exact: bool) -> tuple[Processor, int]:
@@ -34,7 +34,7 @@ class Executable:
         self.scan = ctypes.CFUNCTYPE(word, pointer, word, word)(self.library.address("scan"))
         rounds = self.plan.steady_rounds
         shareable = [int(x.cycles) for x in rounds if x.parallel]
-        self.tuner = GrainTuner(shareable, 20 + sum(x.cycles + 20 for x in rounds))
+        self.tuner = SharingTuner(shareable, 20 + sum(x.cycles + 20 for x in rounds))
         self.switchboard = Switchboard([_callout(kernel) for kernel in self.plan.kernels if kernel.call])
 
     def new_arena(self) -> np.ndarray:
