@@ -16,8 +16,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from minigrad.show.notation import printable
 
-from .training.history import History
-
 COLOURS = ("#2b6cb8", "#dd6b20", "#2f8f52", "#8a5cc7", "#c5305a", "#1a9aa5", "#a07a12", "#66707f")
 PANEL = (4.6, 3.0)  # inches
 _STYLE: dict[Any, Any] = {
@@ -115,15 +113,14 @@ def plot_measure(axes: Axes, history: Mapping[str, Sequence[Any]], measure: str)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def plot_history(history: History | Mapping[str, Sequence[Any]], path: str | os.PathLike[str] | None = None) -> Figure:
+def plot_history(history: Mapping[str, Sequence[Any]], path: str | os.PathLike[str] | None = None) -> Figure:
     """Draw the learning curves, one panel for each measure.
 
     Args:
-        history: What `fit` returned, or any mapping from a measure's name to its value at each epoch.
+        history: Each measure's name, and its value at each epoch.
         path: A file to write, such as "curves.png". The ending chooses the format.
     """
-    series = history.to_dict() if isinstance(history, History) else history
-    names = measures(series)
+    names = measures(history)
     if not names:
         raise ValueError("The history is empty, so there is nothing to plot. Train for at least one epoch.")
     columns = min(len(names), 2 if len(names) == 4 else 3)
@@ -131,7 +128,7 @@ def plot_history(history: History | Mapping[str, Sequence[Any]], path: str | os.
     with style():
         figure = Chart(figsize=(PANEL[0] * columns, PANEL[1] * rows), dpi=120)
         for position, measure in enumerate(names, 1):
-            plot_measure(figure.add_subplot(rows, columns, position), series, measure)
+            plot_measure(figure.add_subplot(rows, columns, position), history, measure)
         if path is not None:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(path)

@@ -52,7 +52,7 @@ class History:
         """Draw the learning curves, and save them if given a path. Returns a Matplotlib figure."""
         from ..plots import plot_history
 
-        return plot_history(self, path)
+        return plot_history(self.to_dict(), path)
 
     def __repr__(self) -> str:
         latest = [f"{name}={values[-1]:.4g}" for name in SERIES[:3] if (values := getattr(self, name))]
