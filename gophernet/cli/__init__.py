@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import click
@@ -63,6 +65,20 @@ def with_two_dashes(args: list[str], params: list[click.Parameter]) -> list[str]
     return spelled
 
 
+def powershell_advice(args: list[str]) -> str:
+    """How to retype a Go-style flag that PowerShell has cut at a point or a comma, if one looks so."""
+    for at, arg in enumerate(args):
+        if match := re.fullmatch(r"-([a-z][a-z-]+)=(.*)", arg):
+            pieces = list(
+                takewhile(lambda piece: not re.match("--?[a-z]", piece) and not Path(piece).exists(), args[at + 1 :])
+            )
+            pieces = pieces[:1] if pieces and pieces[0].startswith(".") else pieces
+            if pieces and (pieces[0][:1] in ".," or match[1] == "query" or pieces[0][:1].isdigit()):
+                value = match[2] + "".join(piece if piece[:1] in ".," else f",{piece}" for piece in pieces)
+                return f'PowerShell splits a flag with one dash at points and commas. Type --{match[1]} "{value}".'
+    return ""
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -75,11 +91,17 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         command = self.get_command(ctx, args[0]) if args else None
+        ctx.meta["typed"] = list(args)
         return super().parse_args(ctx, with_two_dashes(args, command.params if command else []))
 
     def invoke(self, ctx: click.Context) -> Any:
         with plain_errors():
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            except click.UsageError as error:
+                if advice := powershell_advice(ctx.meta["typed"]):
+                    raise click.UsageError(advice, error.ctx) from error
+                raise
 
 
 @click.group(
@@ -92,12 +114,12 @@ class _Commands(click.Group):
 def main() -> None:
     """Train small neural networks as native code, and use them.
 
-    Every --flag can also be typed as in Go: -flag=value or -flag value.
+    Every --flag can also be typed as in Go, with one dash, but PowerShell splits -rate=.1 and -query=0,1.
 
     \b
     Examples:
-      gophernet train digits -hidden=55 -epochs=95 -rate=.1
+      gophernet train digits --hidden=55 --epochs=95 --rate=.1
       gophernet predict digits --file seven.jpg
       gophernet train iris.csv --target species
-      gophernet sweep digits -hidden=15,30,55 -rate=.01,.1 --seeds 3
+      gophernet sweep digits --hidden="15,30,55" --rate=".01,.1" --seeds 3
     """

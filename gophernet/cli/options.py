@@ -104,6 +104,7 @@ _DATA_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "categorical": ("--categorical", {**_COLUMN, "help": "Read a column as categories. Repeatable."}),
     "numeric": ("--numeric", {**_COLUMN, "help": "Read a column as numbers. Repeatable."}),
     "decimal": ("--decimal", {"type": click.Choice([".", ","]), "help": "The file's decimal mark."}),
+    "encoding": ("--encoding", {"metavar": "NAME", "help": "The text's encoding, as in cp1251, if not Unicode."}),
     "header": ("--header/--no-header", {"default": None, "help": "Whether the file has a header."}),
 }
 

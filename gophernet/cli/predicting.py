@@ -17,6 +17,7 @@ from .printing import note, say, say_csv, say_json, say_table
 
 _MOST_CLASSES_SHOWN = 20
 _FILE = click.Path(exists=True, path_type=Path)
+_encoding_option = click.option("--encoding", metavar="NAME", help="The file's encoding, if not the training file's.")
 
 
 @click.command(short_help="Answer a query, a table or pictures with the best run.")
@@ -25,6 +26,7 @@ _FILE = click.Path(exists=True, path_type=Path)
 @click.option("--query", "queries", metavar="VALUES", multiple=True, help="One row, by position or as name=value.")
 @click.option("--file", "files", type=_FILE, multiple=True, help="A table or a picture, as FILE. Repeatable.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the answers as CSV.")
+@_encoding_option
 @json_option
 def predict(
     run: Run,
@@ -32,6 +34,7 @@ def predict(
     files: tuple[Path, ...],
     more_files: tuple[Path, ...],
     output: Path | None,
+    encoding: str | None,
     as_json: bool,
 ) -> None:
     """Predict with the best run on NAME's latest data. NAME may also be a run's file.
@@ -40,67 +43,77 @@ def predict(
 
     \b
     Examples:
-      gophernet predict fishing -query=0,1,0,0
-      gophernet predict fishing -query=Wind=Strong,Water=Cold,Air=Warm,Forecast=Sunny
+      gophernet predict fishing --query="0,1,0,0"
+      gophernet predict fishing --query="Wind=Strong,Water=Cold,Air=Warm,Forecast=Sunny"
       gophernet predict iris --file rows.csv -o answers.csv
       gophernet predict mnist seven.jpg three.png
     """
     files += more_files
     if not queries and not files:
-        raise click.UsageError("Give -query=VALUES, or --file with a table or a picture.")
+        raise click.UsageError("Give --query=VALUES, or --file with a table or a picture.")
     if output and output.exists() and any(map(output.samefile, (*files, run.path))):
         raise ValueError(f"{output} is a file being read. Name another with -o.")
     as_csv = bool(output) or not all(map(data.is_picture, files))
     (note if as_json or as_csv else say)(f"Using run {run.summary}")
-    answers = [answer for query in queries for answer in _answers(run, run.encoder.encode_query(query), query=query)]
+    answers = [
+        answer for query in queries for answer in _answers(run, run.encoder.encode_query(query), {}, query=query)
+    ]
     images = {}
     for path in files:
+        doubts: dict[int, str] = {}
         if data.is_picture(path):
             x, images[str(path)] = run.encoder.encode_picture(path)
         else:
-            x, _, lines = run.encoder.encode_file(path)
+            table = run.encoder.read_table(path, every_row=True, encoding=encoding)
+            (x, _, lines), doubts = run.encoder.encode_table(table, labelled=False), run.encoder.doubts(table)
             for line in lines:
                 note(line)
-        answers += _answers(run, x, file=str(path))
+        answers += _answers(run, x, doubts, file=str(path))
 
     if output:
         from gophernet.files import write_atomically
 
-        write_atomically(output, _as_csv(answers).encode(errors="replace"))
+        write_atomically(output, _as_csv(run, answers).encode(errors="replace"))
         note(f"Wrote {len(answers):,} predictions to {output}")
     if as_json:
         say_json({"run": run.id, "name": run.name, "predictions": answers})
     elif not as_csv:
         for answer in answers:
-            _say_answer(answer, images.get(answer.get("file", "")))
+            _say_answer(run, answer, images.get(answer.get("file", "")))
     elif not output:
-        say_csv(_as_csv(answers))
+        say_csv(_as_csv(run, answers))
 
 
-def _answers(run: Run, x: np.ndarray, **origin: str) -> list[dict[str, Any]]:
-    return [{**origin, "row": row, **answer} for row, answer in enumerate(run.answers(x), 1)]
+def _answers(run: Run, x: np.ndarray, doubts: dict[int, str], **origin: str) -> list[dict[str, Any]]:
+    answers = [{**origin, "row": row, **answer} for row, answer in enumerate(run.answers(x), 1)]
+    for row, doubt in doubts.items():
+        answers[row]["note"] = doubt
+    return answers
 
 
-def _say_answer(answer: dict[str, Any], image: np.ndarray | None) -> None:
+def _say_answer(run: Run, answer: dict[str, Any], image: np.ndarray | None) -> None:
     if image is not None:
         say(f"\n{answer['file']}, as the network sees it:\n{data.picture_text(image)}")
     shares = answer.get("probabilities", {})
-    say(f"Prediction: {answer['prediction']}" if shares else f"Prediction: {answer['prediction']:.7g}", bold=True)
+    say(f"Prediction: {answer['prediction'] if shares else run.figure(answer['prediction'])}", bold=True)
     likeliest = sorted(shares, key=shares.get, reverse=True)[:_MOST_CLASSES_SHOWN]
     for label in likeliest:
         bar = "█" * round(20 * shares[label])
         say(f"  {label:<{max(map(len, likeliest))}}  {shares[label]:6.1%}  {bar}".rstrip())
 
 
-def _as_csv(answers: list[dict[str, Any]]) -> str:
+def _as_csv(run: Run, answers: list[dict[str, Any]]) -> str:
     from gophernet.experiments.log import as_text
 
     origins = [answer.get("file") or answer["query"] for answer in answers]
     rows = [["source", "row", "prediction", *(f"P({label})" for label in answers[0].get("probabilities", ()))]]
     for origin, answer in zip(origins, answers, strict=True):
         guess, shares = answer["prediction"], answer.get("probabilities", {})
-        guess = as_text(guess) if shares else f"{guess:.7g}"
+        guess = as_text(guess) if shares else run.figure(guess)
         rows.append([as_text(origin), answer["row"], guess, *(f"{share:.6f}" for share in shares.values())])
+    if any("note" in answer for answer in answers):
+        for row, remark in zip(rows, ["note", *(answer.get("note", "") for answer in answers)], strict=True):
+            row.append(as_text(remark))
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows if len(set(origins)) > 1 else (row[1:] for row in rows))
     return text.getvalue()
@@ -109,8 +122,9 @@ def _as_csv(answers: list[dict[str, Any]]) -> str:
 @click.command(short_help="Score a run in detail.")
 @run_options
 @click.option("--file", "--test", "file", type=_FILE, help="Score on this labelled file, not the run's test rows.")
+@_encoding_option
 @json_option
-def evaluate(run: Run, file: Path | None, as_json: bool) -> None:
+def evaluate(run: Run, file: Path | None, encoding: str | None, as_json: bool) -> None:
     """Score the best run of NAME: accuracy, each class and the confusion matrix, or RMSE and R².
 
     \b
@@ -120,7 +134,8 @@ def evaluate(run: Run, file: Path | None, as_json: bool) -> None:
     """
     tell = note if as_json else say
     tell(f"Using run {run.summary}")
-    x, y, lines = run.encoder.encode_file(file, labelled=True) if file else run.test_rows()
+    table = run.encoder.read_table(file, encoding=encoding) if file else None
+    x, y, lines = run.test_rows() if table is None else run.encoder.encode_table(table, labelled=True)
     assert y is not None
     tell("\n".join([*lines, f"Scoring {len(y):,} rows of {file or 'its test data'}"]))
     figures = evaluation.evaluate(run.outputs_for(x), y, run.encoder)

@@ -48,9 +48,9 @@ def sweep(
 
     \b
     Examples:
-      gophernet sweep digits -hidden=15,30,55 -rate=.01,.1 -activator=sigmoid,tanh --seeds 3
-      gophernet sweep digits --trials 830 -hidden=5..100 -epochs=1..100 -rate=0.01..0.5
-      gophernet sweep digits --preset classic -activator=tanh --targets=0,1/-1,1/-.8,.8
+      gophernet sweep digits --hidden="15,30,55" --rate=".01,.1" --activator="sigmoid,tanh" --seeds 3
+      gophernet sweep digits --trials 830 --hidden=5..100 --epochs=1..100 --rate=0.01..0.5
+      gophernet sweep digits --preset classic --activator=tanh --targets="0,1/-1,1/-.8,.8"
       gophernet sweep mnist --trials 50 --scheduler tcp://127.0.0.1:8786
     """
     from gophernet.experiments.sweeps import plan_sweep, refit_winner, run_trials

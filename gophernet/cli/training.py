@@ -30,8 +30,8 @@ def train(source: Source, preset: str | None, out: Path, as_json: bool, **settin
 
     \b
     Examples:
-      gophernet train digits -layers=3 -hidden=55 -epochs=95 -rate=.1
-      gophernet train digits --preset classic -activator=tanh --targets=-.8,.8
+      gophernet train digits --layers=3 --hidden=55 --epochs=95 --rate=.1
+      gophernet train digits --preset classic --activator=tanh --targets="-.8,.8"
       gophernet train mnist --preset cnn
       gophernet train houses.csv --target price --ignore street
     """
@@ -89,6 +89,6 @@ def prepare(source: Source, to: Path | None, force: bool) -> None:
     for file, (x, y) in files.items():
         write_data(file, x, y, problem.encoder)
         say(f"Wrote {len(x):,} rows to {file}")
-    last = f"-labels={spell(problem.labels)}" if problem.labels else "--task=regression"
+    last = f"--labels={spell(problem.labels)}" if problem.labels else "--task=regression"
     name = str(path).removesuffix(".data")
-    say(f"Train with: gophernet train {shlex.join([name, f'-input={problem.inputs}', last])}")
+    say(f"Train with: gophernet train {shlex.join([name, f'--input={problem.inputs}', last])}")

@@ -9,13 +9,20 @@ from collections.abc import Iterable, Sequence
 _MISSING = frozenset(
     {"", "?", "na", "n/a", "nan", "null", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
+_SPREADSHEET_ERROR = r"#[^\W\d_][\w/¡]*[!?]|#[¡¿].+|#(N/?[AVDB]|Н/Д|GETTING_DATA)|#{3,}|Err:\d{3}"
+# What people and programs write for "no value" among numbers. In a column of words, most could be a category.
+_NO_NUMBER = (
+    r"(?i)[$€£]? ?-+ ?[$€£%]?|\.+|\?+|\*|_+|#[^\W\d_]\S*|\\N|n\.? ?/?[ad]\.?|na[nt]%?|none|nil|missing|unknown"
+    r"|undefined|tbd|error|\(?(blank|empty|null)\)?|no data|not (available|applicable)"
+)
+_QUOTED = r"""(?:b|=)?('+|"+|`)(.*)\1|'([-+]?[0-9.,]+)"""
 _COLOUR_CODE = r"\x1b\[[0-9;]*[A-Za-z]"
 _TYPOGRAPHY = str.maketrans("‘’“”−–—", "''\"\"---")
 # Sign or accountant's bracket, currency, digits with any marks, exponent, and a unit of up to two words.
 _NUMBER = (
     r"(?P<open>\()?(?P<sign>[-+])?(?:(?P<currency>[$€£¥₹]) ?(?P<late_sign>-)?)?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]{0,60}[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]{1,4})?(?P<minus>-)?"
-    r"(?: ?(?P<unit>[%$€£¥₹]|°?[^\W\d_]{1,12}(?:/[^\W\d_]{1,6})?|°))?(?(open)\))"
+    r"(?: ?(?P<unit>(?:[kKM]|Mio\.?)? ?[$€£¥₹]|%|°?[^\W\d_]{1,12}(?:/[^\W\d_]{1,6})?|°))?(?(open)\))"
 )
 _DIGITS = {
     ".": r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[,' ][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})(?:\.[0-9]*)?",
@@ -36,20 +43,36 @@ def is_missing(text: str) -> bool:
     return text.lower() in _MISSING
 
 
-def read_number(text: str, decimal: str) -> tuple[float, str]:
-    """The value of a cleaned cell under this decimal mark (NaN if it is no number), and the unit typed beside it."""
+def unquoted(text: str) -> str:
+    """A cleaned cell without the quotes that some tools leave on: 'red', b'red', ="007" and '007."""
+    match = re.fullmatch(_QUOTED, text) if "'" in text or '"' in text or "`" in text else None
+    return (match[3] or match[2]).strip() if match else text
+
+
+def is_spreadsheet_error(text: str) -> bool:
+    """Whether a cleaned cell is what a failed formula leaves, in any language: #SPILL!, #WERT!, Err:502."""
+    return bool(re.fullmatch(_SPREADSHEET_ERROR, text))
+
+
+def is_no_number(text: str) -> bool:
+    """Whether a cleaned cell marks a gap when it stands among numbers."""
+    return is_missing(text) or is_spreadsheet_error(text) or bool(re.fullmatch(_NO_NUMBER, text))
+
+
+def read_number(text: str, decimal: str) -> tuple[float, str, str]:
+    """The value of a cleaned cell under this decimal mark (NaN if it is no number), its currency, and its suffix."""
     if decimal == "." and "_" not in text:
         try:
-            return float(text), ""
+            return float(text), "", ""
         except ValueError:
             pass
     match = re.fullmatch(_NUMBER, text)
     if not match or not re.fullmatch(_DIGITS[decimal], match["digits"]):
-        return math.nan, ""
+        return math.nan, "", ""
     digits = re.sub(f"[^0-9{decimal}]", "", match["digits"]).replace(",", ".")
     value = float(digits + (match["exponent"] or ""))
     negative = match["open"] or match["sign"] == "-" or match["late_sign"] or match["minus"]
-    return -value if negative else value, (match["currency"] or match["unit"] or "").lower()
+    return -value if negative else value, match["currency"] or "", match["unit"] or ""
 
 
 def is_number(text: str) -> bool:
@@ -71,25 +94,39 @@ def tidy_label(text: str) -> str:
 
 def category_key(text: str) -> str:
     """What two spellings of one category share."""
-    return tidy_label(clean(text)).casefold().removesuffix(".")
+    return tidy_label(unquoted(clean(text))).casefold().removesuffix(".")
 
 
 def name_key(text: str) -> str:
     """What two spellings of one column name share: `sepal_length`, `Sepal Length:` and `SepalLength`."""
-    return re.sub(r"[\s_.?:-]", "", clean(text).casefold())
+    return re.sub(r"[\s_.?:-]", "", unquoted(clean(text)).casefold())
 
 
-def find_name(name: str, names: Sequence[str]) -> int | None:
-    """The position of the column called `name`. An exact spelling wins over a loose one."""
-    if name in names:
-        return names.index(name)
-    key = name_key(name)
-    matches = [index for index, other in enumerate(names) if name_key(other) == key]
-    if len(matches) > 1:
-        raise ValueError(
-            f"{quote(name)} could be any of the columns {listing(names[i] for i in matches)}. Spell it exactly."
-        )
-    return matches[0] if matches else None
+def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """The position among `names` of each wanted column. An exact spelling wins over a loose one."""
+    exact = {name: index for index, name in enumerate(names)}
+    loose: dict[str, list[int]] = {}
+    if not all(name in exact for name in wanted):
+        for index, name in enumerate(names):
+            loose.setdefault(name_key(name), []).append(index)
+
+    def find(name: str) -> int | None:
+        matches = [exact[name]] if name in exact else loose.get(name_key(name), [])
+        if len(matches) > 1:
+            raise ValueError(
+                f"{quote(name)} could be any of the columns {listing(names[i] for i in matches)}. Spell it exactly."
+            )
+        return matches[0] if matches else None
+
+    return [find(name) for name in wanted]
+
+
+def figure(value: float, error: float = math.inf) -> str:
+    """A quantity to seven digits, or to as many more as show a tenth of its `error`."""
+    needed = math.ceil(math.log10(abs(value) / error)) + 2 if value and 0 < error < abs(value) < math.inf else 0
+    if 1e7 <= abs(value) < 1e16:
+        needed = max(needed, len(f"{abs(value):.0f}"))
+    return f"{value:.{min(max(needed, 7), 17)}g}"
 
 
 def quote(text: str) -> str:

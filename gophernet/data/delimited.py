@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from .cells import clean, count_of, is_number, listing, quote, read_number, repeated
+from .cells import clean, count_of, is_no_number, is_number, listing, quote, read_number, repeated, unquoted
 from .layout import Layout, Row, find_layout, is_remark, split_rows
 from .limits import MAX_TEXT_CELLS, check_size
 from .table import Table, TextColumn
@@ -16,6 +16,7 @@ from .table import Table, TextColumn
 _TOTALS = frozenset({"total", "totals", "grand total", "subtotal"})
 _SUMMARIES = frozenset({"sum", "average", "mean"})  # these could be categories too
 _CHUNK_CELLS = 100_000
+_PIXELS = 64  # the fewest in an image
 
 
 def read_delimited(
@@ -26,21 +27,24 @@ def read_delimited(
     known: Collection[str] = (),
     decimal: str | None = None,
     usual_decimal: str | None = None,
+    every_row: bool = False,
+    literal: bool = False,
 ) -> Table:
     """Read the table in `lines`.
 
-    `decimal` forces the decimal mark; `usual_decimal` only settles a file that could be read both ways.
+    `decimal` forces the decimal mark; `usual_decimal` only settles a file that could be read both ways. With
+    `every_row`, a row with few values or none is kept, since it awaits an answer. `literal` is as for `TextColumn`.
     """
-    lines = _unwrapped(lines)
-    layout = find_layout(lines, source, header, known)
+    lines = _unwrapped(lines) if literal else _requoted(_unwrapped(lines))
+    layout = find_layout(lines, source, header, known, every_row)
     body = lines[layout.first_line - 1 :]
     check_size(source, len(body), layout.width)
     table = _read_plain_numbers(
         body, layout, source, fractions=layout.separator != ";" and "," not in (decimal, usual_decimal)
     )
-    if table is None:
+    if table is None or (layout.width < _PIXELS and (every_row or _spelling_matters(table, body, layout))):
         check_size(source, len(body), layout.width, MAX_TEXT_CELLS)
-        table = _read_cells(body, layout, source)
+        table = _read_cells(body, layout, source, every_row, literal)
         _settle_decimal(table, layout.separator, decimal, usual_decimal)
     if twice := repeated(table.names):
         raise ValueError(
@@ -60,34 +64,59 @@ def _unwrapped(lines: list[str]) -> list[str]:
     return lines
 
 
+def _requoted(lines: list[str]) -> list[str]:
+    """Lines in CSV's own quoting, from tools that put cells in 'single quotes' or write a quote mark as \\"."""
+    sample = "".join(line[:1000] for line in lines[:200])
+    single = re.compile(r"""(?m)(^|(?<=[,;\t|]))[ ]?'((?:[^'"\\\n]|''|\\.){0,1000})'(?=[,;\t|]|$)""")
+    escaped = re.compile(r'\\"(?![,;\t|]|$)')  # not the end of "C:\folder\"
+    if '"' not in sample and 2 * len(single.findall(sample)) > sample.count("\n"):
+        return [single.sub(lambda cell: '"' + re.sub(r"['\\]'", "'", cell[2]) + '"', line) for line in lines]
+    return [line.replace('\\"', '""') if '\\"' in line and escaped.search(line) else line for line in lines]
+
+
 def _read_plain_numbers(body: list[str], layout: Layout, source: str, fractions: bool) -> Table | None:
     """The quick and lean way, for a body of nothing but numbers. None if it is anything else.
 
-    Without `fractions`, 1.234 might be a thousand, so only small whole numbers are taken.
+    Without `fractions`, 1.234 might be a thousand, so only bytes are taken.
     """
-    if not all(map(str.isascii, body)):  # NumPy's integer parser misreads other characters, or crashes on them
+    if not all(map(str.isascii, body)):
         return None
     line_numbers = [number for number, line in enumerate(body, layout.first_line) if not line.isspace()]
     rows = [body[number - layout.first_line] for number in line_numbers]
-    for dtype in (np.uint8, np.float64) if fractions else (np.uint8,):
-        try:
-            matrix = np.loadtxt(
-                rows, dtype, delimiter=layout.separator.strip(" ") or None, comments=None, quotechar='"', ndmin=2
+    step = 1 + _CHUNK_CELLS // layout.width
+    matrix = np.empty((len(rows), layout.width), np.uint8)
+    for start in range(0, len(rows), step):
+        chunk = rows[start : start + step]
+        try:  # always as floats: asked for integers, NumPy before 2.3 truncates
+            values = np.loadtxt(
+                chunk, delimiter=layout.separator.strip(" ") or None, comments=None, quotechar='"', ndmin=2
             )
         except ValueError:
-            continue
-        if matrix.shape == (len(rows), layout.width):
-            table = Table.of_arrays(source, matrix)
-            table.header, table.line_numbers = layout.header, line_numbers
-            return table
-    return None
+            return None
+        text = "".join(chunk).lower()
+        are_bytes = "." not in text and "e" not in text and 0 <= values.min() <= values.max() <= 255
+        if values.shape != (len(chunk), layout.width) or not (are_bytes or fractions):
+            return None
+        matrix = matrix if are_bytes else matrix.astype(np.float64, copy=False)
+        matrix[start : start + step] = values
+    table = Table.of_arrays(source, matrix)
+    table.header, table.line_numbers = layout.header, line_numbers
+    return table
 
 
-def _read_cells(body: list[str], layout: Layout, source: str) -> Table:
+def _spelling_matters(table: Table, body: list[str], layout: Layout) -> bool:
+    """Whether plain numbers may be codes that their values cannot tell apart: 250.1 and 250.10, or very long ones."""
+    assert table.matrix is not None
+    sample = [line for line in body[:: 1 + len(body) // 2000] if not line.isspace()]
+    columns = zip(*(cells for _, cells in split_rows(sample, layout.separator, table.source)), strict=True)
+    return bool((np.abs(table.matrix[:100]) >= 2**53).any()) or any(TextColumn.of(cells).are_codes for cells in columns)
+
+
+def _read_cells(body: list[str], layout: Layout, source: str, every_row: bool, literal: bool) -> Table:
     spellings: list[dict[str, int]] = [{} for _ in range(layout.width)]
     codes = [array("i") for _ in range(layout.width)]
     line_numbers = array("i")
-    rows = _data_rows(body, layout, source)
+    rows = _data_rows(body, layout, source, every_row)
     while chunk := list(islice(rows, 1 + _CHUNK_CELLS // layout.width)):
         line_numbers.extend(number for number, _ in chunk)
         for seen, column, cells in zip(spellings, codes, zip(*(cells for _, cells in chunk), strict=True), strict=True):
@@ -101,37 +130,44 @@ def _read_cells(body: list[str], layout: Layout, source: str) -> Table:
         used = list(range(used[0], used[-1] + 1))  # an empty column in between still holds its position
     return Table(
         source,
-        [TextColumn(list(spellings[index]), np.frombuffer(codes[index], np.intc)) for index in used],
+        [TextColumn(list(spellings[index]), np.frombuffer(codes[index], np.intc), literal=literal) for index in used],
         layout.header and [header[index] for index in used],
         line_numbers,
     )
 
 
-def _data_rows(body: list[str], layout: Layout, source: str) -> Iterator[Row]:
+def _data_rows(body: list[str], layout: Layout, source: str, every_row: bool) -> Iterator[Row]:
     """The rows at the table's width. Remarks, repeated headers, totals and footnotes go to `layout.skipped`."""
     footer: list[Row] = []  # held back until a later row shows that they were not the end
     totals_are_data = False
     previous = None
-    for row in split_rows(body, layout.separator, source, layout.first_line):
+    for row in split_rows(body, layout.separator, source, layout.first_line, layout.width if every_row else None):
         number, cells = row
         first = cells[0].strip().lower()
         if first in _TOTALS:  # a table has one total; a second makes the word a category
             totals_are_data |= any(held[0].strip().lower() == first for _, held in footer)
-        if is_remark(cells, layout.width) or _repeats_header(first, cells, layout.header):
+        # "New York,," may await an answer, but not below a column of numbers.
+        is_sparse_data = every_row and len(cells) == layout.width and not any(cells[1:]) and first[:2] != "# "
+        is_sparse_data = is_sparse_data and (not is_number(previous or "") or is_no_number(first))
+        if (is_remark(cells, layout.width) and not is_sparse_data) or _repeats_header(first, cells, layout.header):
             layout.skipped.append(number)
-        elif previous is not None and not totals_are_data and _may_be_footer(first, cells, previous, layout.width):
+        elif (
+            previous is not None
+            and not (totals_are_data or is_sparse_data)
+            and _may_be_footer(first, cells, previous, layout.width)
+        ):
             footer.append(row)
         else:
             totals_are_data |= any(held[0].strip().lower() in _TOTALS for _, held in footer)
             for held in (*footer, row):
                 yield held if len(held[1]) == layout.width else _at_width(held, layout, source)
             footer.clear()
-            previous = first
+            previous = first or previous or ""
     layout.skipped += [number for number, _ in footer]
 
 
 def _repeats_header(first: str, cells: list[str], header: list[str] | None) -> bool:
-    return header is not None and first == header[0].lower() and [clean(cell) for cell in cells] == header
+    return header is not None and first == header[0].lower() and [unquoted(clean(cell)) for cell in cells] == header
 
 
 def _may_be_footer(first: str, cells: list[str], above: str, width: int) -> bool:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from .cells import clean, count_of, find_name, listing
+from .cells import clean, count_of, find_names, listing
 from .features import Category, Number, Target
 from .inputs import Block, Columns
 from .limits import MAX_COLUMNS
 from .table import Table
 
-_FORMAT = 1
+_FORMAT = 2
 _Record = TypeVar("_Record", Number, Category, Block, Target)
 
 
@@ -39,6 +39,10 @@ class Encoder:
     file_columns: tuple[str, ...] = ()
     """Every column of the training file, in order. Empty where the format itself sets inputs and target apart."""
     decimal: str = "."
+    encoding: str = ""
+    """The code page of files that are not Unicode, if training named one."""
+    format: int = _FORMAT
+    """An encoder of format 1 goes on reading cells as it did in training."""
 
     @classmethod
     def plain(
@@ -103,24 +107,32 @@ class Encoder:
         """One row of inputs from `5.1,3.5,red` or `length=5.1,width=3.5,colour=red`."""
         from .queries import query_table
 
-        table = query_table(text, self._accepted_names(), self.decimal)
-        indices, _ = self._match(table, "query")
+        table = query_table(text, self._accepted_names(), self.decimal, self.format == 1)
+        indices, _ = self.match(table, "query")
         return self.treatment.encode(table, indices, strict=True)[0]
 
     def encode_file(self, path: str | os.PathLike[str], *, labelled: bool = False) -> Rows:
         """Encode every row of a file, matching columns by name, or by position if it has no header.
 
-        With `labelled`, the file is test data: it must hold the target, rows without one are left out, and a
-        category that training never saw is counted instead of refused.
+        With `labelled`, the file is test data: it must hold the target, and rows without one are left out. A category
+        that training never saw switches on no input, and is counted.
         """
-        return self.encode_table(self.read_table(Path(path)), labelled=labelled)
+        return self.encode_table(self.read_table(Path(path), every_row=not labelled), labelled=labelled)
 
-    def read_table(self, path: Path, decimal: str | None = None) -> Table:
+    def read_table(self, path: Path, every_row: bool = False, **options: Any) -> Table:
         """Read a file that should be like the training file. Of a set with a test part, that part."""
         from .go_files import as_prepared
         from .reading import is_data_file, read_tables
 
-        first, test = read_tables(path, known=self._accepted_names(), decimal=decimal, usual_decimal=self.decimal)
+        first, test = read_tables(
+            path,
+            known=self._accepted_names(),
+            usual_decimal=self.decimal,
+            usual_encoding=self.encoding,
+            every_row=every_row and isinstance(self.treatment, Columns),
+            literal=self.format == 1,
+            **options,
+        )
         table = test or first
         has_targets = len(table.columns) >= self.inputs + self.outputs
         if is_data_file(path) and isinstance(self.treatment, Block) and not self.file_columns and has_targets:
@@ -129,8 +141,8 @@ class Encoder:
 
     def encode_table(self, table: Table, *, labelled: bool) -> Rows:
         """As `encode_file`, for a table that has been read."""
-        indices, target = self._match(table, "labelled" if labelled else "file")
-        x, notes = self.treatment.encode(table, indices, strict=not labelled)
+        indices, target = self.match(table, "labelled" if labelled else "file")
+        x, notes = self.treatment.encode(table, indices, strict=False)
         if not labelled or target is None:
             return Rows(x, None, table.notes + notes)
         values = self.target.read(table, target)
@@ -140,6 +152,12 @@ class Encoder:
             x, values = x[~gaps], values[~gaps]
             notes.append(f"Left out {count_of(int(gaps.sum()), 'row')} without a target")
         return Rows(x, self.target.finish(values), table.notes + notes)
+
+    def doubts(self, table: Table) -> dict[int, str]:
+        """For each row of a table to predict whose answer deserves less trust, the reason."""
+        if isinstance(self.treatment, Block):
+            return {}
+        return self.treatment.doubts(table, self.match(table, "file")[0])
 
     def encode_picture(self, path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
         """One row of inputs from a drawing or photo, and the image that the network sees (0–1, ink is 1)."""
@@ -156,15 +174,13 @@ class Encoder:
     def _accepted_names(self) -> list[str]:
         return list(self.file_columns) or [*self.treatment.names, self.target.name]
 
-    def _match(self, table: Table, purpose: str) -> tuple[list[int], int | None]:
+    def match(self, table: Table, purpose: str) -> tuple[list[int], int | None]:
         """Where the table holds each needed column, and the target if it has one."""
         needed, target = self.treatment.names, self.target.name
         named = isinstance(self.treatment, Columns) or bool(self.treatment.header)
         if table.header and named:
-            exact = {name: index for index, name in enumerate(table.names)}
-            found = [exact[name] if name in exact else find_name(name, table.names) for name in needed]
+            *found, at = find_names([*needed, target], table.names)
             absent = [name for name, index in zip(needed, found, strict=True) if index is None]
-            at = find_name(target, table.names)
             absent += [target] if purpose == "labelled" and at is None else []
             if not absent:
                 return [index for index in found if index is not None], at
@@ -208,11 +224,12 @@ class Encoder:
         """The encoder as plain data that `json` can write."""
         parts = self.treatment.features if isinstance(self.treatment, Columns) else [self.treatment]
         return {
-            "format": _FORMAT,
+            "format": self.format,
             "inputs": [{"kind": type(part).__name__.lower(), **_plain(part)} for part in parts],
             "target": _plain(self.target),
             "file_columns": list(self.file_columns),
             "decimal": self.decimal,
+            "encoding": self.encoding,
         }
 
     @classmethod
@@ -231,8 +248,10 @@ class Encoder:
                 _record(Target, stored["target"]),
                 _checked(stored["file_columns"], tuple[str, ...]),
                 stored["decimal"],
+                _checked(stored.get("encoding", "cp1252"), str),
+                _checked(version, int),
             )
-            if version != _FORMAT or not encoder._is_consistent(parts):
+            if version not in (1, _FORMAT) or not encoder._is_consistent(parts):
                 raise ValueError("its parts disagree")
         except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
             raise ValueError(f"The model's encoder is damaged ({error!r}). Train the model again.") from error

@@ -1,11 +1,15 @@
 """How one column becomes inputs, and how the target becomes outputs. Each is plain data, saved with the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .cells import category_key, listing, quote
 from .table import Table
+
+MISSING = "(missing)"
+"""The category of the gaps, in a column that had some in training."""
 
 
 @dataclass(frozen=True)
@@ -57,24 +61,24 @@ class Category:
     def read(self, table: Table, index: int, strict: bool) -> np.ndarray:
         """Each row's position among the categories, with NaN in the gaps.
 
-        An unknown category is an error if `strict` or ordered, and otherwise -1, which switches on no input.
+        An unknown category is an error if `strict`, and otherwise -1, which switches on no input.
         """
         column = table.columns[index]
         positions = positions_in(self.categories, table, index)
         if self.ordered and not any(category[0].isdigit() for category in self.categories):
             encoded = (positions < 0) & (column.numbers >= 0) & (column.numbers <= 1)
             positions[encoded] = column.numbers[encoded] * (len(self.categories) - 1)
-        if strict or self.ordered:
+        if strict:
             hint = ", or a number from 0 to 1" if self.ordered and not self.categories[0][0].isdigit() else ""
             refuse_unknown(
                 positions, table, index, f"category of {self.name}. Use one of {listing(self.categories)}{hint}"
             )
-        return positions
+        return np.where(np.isnan(positions), self.fill, positions) if self.categories[-1] == MISSING else positions
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """The inputs that filled positions stand for, before scaling."""
         if self.ordered:
-            return values[:, None] / max(len(self.categories) - 1, 1)
+            return np.where(values < 0, self.fill, values)[:, None] / max(len(self.categories) - 1, 1)
         return values[:, None] == np.arange(self.width)
 
 
@@ -105,11 +109,21 @@ class Target:
         return values.astype(np.int64) if self.labels else values.astype(np.float32)[:, None]
 
 
+def positions_of(texts: Sequence[str], categories: Sequence[str]) -> list[int]:
+    """Each text's position among `categories`, or -1. A loose spelling counts where it fits only one."""
+    exact = {category: position for position, category in enumerate(categories)}
+    loose: dict[str, int] = {}
+    for position, key in enumerate(map(category_key, categories)):
+        loose[key] = -1 if key in loose else position
+    return [exact[text] if text in exact else loose.get(category_key(text), -1) for text in texts]
+
+
 def positions_in(categories: tuple[str, ...], table: Table, index: int) -> np.ndarray:
     """Each row's position among `categories`: NaN for a gap, -1 for a stranger."""
-    known = {category_key(category): position for position, category in enumerate(categories)}
-    found, codes = table.columns[index].categories
-    return np.array([*(known.get(category_key(text), -1) for text in found), np.nan])[codes]
+    column = table.columns[index]
+    texts, codes = column.spelled
+    positions = np.array(positions_of(texts, categories), dtype=np.float64)[codes]
+    return np.where((positions < 0) & (column.categories[1] < 0), np.nan, positions)
 
 
 def refuse_unknown(positions: np.ndarray, table: Table, index: int, what: str) -> None:

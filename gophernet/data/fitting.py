@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .cells import count_of, listing
+from .cells import count_of, figure, listing
 from .encoder import Encoder
-from .features import Category, Number, Target, positions_in, refuse_unknown
+from .features import MISSING, Category, Number, Target, positions_in, refuse_unknown
 from .inference import CATEGORY, NUMBER
 from .inputs import Block, Columns, complete_block
 from .limits import MAX_CLASSES
@@ -34,7 +34,7 @@ class Fitted:
 def fit_table(table: Table, choices: Choices) -> Fitted:
     """Decide what the columns are, hold rows out if asked to, and encode with what the training rows show."""
     roles = assign_roles(table, choices)
-    target = choose_target(table, roles.target, choices)
+    target = choose_target(table, roles.target, choices, bool(roles.image_shape))
     raw = target.read(table, roles.target)
     rows = np.flatnonzero(~np.isnan(raw))
     if not len(rows) or raw[rows].min() == raw[rows].max():
@@ -42,9 +42,8 @@ def fit_table(table: Table, choices: Choices) -> Fitted:
             f"{table.source}: {table.names[roles.target]} needs at least two different values to learn from. "
             "Add rows, or choose another --target."
         )
-    train, held = _hold_out(
-        table, roles, rows, raw[rows].astype(np.int64) if target.labels else raw[rows], choices.holdout
-    )
+    one_hot = [index for index, kind in roles.inputs.items() if kind == CATEGORY and index not in roles.orders]
+    train, held = hold_out(table, target, roles.target, one_hot, choices.holdout)
     if not target.labels:
         target = replace(target, mean=float(raw[train].mean()), deviation=float(raw[train].std()) or 1.0)
     y = target.read(table, roles.target)
@@ -63,11 +62,25 @@ def fit_table(table: Table, choices: Choices) -> Fitted:
     if len(rows) < len(raw):
         notes.append(f"Left out {count_of(len(raw) - len(rows), 'row')} without a target")
 
-    encoder = Encoder(treatment, target, _file_columns(table, roles, treatment, target), table.decimal)
+    encoder = Encoder(
+        treatment, target, _file_columns(table, roles, treatment, target), table.decimal, choices.encoding
+    )
     lines = [*table.notes, _describe_target(table, roles.target, target, raw[train]), *_describe_inputs(treatment)]
     lines += _describe_changes(table, roles, target) + notes
     test = (x_held, target.finish(y[held])) if len(held) else None
     return Fitted(encoder, x, target.finish(y[train]), test, lines, roles.target)
+
+
+def reuse_encoder(table: Table, encoder: Encoder, holdout: float) -> Fitted:
+    """The rows that `fit_table` gave when it fitted `encoder` on this table."""
+    indices, at = encoder.match(table, "labelled")
+    assert at is not None
+    features = encoder.treatment.features if isinstance(encoder.treatment, Columns) else ()
+    one_hot = [i for i, each in zip(indices, features, strict=False) if isinstance(each, Category) and not each.ordered]
+    train, held = hold_out(table, encoder.target, at, one_hot, holdout)
+    x, y = encoder.treatment.encode(table, indices, strict=False)[0], encoder.target.read(table, at)
+    test = (x[held], encoder.target.finish(y[held])) if len(held) else None
+    return Fitted(encoder, x if len(train) == len(x) else x[train], encoder.target.finish(y[train]), test, [], at)
 
 
 def _file_columns(table: Table, roles: Roles, treatment: Columns | Block, target: Target) -> tuple[str, ...]:
@@ -79,19 +92,19 @@ def _file_columns(table: Table, roles: Roles, treatment: Columns | Block, target
     return tuple(names.get(index, f"unused {index + 1}") for index in range(len(table.columns)))
 
 
-def _hold_out(
-    table: Table, roles: Roles, rows: np.ndarray, y: np.ndarray, share: float
-) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(table: Table, target: Target, at: int, one_hot: list[int], share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to train on and the `share` to test on, of those with a target. `one_hot`: the columns of categories."""
+    y = target.read(table, at) if target.labels else table.numbers(at)
+    rows = np.flatnonzero(~np.isnan(y))
     if not share or len(rows) < _FEWEST_TO_SPLIT:
         return rows, rows[:0]
-    kept, held = (rows[part] for part in split(y, share))
+    kept, held = (rows[part] for part in split(y[rows].astype(np.int64) if target.labels else y[rows], share))
     # A category that occurred only in held-out rows would be unknown to the model, though it is in the user's file.
     returning = np.zeros(len(held), dtype=bool)
-    for index, kind in roles.inputs.items():
-        if kind == CATEGORY and index not in roles.orders:
-            codes = table.columns[index].categories[1]
-            found, first = np.unique(codes[held], return_index=True)
-            returning[first[(found >= 0) & ~np.isin(found, codes[kept])]] = True
+    for index in one_hot:
+        codes = table.columns[index].categories[1]
+        found, first = np.unique(codes[held], return_index=True)
+        returning[first[(found >= 0) & ~np.isin(found, codes[kept])]] = True
     return np.sort(np.append(kept, held[returning])), held[~returning]
 
 
@@ -144,6 +157,13 @@ def _fit_category(
     name = table.names[index]
     found, codes = table.columns[index].categories
     categories = tuple(found[code] for code in np.unique(codes[train]) if code >= 0) if order is None else order
+    gaps = train[codes[train] < 0]
+    if order is None and categories and len(gaps):
+        # NA beside empty cells means something else than they do.
+        texts, spelled = table.columns[index].spelled
+        counts = {texts[code]: count for code, count in enumerate(np.bincount(spelled[gaps])) if count > 1}
+        words = sorted(text for text in counts if text.isalpha())
+        categories += (*words, MISSING) if len(counts) > 1 else (MISSING,)
     if len(categories) > MAX_CLASSES:
         raise ValueError(
             f"{table.source}: {name} has {len(categories):,} categories; the limit is {MAX_CLASSES:,}. "
@@ -158,7 +178,8 @@ def _fit_category(
         )
     seen = positions[train][~np.isnan(positions[train])].astype(np.int64)
     commonest = float(np.bincount(seen, minlength=1).argmax())
-    return Category(name, *_onto(0, 1, input_range), commonest, categories, order is not None)
+    fill = len(categories) - 1.0 if categories[-1] == MISSING else commonest
+    return Category(name, *_onto(0, 1, input_range), fill, categories, order is not None)
 
 
 def _fit_block(
@@ -181,7 +202,8 @@ def _describe_target(table: Table, at: int, target: Target, values: np.ndarray) 
     name = target.name if table.target is not None else table.names[at]
     if target.labels:
         return f"Target: {name}; classification into {len(target.labels):,} classes ({listing(target.labels)})"
-    return f"Target: {name}; regression ({values.min():g} to {values.max():g})"
+    low, high = (figure(end, target.deviation) for end in (values.min(), values.max()))
+    return f"Target: {name}; regression ({low} to {high})"
 
 
 def _left_out(table: Table, roles: Roles) -> str:

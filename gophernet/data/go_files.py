@@ -8,7 +8,7 @@ import numpy as np
 
 from gophernet.files import write_atomically
 
-from .cells import clean, count_of
+from .cells import clean, count_of, figure
 from .inference import is_index
 from .layout import split_rows
 from .limits import MAX_CLASSES
@@ -30,7 +30,7 @@ def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table 
     if inputs and outputs and inputs + outputs != width:
         raise ValueError(
             f"{table.source} has {width} values a row, but {inputs} inputs and {outputs} outputs make "
-            f"{inputs + outputs}. Correct -input, -output or -labels, or leave them out."
+            f"{inputs + outputs}. Correct --input, --output or --labels, or leave them out."
         )
     matrix = table.block(range(first, first + width))
     outputs = outputs or (width - inputs if inputs else _count_targets(matrix))
@@ -38,13 +38,13 @@ def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table 
         return None
     if not 0 < outputs < width:
         raise ValueError(
-            f"{table.source} has only {width} values a row. Correct -input, -output or -labels, or leave them out."
+            f"{table.source} has only {width} values a row. Correct --input, --output or --labels, or leave them out."
         )
     targets = matrix[:, -outputs:]
     if outputs > 1 and (wrong := ~_is_one_hot(targets)).any():
         raise ValueError(
             f"{table.place(int(wrong.argmax()))}: the last {outputs} values are not a one-hot target. "
-            "Correct the row, or -input, -output or -labels."
+            "Correct the row, or --input, --output or --labels."
         )
     target = Column(targets.argmax(axis=1) if outputs > 1 else targets[:, 0])
     prepared = Table.of_arrays(table.source, matrix[:, :-outputs], target)
@@ -131,11 +131,14 @@ def write_data(path: str | os.PathLike[str], x: np.ndarray, y: np.ndarray, encod
     A regression target is one last value, in its own units.
     """
     targets = np.eye(encoder.outputs)[y] if encoder.labels else encoder.decode(y)[:, None]
-    lines = []
+    lines, error = [], encoder.target.deviation / 1000
     for start in range(0, len(x), 1000):
-        rows = np.hstack([x[start : start + 1000], targets[start : start + 1000]], dtype=np.float32)
+        rows = x[start : start + 1000]
         # Images repeat a few values many times, so each distinct one is formatted once.
         distinct, codes = np.unique(rows, return_inverse=True)
         texts = np.array([str(value).removesuffix(".0") for value in distinct + np.float32(0)], dtype=object)
-        lines += [" ".join(row).encode() + b"\n" for row in texts[codes.reshape(rows.shape)].tolist()]
+        for row, last in zip(
+            texts[codes.reshape(rows.shape)].tolist(), targets[start : start + 1000].tolist(), strict=True
+        ):
+            lines.append(" ".join([*row, *(figure(value, error) for value in last)]).encode() + b"\n")
     write_atomically(Path(path), b"".join(lines))

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from .cells import find_name, listing, name_key, quote
+from .cells import find_names, listing, name_key, quote
 from .limits import MAX_CLASSES
 from .table import Column, Table
 
@@ -31,7 +31,7 @@ _FEW = 20  # distinct whole numbers that still look like classes
 def column_called(table: Table, name: str, flag: str) -> int:
     """The column that a user means by a name, a position counted from 1, "first" or "last"."""
     count = len(table.columns)
-    index = find_name(name, table.names)
+    [index] = find_names([name], table.names)
     if index is None and re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= count:
         index = int(name) - 1 if int(name) > 0 else count + int(name)
     if index is None:
@@ -62,7 +62,8 @@ def find_target(table: Table, indices: Sequence[int]) -> int:
     if len(named) == 1:
         return named[0]
     if not named:
-        if (beside := label_beside_pixels(table, indices)) is not None:
+        beside = label_beside_pixels(table, indices)
+        if beside is not None and image_shape_of(table, [index for index in indices if index != beside]):
             return beside
         classes = list(islice((index for index in indices if _looks_like_classes(table.columns[index])), 2))
         if classes == [last] or (classes == [first] and not table.header):
@@ -100,19 +101,24 @@ def _looks_like_classes(column: Column) -> bool:
     return 2 <= len(distinct) <= max(2, min(_FEW, len(numbers) / rows_each))
 
 
-def is_classification(table: Table, target: int) -> bool:
+def is_classification(table: Table, target: int, images: bool) -> bool:
     """Whether the target holds classes rather than quantities."""
     column = table.columns[target]
     if table.labels or kind_of_values(column) == CATEGORY or _looks_like_classes(column):
         return True
     numbers = column.numbers[~np.isnan(column.numbers)]
-    said_so = table.image_shape or is_square(len(table.columns) - 1) or name_key(table.names[target]) in _CLASS_NAMES
-    return bool(said_so and (numbers == np.round(numbers)).all() and len(np.unique(numbers)) <= len(numbers) / 2)
+    distinct = np.unique(numbers)
+    # Images of many classes number them from 0 or 1. Ages beside faces start later.
+    numbered = images and len(distinct) > 0 and distinct[0] in (0, 1) and len(distinct) >= 0.8 * distinct[-1]
+    said_so = numbered or name_key(table.names[target]) in _CLASS_NAMES
+    return bool(said_so and (numbers == np.round(numbers)).all() and len(distinct) <= len(numbers) / 2)
 
 
 def kind_of_values(column: Column) -> str:
     """NUMBER or CATEGORY. A numeric column with a few stray words is still a NUMBER, so that they get reported."""
     words, numbers = int(column.words.sum()), int((~np.isnan(column.numbers)).sum())
+    if column.are_codes:
+        return CATEGORY
     if not words and len(column.units) < 2:
         return NUMBER
     names, codes = column.categories
@@ -143,7 +149,8 @@ def treatment_of(table: Table, index: int) -> str:
         filled, distinct = len(present), len(np.unique(present))
     else:
         filled, distinct = int((column.categories[1] >= 0).sum()), len(column.categories[0])
-    if distinct < 2 and not (kind == NUMBER and column.words.any()):
+    has_gaps = kind == CATEGORY and 0 < filled < len(table)  # "yes" or nothing is two values
+    if distinct + has_gaps < 2 and not (kind == NUMBER and column.words.any()):
         return "constant" if filled else "empty"
     if kind == CATEGORY:
         if 2 * sum(bool(re.fullmatch(_DATE, text)) for text in column.categories[0][:50]) > min(distinct, 50):
@@ -171,9 +178,9 @@ def image_shape_of(table: Table, indices: Sequence[int]) -> tuple[int, ...]:
     sample = values[:: 1 + len(values) // 1000].astype(np.float64)
     if not 0 <= values.min() <= values.max() <= 255:  # a gap fails this too
         return ()
-    # In an image, a pixel resembles the one below it more than it does one half the image away.
+    # In an image, a pixel resembles the one below it more than one half a row away. In a series, it does not.
     side = math.isqrt(len(indices))
     images = sample.reshape(-1, side, side)
     near = np.abs(images - np.roll(images, 1, axis=1)).mean()
-    far = np.abs(images - np.roll(images, (side // 2, side // 2), axis=(1, 2))).mean()
+    far = np.abs(images - np.roll(images, side // 2, axis=2)).mean()
     return (1, side, side) if near < 0.8 * far or side == 28 else ()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .cells import count_of, listing
+from .cells import count_of, figure, listing, quote
 from .features import Category, Number
 from .limits import check_size
 from .table import Table
@@ -61,6 +61,18 @@ class Columns:
         notes = _tally("Filled {} ({})", "missing cell", gaps)
         return x, notes + _tally("Ignored {} with a category that training never saw ({})", "cell", strangers)
 
+    def doubts(self, table: Table, indices: Sequence[int]) -> dict[int, str]:
+        """For each row whose answer deserves less trust, the reason."""
+        doubts: dict[int, str] = {}
+        empty = np.ones(len(table), dtype=bool)
+        for feature, index in zip(self.features, indices, strict=True):
+            column, values = table.columns[index], feature.read(table, index, False)
+            empty &= column.categories[1] < 0 if isinstance(feature, Category) else np.isnan(values)
+            for row in np.flatnonzero(values < 0).tolist() if isinstance(feature, Category) else ():
+                doubt = f"{feature.name} {quote(column.text(row))} was not seen in training"
+                doubts[row] = f"{doubts[row]}; {doubt}" if row in doubts else doubt
+        return doubts | dict.fromkeys(np.flatnonzero(empty).tolist(), "every input is missing")
+
 
 def _tally(template: str, noun: str, counts: dict[str, int]) -> list[str]:
     parts = [f"{name}: {count:,}" for name, count in counts.items() if count]
@@ -80,8 +92,8 @@ def _refuse_other_scale(source: str, typical: list[tuple[Number, float]]) -> Non
     if far or len(odd) >= max(2, len(typical) / 3):
         feature, value = (far or odd)[0]
         raise ValueError(
-            f"{source} is on a different scale: {feature.name} is {value:g}, but ran from {feature.low:g} to "
-            f"{feature.high:g} in training. Give values in the training file's units."
+            f"{source} is on a different scale: {feature.name} is {figure(value)}, but ran from "
+            f"{figure(feature.low)} to {figure(feature.high)} in training. Give values in the training file's units."
         )
 
 

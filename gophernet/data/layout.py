@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from .cells import category_key, clean, is_missing, is_number, name_key
+from .cells import category_key, clean, is_missing, is_no_number, is_number, name_key, unquoted
 from .limits import check_size
 
 _SAMPLE_ROWS = 200
@@ -29,8 +29,10 @@ class Layout:
     """The lines above the data that are neither blank nor the header."""
 
 
-def split_rows(lines: Iterable[str], separator: str, source: str, first_line: int = 1) -> Iterator[Row]:
-    """The rows that are not blank. A space as separator stands for any run of white space."""
+def split_rows(
+    lines: Iterable[str], separator: str, source: str, first_line: int = 1, width: int | None = None
+) -> Iterator[Row]:
+    """The rows that are not blank, or that have `width` empty cells. A space stands for any run of white space."""
     if separator == " ":
         lines = (" ".join(line.split()) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -41,7 +43,7 @@ def split_rows(lines: Iterable[str], separator: str, source: str, first_line: in
                 _swallows_rows(cell, separator, len(cells)) for cell in cells
             ):
                 raise csv.Error("a quotation runs on over the next rows")
-            if any(map(str.strip, cells)):
+            if any(map(str.strip, cells)) or (len(cells) == width and cells != [" "]):
                 yield number, cells
             number = first_line + reader.line_num
     except csv.Error as error:
@@ -60,7 +62,9 @@ def is_remark(cells: Sequence[str], width: int) -> bool:
     return cells[0].lstrip().startswith(("#", "//", "```")) and (len(cells) != width or not any(cells[1:]))
 
 
-def find_layout(lines: Sequence[str], source: str, header: bool | None, known: Collection[str]) -> Layout:
+def find_layout(
+    lines: Sequence[str], source: str, header: bool | None, known: Collection[str], every_row: bool
+) -> Layout:
     """Work out the layout. `known` holds column names that are expected; `header` overrides the guess."""
     separator, rows = _find_separator(lines, source)
     if not rows:
@@ -68,16 +72,23 @@ def find_layout(lines: Sequence[str], source: str, header: bool | None, known: C
     width = _usual_width(rows)
     check_size(source, len(rows), width)
     skipped = [number for number, cells in rows if is_remark(cells, width) or cells[0].lower().startswith("sep=")]
-    rows = [(number, [clean(cell) for cell in cells]) for number, cells in rows if number not in skipped]
+    rows = [(number, [unquoted(clean(cell)) for cell in cells]) for number, cells in rows if number not in skipped]
     filled = max((_filled(cells) for _, cells in rows), default=0)
+    titles = []
     while len(rows) > 1 and _is_title(rows[0][1], width, filled):
-        skipped.append(rows.pop(0)[0])
+        titles.append(rows.pop(0))
+    skipped += [number for number, _ in titles]
     at, start = _find_header([cells for _, cells in rows], header, {name_key(name) for name in known})
     if start >= len(rows):
         raise ValueError(f"{source} has no rows of data.")
     skipped += [number for index, (number, _) in enumerate(rows[:start]) if index != at]
     first_line = rows[start][0]
     width = _usual_width(rows[start:])
+    if every_row:  # the data may start with "New York,," or ",,"
+        if at is None and not is_number(rows[-1][1][0]):
+            first_line = min([first_line, *(number for number, cells in titles if len(cells) == width)])
+        while first_line > 1 and separator in (above := lines[first_line - 2]) and not above.strip(f'{separator} "\n'):
+            first_line -= 1
     names = None if at is None else _fit_header(rows[at][1], rows[start:], width)
     return Layout(
         separator, len(names) if names else width, names, first_line, sorted(n for n in skipped if n < first_line)
@@ -145,7 +156,7 @@ def _find_header(rows: list[list[str]], header: bool | None, known: set[str]) ->
     numeric = [index for index in range(min(len(rows[-1]), _JUDGED_COLUMNS)) if _holds_numbers(lower, index)]
 
     def is_words(cells: list[str]) -> bool:
-        present = [cells[index] for index in numeric if index < len(cells) and not is_missing(cells[index])]
+        present = [cells[index] for index in numeric if index < len(cells) and not is_no_number(cells[index])]
         return 2 * sum(not is_number(cell) for cell in present) > len(present)
 
     def is_sparse(cells: list[str]) -> bool:
@@ -178,7 +189,7 @@ def _count_known(cells: list[str], known: set[str]) -> int:
 
 
 def _holds_numbers(rows: list[list[str]], index: int) -> bool:
-    present = [cells[index] for cells in rows if index < len(cells) and not is_missing(cells[index])]
+    present = [cells[index] for cells in rows if index < len(cells) and not is_no_number(cells[index])]
     return 2 * sum(map(is_number, present)) > len(present)
 
 

@@ -5,13 +5,16 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from . import datasets
 from .cells import count_of, listing, quote
-from .fitting import fit_table
+from .encoder import Encoder
+from .fitting import fit_table, reuse_encoder
 from .problem import Problem, fingerprint
 from .roles import Choices
 from .table import Table
+from .unpacking import codec_called
 
 Source = str | os.PathLike[str]
 
@@ -32,7 +35,9 @@ def load_problem(
     numeric: Sequence[str] = (),
     decimal: str | None = None,
     header: bool | None = None,
+    encoding: str | None = None,
     holdout: float = 0.2,
+    encoder: Encoder | None = None,
 ) -> Problem:
     """Read a data set and encode it for training.
 
@@ -52,9 +57,12 @@ def load_problem(
         numeric: Columns to read as numbers, even if they look like identifiers.
         decimal: The decimal mark, "." or ",", for a file that could be read both ways.
         header: Whether the file has a header, where the guess is wrong.
+        encoding: The text's encoding, such as "cp1251" or "gbk", where it is neither Unicode nor Windows-1252.
         holdout: The share of rows to test on when there is no test data.
+        encoder: One that was fitted on this data before, to use in place of a new one.
     """
     _check_options(task, decimal, input_range, holdout, inputs, outputs)
+    encoding = encoding and codec_called(encoding)
     name, path = problem_name(source), _find(source)
     own_test: Table | None
     if path is None:
@@ -64,9 +72,12 @@ def load_problem(
         from .go_files import as_prepared
         from .reading import is_data_file, read_tables
 
+        as_before: dict[str, Any] = (
+            {"literal": encoder.format == 1, "usual_encoding": encoder.encoding} if encoder else {}
+        )
         mentioned = (target, *(ordered or ()), *ignore, *categorical, *numeric)
         known = [text for text in mentioned if text and not re.fullmatch(r"(column )?-?\d+|first|last", text)]
-        table, own_test = read_tables(path, header=header, known=known, decimal=decimal)
+        table, own_test = read_tables(path, encoding, header=header, known=known, decimal=decimal, **as_before)
         origin = str(path)
         if is_data_file(path):
             if target is None and table.target is None:
@@ -79,15 +90,17 @@ def load_problem(
     if test is not None or own_test is not None:
         holdout = 0
 
-    choices = Choices(target, task, labels, ordered or {}, ignore, categorical, numeric, input_range, holdout)
-    fitted = fit_table(table, choices)
+    choices = Choices(
+        target, task, labels, ordered or {}, ignore, categorical, numeric, input_range, holdout, encoding or ""
+    )
+    fitted = reuse_encoder(table, encoder, holdout) if encoder else fit_table(table, choices)
     encoder = fitted.encoder
     if table.prepared and not table.labels:
         outputs = None  # it counted the row's one target value, which may yet hold several classes
     for flag, given, actual in (("input", inputs, encoder.inputs), ("output", outputs, encoder.outputs)):
         if given is not None and given != actual:
             raise ValueError(
-                f"-{flag}={given} does not fit {origin}, which has {count_of(actual, flag)}. Leave the flag out."
+                f"--{flag}={given} does not fit {origin}, which has {count_of(actual, flag)}. Leave the flag out."
             )
 
     lines = [f"Read {origin}: {count_of(len(table), 'row')}", *fitted.lines]
@@ -121,7 +134,7 @@ def _check_options(
     if not 0 <= holdout < 1:
         raise ValueError(f"--holdout must be at least 0 and less than 1, not {holdout}.")
     if any(size is not None and size < 1 for size in sizes):
-        raise ValueError("-input and -output must be at least 1.")
+        raise ValueError("--input and --output must be at least 1.")
 
 
 def _find(source: Source) -> Path | None:

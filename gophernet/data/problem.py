@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .cells import category_key
+from .cells import tidy_label
 from .encoder import Encoder
 from .inference import is_index
 from .table import Table
@@ -64,9 +64,11 @@ def fingerprint(tables: Sequence[Table], target: int, *details: object) -> str:
             digest.update(np.ascontiguousarray(table.matrix[:, start:]).data)
             start = table.matrix.shape[1]
         for column in table.columns[start:]:
-            if column.words.any():
+            if column.words.any() or column.are_codes:
                 names, codes = column.categories
-                digest.update(repr([category_key(name) for name in names]).encode() + codes.tobytes())
+                digest.update(
+                    repr([tidy_label(name).casefold().removesuffix(".") for name in names]).encode() + codes.tobytes()
+                )
             else:
                 digest.update(np.nan_to_num(column.numbers, nan=np.inf).tobytes())
     return digest.hexdigest()[:16]

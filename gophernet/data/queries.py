@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .cells import clean, find_name, is_number, listing, name_key, quote, read_number, repeated
+from .cells import clean, find_names, is_number, listing, name_key, quote, read_number, repeated
 from .table import Table, TextColumn
 
 
-def query_table(text: str, names: Sequence[str], decimal: str) -> Table:
+def query_table(text: str, names: Sequence[str], decimal: str, literal: bool) -> Table:
     """A table of one row from values, or `name=value` pairs, separated by commas, semicolons or spaces."""
     cells = _split(text.strip().removeprefix("[").removesuffix("]"))
     header = None
@@ -25,14 +25,14 @@ def query_table(text: str, names: Sequence[str], decimal: str) -> Table:
         cells = [cell.partition("=")[2].strip().strip('"') for cell in cells]
         header = _known(header, names)
     row = np.zeros(1, dtype=np.int32)
-    return Table("The query", [TextColumn([cell], row, _decimal_for(cell, decimal)) for cell in cells], header)
+    return Table("The query", [TextColumn([cell], row, _decimal_for(cell, decimal), literal) for cell in cells], header)
 
 
 def _known(typed: list[str], names: Sequence[str]) -> list[str]:
     """The typed column names in the model's spelling."""
     header = []
-    for name in typed:
-        if (index := find_name(name, names)) is None:
+    for name, index in zip(typed, find_names(typed, names), strict=True):
+        if index is None:
             raise ValueError(f"The query names {quote(name)}, which is not a column. The columns are {listing(names)}.")
         header.append(names[index])
     if twice := repeated(header):
@@ -42,7 +42,7 @@ def _known(typed: list[str], names: Sequence[str]) -> list[str]:
 
 def _split(text: str) -> list[str]:
     if not text.strip():
-        raise ValueError("The query is empty. Give the values separated by commas, as in -query=0,1,0,0.")
+        raise ValueError('The query is empty. Give the values separated by commas, as in --query "0,1,0,0".')
     separator = next((mark for mark in "\t;," if mark in re.sub('"[^"]*"', "", text)), None)
     if separator is None:
         words = text.split()

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from .table import Table
-from .unpacking import read_bytes, text_lines
+from .unpacking import WESTERN, codec_called, encoding_of, read_bytes, text_lines
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the table as CSV",
@@ -17,7 +17,9 @@ _OTHER_FORMATS = {
 }
 
 
-def read_tables(path: Path, **text_options: Any) -> tuple[Table, Table | None]:
+def read_tables(
+    path: Path, encoding: str | None = None, usual_encoding: str = "", **text_options: Any
+) -> tuple[Table, Table | None]:
     """The table at `path`, and the test table where the format holds one. Options go to `read_delimited`."""
     from . import arrays, delimited, go_files
 
@@ -29,9 +31,13 @@ def read_tables(path: Path, **text_options: Any) -> tuple[Table, Table | None]:
     for magic, advice in _OTHER_FORMATS.items():
         if content.startswith(magic):
             raise ValueError(f"{path} is {advice}.")
-    lines = text_lines(content, path)
+    found = codec_called(encoding) if encoding else encoding_of(content, path, usual_encoding)
+    lines = text_lines(content, path, found)
     del content  # as large as the file
-    return go_files.read_declared(lines, str(path)) or delimited.read_delimited(lines, str(path), **text_options), None
+    table = go_files.read_declared(lines, str(path)) or delimited.read_delimited(lines, str(path), **text_options)
+    if found == WESTERN and not (encoding or usual_encoding):
+        table.notes.append("Read as Windows-1252 text. If letters look wrong, name the right one with --encoding")
+    return table, None
 
 
 def is_data_file(path: Path) -> bool:

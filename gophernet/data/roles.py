@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from . import inference
-from .cells import category_key, clean, listing
-from .features import Target
+from .cells import clean, listing
+from .features import Target, positions_of
 from .inference import CATEGORY, NUMBER, column_called
 from .limits import MAX_CLASSES
 from .table import Table
@@ -24,6 +24,7 @@ class Choices:
     numeric: Sequence[str] = ()
     input_range: Sequence[float] | None = None
     holdout: float = 0.0
+    encoding: str = ""
 
 
 @dataclass
@@ -75,9 +76,9 @@ def assign_roles(table: Table, choices: Choices) -> Roles:
     return Roles(target, inputs, left_out | {index: kinds[index] for index in rest if index not in inputs}, orders)
 
 
-def choose_target(table: Table, at: int, choices: Choices) -> Target:
+def choose_target(table: Table, at: int, choices: Choices, images: bool) -> Target:
     """The target's name and classes. A number's scale is left to be fitted."""
-    labels, spellings = _classes(table, at, choices)
+    labels, spellings = _classes(table, at, choices, images)
     named = table.header is not None and (table.header[at] or table.target is None)
     return Target(
         table.names[at] if named else inference.spare_name("label" if labels else "target", table.names),
@@ -86,15 +87,15 @@ def choose_target(table: Table, at: int, choices: Choices) -> Target:
     )
 
 
-def _classes(table: Table, at: int, choices: Choices) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _classes(table: Table, at: int, choices: Choices, images: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The label of each class and its spelling in the file. Both are empty for regression."""
     if choices.task == "regression":
         if table.labels or choices.labels:
             raise ValueError(
-                f"{table.source} has classes as its target, which cannot be regressed. Leave out --task or -labels."
+                f"{table.source} has classes as its target, which cannot be regressed. Leave out --task or --labels."
             )
         return (), ()
-    if not (choices.task or choices.labels or inference.is_classification(table, at)):
+    if not (choices.task or choices.labels or inference.is_classification(table, at, images)):
         return (), ()
     column = table.columns[at]
     if not (choices.task or choices.labels) and inference.kind_of_values(column) == NUMBER:
@@ -107,19 +108,19 @@ def _classes(table: Table, at: int, choices: Choices) -> tuple[tuple[str, ...], 
         )
     if not choices.labels:
         return found, found
-    given = _distinct(choices.labels, "-labels")
-    if {category_key(label) for label in found} <= {category_key(label) for label in given}:
+    given = _distinct(choices.labels, "--labels")
+    if len(set(positions_of(found, given)) - {-1}) == len(found):
         return given, given
     if len(given) == len(found) and inference.kind_of_values(column) == NUMBER:
         return given, found
     raise ValueError(
-        f"-labels gives {listing(given)}, but {table.source} has {len(found)} classes: {listing(found)}. "
+        f"--labels gives {listing(given)}, but {table.source} has {len(found)} classes: {listing(found)}. "
         "Correct it or leave it out."
     )
 
 
 def _distinct(texts: Sequence[str], flag: str) -> tuple[str, ...]:
     names = tuple(clean(str(text)) for text in texts)
-    if not all(names) or len({category_key(name) for name in names}) < max(len(names), 1):
+    if not all(names) or len(set(names)) < max(len(names), 1):
         raise ValueError(f"{flag} has an empty or repeated value: {listing(names)}. Give each value once.")
     return names

@@ -1,5 +1,6 @@
 """A table as it was read, before anything is decided about its columns."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,8 +8,21 @@ from functools import cached_property
 
 import numpy as np
 
-from .cells import category_key, clean, is_missing, listing, quote, read_number, spell, tidy_label
+from .cells import (
+    category_key,
+    clean,
+    is_missing,
+    is_no_number,
+    is_spreadsheet_error,
+    listing,
+    quote,
+    read_number,
+    spell,
+    tidy_label,
+    unquoted,
+)
 from .limits import MAX_MAGNITUDE
+from .spellings import in_one_unit, tell_apart
 
 
 class Column:
@@ -39,6 +53,17 @@ class Column:
         present = distinct[~np.isnan(distinct)]
         return [spell(float(str(value))) for value in present], np.where(codes < len(present), codes, -1)
 
+    @property
+    def spelled(self) -> tuple[list[str], np.ndarray]:
+        """The distinct cells as they are written, gaps too, and each row's index among them."""
+        names, codes = self.categories
+        return [*names, ""], np.where(codes < 0, len(names), codes)
+
+    @cached_property
+    def are_codes(self) -> bool:
+        """Whether each spelling is a value of its own, as AA and Aa, or 250.1 and 250.10, may be."""
+        return False
+
     def text(self, row: int) -> str:
         """One cell, for a message."""
         return spell(self._values[row])
@@ -49,14 +74,19 @@ class Column:
 
 
 class TextColumn(Column):
-    """A column of cells, kept as its distinct spellings so that each is parsed once."""
+    """A column of cells, kept as its distinct spellings so that each is parsed once.
 
-    def __init__(self, spellings: Sequence[str], codes: np.ndarray, decimal: str = ".") -> None:
+    A `literal` one is read as runs of format 1 were trained: quotes stay, suffixes are dropped, and case never counts.
+    """
+
+    def __init__(self, spellings: Sequence[str], codes: np.ndarray, decimal: str = ".", literal: bool = False) -> None:
         joined = "".join(spellings)
-        is_clean = joined.isascii() and joined.isprintable() and " " not in joined
-        self.spellings = list(spellings) if is_clean else list(map(clean, spellings))
-        self.codes = codes
-        self.decimal = decimal
+        if not (joined.isascii() and joined.isprintable()) or re.search("[ '\"`]", joined):
+            seen: dict[str, int] = {}
+            tidied = (clean(text) if literal else unquoted(clean(text)) for text in spellings)
+            codes = np.array([seen.setdefault(text, len(seen)) for text in tidied], dtype=np.int32)[codes]
+            spellings = list(seen)
+        self.spellings, self.codes, self.decimal, self.literal = list(spellings), codes, decimal, literal
 
     @classmethod
     def of(cls, cells: Sequence[str]) -> "TextColumn":
@@ -70,11 +100,11 @@ class TextColumn(Column):
         if self.decimal == "." and "_" not in "".join(self.spellings):
             with suppress(ValueError):  # usually, all are plain numbers
                 return np.array([float(text or "nan") for text in self.spellings]), []
-        values, units = np.empty(len(self.spellings)), set()
-        for index, text in enumerate(self.spellings):
-            values[index], unit = read_number(text, self.decimal)
-            units.add(unit)
-        return values, sorted(units - {""})
+        read = [read_number(text, self.decimal) for text in self.spellings]
+        values, marks = np.array([value for value, *_ in read]), [(currency, suffix) for _, currency, suffix in read]
+        if self.literal:
+            return values, sorted({(currency or suffix).lower() for currency, suffix in marks} - {""})
+        return in_one_unit(values, marks)
 
     @property
     def units(self) -> list[str]:
@@ -87,33 +117,59 @@ class TextColumn(Column):
     @cached_property
     def words(self) -> np.ndarray:
         is_word = np.isnan(self._parsed[0])
+        among_numbers = not self.literal and not is_word.all()
         for index in np.flatnonzero(is_word):
             text = self.spellings[index]
-            is_word[index] = not is_missing(text) and text != "-"  # among numbers, a dash means "no value"
+            is_word[index] = not (is_no_number(text) if among_numbers else self._is_gap(text) or text == "-")
         return is_word[self.codes]
+
+    def _is_gap(self, text: str) -> bool:
+        return is_missing(text) or (not self.literal and is_spreadsheet_error(text))
+
+    @cached_property
+    def are_codes(self) -> bool:
+        return (
+            not self.literal and 2 * len(self.spellings) <= len(self.codes) and tell_apart(self.spellings, self.codes)
+        )
+
+    @cached_property
+    def _labels(self) -> list[str | None]:
+        """The category that each spelling stands for, or None for a gap."""
+        texts = self.spellings
+        all_numbers = not self.literal and not self.words.any() and not np.isnan(self._parsed[0]).all()
+        gaps = [self._is_gap(text) or (all_numbers and is_no_number(text) and not text.isalpha()) for text in texts]
+        others = [text for text, gap in zip(texts, gaps, strict=True) if not gap]
+        if not self.literal and others and all(re.fullmatch("[A-Z]{2}", text) and text != "NO" for text in others):
+            gaps = [gap and text != "NA" for text, gap in zip(texts, gaps, strict=True)]  # among EU and AS
+        keys = texts if self.are_codes else [category_key(text) for text in texts]
+        commonest: dict[str, str] = {}
+        for index in np.argsort(-np.bincount(self.codes, minlength=len(keys)), kind="stable").tolist():
+            if not gaps[index]:
+                commonest.setdefault(keys[index], texts[index] if self.are_codes else tidy_label(texts[index]))
+        return [None if gap else commonest[key] for key, gap in zip(keys, gaps, strict=True)]
 
     @cached_property
     def categories(self) -> tuple[list[str], np.ndarray]:
-        keys = [None if is_missing(text) else category_key(text) for text in self.spellings]
-        commonest: dict[str, str] = {}
-        for index in np.argsort(-np.bincount(self.codes, minlength=len(keys)), kind="stable").tolist():
-            if (key := keys[index]) is not None:
-                commonest.setdefault(key, tidy_label(self.spellings[index]))
-        position = {key: index for index, key in enumerate(sorted(commonest, key=_numbers_first))}
-        codes = np.array([-1 if key is None else position[key] for key in keys], dtype=np.int64)
-        return [commonest[key] for key in position], codes[self.codes]
+        names = sorted({label for label in self._labels if label is not None}, key=_numbers_first)
+        position = {None: -1} | {name: index for index, name in enumerate(names)}
+        return names, np.array([position[label] for label in self._labels], dtype=np.int64)[self.codes]
+
+    @property
+    def spelled(self) -> tuple[list[str], np.ndarray]:
+        return self.spellings, self.codes
 
     def text(self, row: int) -> str:
         return self.spellings[self.codes[row]]
 
     def merged_spellings(self) -> list[str]:
-        names = set(self.categories[0])
-        return sorted({text for text in self.spellings if not is_missing(text) and tidy_label(text) not in names})
+        pairs = zip(self.spellings, self._labels, strict=True)
+        return sorted(text for text, label in pairs if label not in (None, text, tidy_label(text)))
 
 
-def _numbers_first(key: str) -> tuple[float, str]:
-    value, _ = read_number(key, ".")
-    return np.inf if np.isnan(value) else value, key
+def _numbers_first(name: str) -> tuple[float, str, str]:
+    key = tidy_label(name).casefold().removesuffix(".")
+    value = read_number(key, ".")[0]
+    return np.inf if np.isnan(value) else value, key, name
 
 
 @dataclass

@@ -1,15 +1,19 @@
 """Getting at a file's content."""
 
+import codecs
 import gzip
 import io
 import math
+import re
 import zlib
 from pathlib import Path
 
 from . import limits
 
 _CHUNK = 2**22
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+WESTERN = "cp1252"
+_OTHER_SCRIPT = rb"(?<![A-Za-z\xa1-\xff])[\xb0-\xff][\xa1-\xff]+(?![A-Za-z\xa1-\xff])"  # a word with no Latin letter
 
 
 def read_bytes(path: Path) -> bytes:
@@ -47,25 +51,41 @@ def _check_length(path: Path, length: int) -> None:
         raise ValueError(f"{path} is too large: the limit is {limits.MAX_BYTES:,} bytes unpacked. Use a part of it.")
 
 
-def text_lines(content: bytes, path: Path) -> list[str]:
+def text_lines(content: bytes, path: Path, encoding: str) -> list[str]:
     """The lines of a text file, whatever its line ends."""
     for start in range(0, len(content) - limits.MAX_LINE, limits.MAX_LINE):
         if all(content.find(end, start, start + limits.MAX_LINE) < 0 for end in (b"\n", b"\r")):
             raise ValueError(f"{path} has a line of over {limits.MAX_LINE:,} bytes, the limit. Put each row on a line.")
     if (content.count(b"\n") or content.count(b"\r")) > limits.MAX_ROWS:
         raise ValueError(f"{path} has over {limits.MAX_ROWS:,} lines, which is the limit. Use a part of it.")
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding_of(content, path)).readlines()
+    try:
+        lines = io.TextIOWrapper(io.BytesIO(content), encoding).readlines()
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not text in {encoding} ({error}). Name another with --encoding.") from error
     return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
 
 
-def encoding_of(content: bytes, path: Path) -> str:
-    """Which of Unicode's encodings, or else Windows-1252, a file is in."""
+def encoding_of(content: bytes, path: Path, code_page: str = "") -> str:
+    """Which of Unicode's encodings a file is in, or else the code page: the one that is expected, or Windows-1252."""
     from charset_normalizer import from_bytes
 
     # A table has too little prose to judge. With the least sample and no limit on mess, validity alone decides.
+    allowed = [*_UNICODE, code_page or WESTERN]
     match = from_bytes(
-        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=allowed, preemptive_behaviour=False
     ).best()
-    if match is None:
-        raise ValueError(f"{path} is not text in an encoding that can be read. Save the table as CSV in UTF-8.")
+    if match is None or (match.encoding == WESTERN != code_page and re.search(_OTHER_SCRIPT, content)):
+        raise ValueError(
+            f"{path} is not text in UTF-8 or Windows-1252. Save it as UTF-8, or name its encoding, as in "
+            "--encoding cp1251 or --encoding gbk."
+        )
     return match.encoding
+
+
+def codec_called(name: str) -> str:
+    """Python's name for a text encoding."""
+    try:
+        "a".encode(name)
+        return codecs.lookup(name).name.replace("-", "_")
+    except (LookupError, ValueError) as error:
+        raise ValueError(f"--encoding takes a name such as utf-8, cp1251 or gbk, not {name!r:.40}.") from error

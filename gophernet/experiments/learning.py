@@ -102,7 +102,7 @@ def score_model(model: nn.Module, x: np.ndarray, y: np.ndarray, encoder: "Encode
     with np.errstate(all="ignore"):
         outputs = predict(model, x)
     if not np.isfinite(outputs).all():
-        raise DivergenceError("Training diverged: the outputs are not finite. Lower -rate.")
+        raise DivergenceError("Training diverged: the outputs are not finite. Lower --rate.")
     return score(outputs, y, encoder)
 
 

@@ -38,7 +38,7 @@ def check_fit(recipe: Recipe, rows: int, inputs: int, outputs: int, image_shape:
     if parameters > MAX_PARAMETERS:
         raise ValueError(
             f"This network would have about {parameters:,} weights, and the limit is {MAX_PARAMETERS:,}. "
-            "Lower -hidden or -layers."
+            "Lower --hidden or --layers."
         )
     if min(recipe.batch_size, rows) * (sum(widths) + 3 * recipe.channels * inputs) > MAX_ACTIVATIONS:
         raise ValueError(f"A batch would hold over {MAX_ACTIVATIONS:,} values in this network. Lower --batch-size.")

@@ -97,7 +97,7 @@ def _test(run: Run) -> dict[str, Any] | None:
 
         def verdict(row: int) -> dict[str, str]:
             truth, answer = truths[row], values[row]
-            return {"truth": _figure(truth), "answer": _figure(answer), "degree": _figure(answer - truth)}
+            return {"truth": run.figure(truth), "answer": run.figure(answer), "degree": _figure(answer - truth)}
 
     if shape := encoder.image_shape:
         low, span = x.min(), np.ptp(x) or 1

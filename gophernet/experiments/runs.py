@@ -16,7 +16,7 @@ import numpy as np
 
 from gophernet import data, storage
 from gophernet.data import Encoder, Rows
-from gophernet.data.cells import count_of, listing, quote
+from gophernet.data.cells import count_of, figure, listing, name_key, quote
 
 from .evaluation import describe, merit, probabilities
 from .recipes import Recipe, spell
@@ -154,6 +154,18 @@ class Run:
             facts.append(f"from {_GO_PROGRAMS[self.origin]}")
         return f"{self.name}-{self.id} ({', '.join(facts)})"
 
+    def is_rival_of(self, other: "Run") -> bool:
+        """Whether the two answer the same question: the same rows and target, from the same input columns."""
+        return self.fingerprint == other.fingerprint and self._input_columns == other._input_columns
+
+    @cached_property
+    def _input_columns(self) -> set[str]:
+        return set(map(name_key, self.encoder.treatment.names))
+
+    def figure(self, value: float) -> str:
+        """A regression's answer, with as many digits as this run's error warrants."""
+        return figure(value, self.scores.get("rmse") or self.encoder.target.deviation / 100)
+
     def outputs_for(self, x: np.ndarray) -> np.ndarray:
         """The model's outputs for encoded rows."""
         from gophernet import predict
@@ -185,19 +197,21 @@ class Run:
     def load_problem(self) -> "Problem":
         """Read the run's data again. Raises ValueError if it is no longer the same."""
         source = self.source
+        changed = (
+            f"{source.location} is not the data that {self.name}-{self.id} was trained on. Train again, or "
+            "evaluate the run on a file of your choice with --file."
+        )
         try:
-            problem = source.load(self.recipe.input_range)
+            problem = source.load(encoder=self.encoder)
         except FileNotFoundError as error:
             raise FileNotFoundError(
                 f"The data of {self.name}-{self.id} is not at {error.filename or source.location}. Put it back, "
                 "or evaluate the run on a file of your choice with --file."
             ) from error
-        fits = (problem.inputs, problem.outputs) == (self.inputs, self.outputs)
-        if not fits or self.fingerprint not in ("", problem.fingerprint):
-            raise ValueError(
-                f"{source.location} is not the data that {self.name}-{self.id} was trained on. Train again, or "
-                "evaluate the run on a file of your choice with --file."
-            )
+        except ValueError as error:
+            raise ValueError(f"{changed} ({error})") from error
+        if self.fingerprint not in ("", problem.fingerprint):
+            raise ValueError(changed)
         return problem
 
 
@@ -285,8 +299,8 @@ def list_runs(out: str | os.PathLike[str] = "out", name: str | None = None) -> l
 
 
 def best_run(runs: list[Run]) -> Run:
-    """Of one name's runs, oldest first, the best on the newest one's data. Ties go to the newest."""
-    rivals = [run for run in reversed(runs) if run.fingerprint == runs[-1].fingerprint]
+    """Of one name's runs, oldest first, the best on the newest one's data and input columns. Ties go to the newest."""
+    rivals = [run for run in reversed(runs) if run.is_rival_of(runs[-1])]
     return max(rivals, key=lambda run: merit(run.scores))
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from gophernet import data
 
 if TYPE_CHECKING:
-    from gophernet.data import Problem
+    from gophernet.data import Encoder, Problem
 
 # The form of each option of `load_problem`, as `_has_form` reads it.
 _OPTIONS = {
-    **dict.fromkeys(("target", "test", "task", "decimal"), str),
+    **dict.fromkeys(("target", "test", "task", "decimal", "encoding"), str),
     **dict.fromkeys(("labels", "ignore", "categorical", "numeric"), (str,)),
     **dict.fromkeys(("inputs", "outputs"), int),
     "ordered": {...: (str,)},
@@ -35,9 +35,9 @@ class Source:
         """Whether the location names a built-in set that no file in the working folder overrides."""
         return data.datasets.is_built_in(self.location)
 
-    def load(self, input_range: Sequence[float] | None = None) -> "Problem":
+    def load(self, input_range: Sequence[float] | None = None, encoder: "Encoder | None" = None) -> "Problem":
         """Read and encode the data."""
-        return data.load_problem(self.location, input_range=input_range, **self.options)
+        return data.load_problem(self.location, input_range=input_range, encoder=encoder, **self.options)
 
     def usual_preset(self, problem: "Problem") -> str:
         """`default` for what the Go programs read and for images, and `table` for people's own tables."""

@@ -133,7 +133,7 @@ def plan_sweep(
     space = {name: space[name] for name in vars(Recipe()) if name in space}  # one plan, whatever the flags' order
     names = spaces.varied(space)
     if not names and seeds == 1:
-        raise ValueError("There is nothing to sweep. List values, as in -hidden=15,30,55, or ask for --trials N.")
+        raise ValueError("There is nothing to sweep. List values, as in --hidden=15,30,55, or ask for --trials N.")
     points = spaces.grid(space) if trials is None else spaces.sample(space, trials, seed)
     spaces.check_count(len(points) * seeds)
     checked("seed", seed + seeds - 1)
@@ -208,7 +208,7 @@ def refit_winner(sweep: Sweep, problem: "Problem", source: Source, *, progress: 
         update_log(out)
         return Run.read(path)
     if best.mean is None:
-        raise ValueError("Every setting diverged. Sweep lower values of -rate.")
+        raise ValueError("Every setting diverged. Sweep lower values of --rate.")
     if best.recipe.input_range is not None:
         problem = source.load(best.recipe.input_range)
     return train_run(best.recipe, problem, source, out, progress=progress, sweep=sweep.id)

@@ -132,7 +132,7 @@ def _import_row(row: dict[str, str], weight_files: dict[str, Path], out: Path, f
 def _number(row: dict[str, str], column: str, whole: bool = False) -> float:
     text = row[name_key(column)]
     # A comma in a fraction is a spreadsheet's decimal mark. Whole numbers follow the rate's.
-    value, _ = read_number(text, "," if "," in (row["lr"] if whole else text) else ".")
+    value, *_ = read_number(text, "," if "," in (row["lr"] if whole else text) else ".")
     if not 0 <= value <= (100 if column == "Accuracy" else 1e10) or (whole and not value.is_integer()):
         raise ValueError(f"its {column} is {quote(text)}, which is not a number that Gophernet writes.")
     return value

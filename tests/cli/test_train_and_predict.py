@@ -226,3 +226,38 @@ def test_slips_of_the_hand():
     assert "Did you mean digits?" in refused("train digit")
     assert "One-hot: ZIP code" in ok("train sales.csv --target churned -epochs=1")
     assert ok("predict sales sales.csv") == ok("predict sales --file sales.csv")
+
+
+def test_a_row_with_an_unseen_category_is_answered_and_marked(tables):
+    ok("train flowers.csv --target kind")
+    Path("rows.csv").write_text("colour,length\nred,8.5\n,\npink,1.5\n")
+    rows = list(csv.DictReader(io.StringIO(ok("predict flowers rows.csv"))))
+    assert [row["note"] for row in rows] == ["", "every input is missing", "colour 'pink' was not seen in training"]
+    assert (rows[2]["row"], rows[2]["prediction"]) == ("3", "short")
+
+
+def test_a_large_target_keeps_its_digits():
+    Path("t.csv").write_text("x,when\n" + "".join(f"{i % 50 / 2},{1_700_000_000 + i % 50 * 4}\n" for i in range(200)))
+    ok("train t.csv --target when")
+    assert float(ok("predict t --query 10").rpartition(" ")[2]) == pytest.approx(1_700_000_080, abs=8)
+    ok("prepare t.csv --target when")
+    assert np.loadtxt("t.data")[:2, 1] == pytest.approx([1_700_000_000, 1_700_000_004], abs=0.01)
+
+
+def test_a_run_that_saw_other_columns_is_no_rival():
+    Path("t.csv").write_text("x,leak,label\n" + "".join(f"{i * 7 % 11},{i % 2},{'ab'[i % 2]}\n" for i in range(100)))
+    leaky, honest = as_json("train t.csv"), as_json("train t.csv --ignore leak")
+    assert leaky["accuracy"] > honest["accuracy"]
+    assert as_json("predict t --query x=3")["run"] == honest["id"]
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("train digits -rate= .1", '--rate ".1"'),
+        ("train -dropout=0 .5 digits", '--dropout "0.5"'),
+        ("predict fishing -query=0 1 0 0", '--query "0,1,0,0"'),
+    ],
+)
+def test_a_flag_that_powershell_split_gets_its_fix(line, fix):
+    assert fix in refused(line)

@@ -98,7 +98,8 @@ def test_a_saved_form_reads_as_the_clean_file(write, sample, form):
     assert saved.labels == clean.labels
     expected = clean.encoder.encode_file(clean_file).x
     assert len(expected) == (14 if rows is PREPARED else 40)
-    np.testing.assert_array_equal(clean.encoder.encode_file(saved_file).x, expected)
+    # In a file to predict, a row of empty cells gets an answer too.
+    np.testing.assert_array_equal(clean.encoder.encode_file(saved_file, labelled=form == "empty rows").x, expected)
     np.testing.assert_array_equal(saved.encoder.encode_file(clean_file).x, expected)
     assert saved.fingerprint == clean.fingerprint
 

@@ -33,9 +33,15 @@ def test_categories_gaps_and_orders(write):
         "size,colour,heat,label\n1,red,Cold,a\n?,blue,warm,b\n3,NA,Hot,a\n11,Red,,b\n5,red,Hot,\n4,None,Hot,a\n"
     )
     problem = load_problem(file, ordered=parse_ordered(["HEAT=cold, warm, hot"]), input_range=(0, 1))
-    expected = [[0, 0, 0, 1, 0], [0.25, 1, 0, 0, 0.5], [0.2, 0, 0, 1, 1], [1, 0, 0, 1, 1], [0.3, 0, 1, 0, 1]]
+    expected = [
+        [0, 0, 0, 1, 0, 0],
+        [0.25, 1, 0, 0, 0, 0.5],
+        [0.2, 0, 0, 0, 1, 1],
+        [1, 0, 0, 1, 0, 1],
+        [0.3, 0, 1, 0, 0, 1],
+    ]
     np.testing.assert_allclose(problem.x, expected, atol=1e-7)
-    assert "Filled 3 missing cells (size: 1, colour: 1, heat: 1)" in problem.lines
+    assert "Filled 2 missing cells (size: 1, heat: 1)" in problem.lines
     assert "Left out 1 row without a target" in problem.lines
     assert "other spellings of a value in colour: Red" in said(problem)
     with pytest.raises(ValueError, match="line 4: 'Hot' is not a known category of heat"):
