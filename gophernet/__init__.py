@@ -42,3 +42,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*import_module(".nn", __name__).__all__, *_HOMES]
+
+
+__builds_on_minigrad__ = True  # so that detect_anomaly blames the line that called a layer, not the layer

@@ -4,38 +4,46 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import indexing, random
+from . import random
 
 # fmt: off
 # isort: off
-from .functional import (
-    abs, add, all, any, arccos, arcsin, arctan, arctan2, arctanh, argmax, argmin, ceil, clip, cos, cosh, cumsum, div,
-    divide, equal, erf, exp, expm1, floor, floor_divide, greater, greater_equal, isfinite, isinf, isnan, less,
-    less_equal, log, log10, log1p, log2, log_softmax, logaddexp, logical_and, logical_not, logical_or, logsumexp,
-    lookup, max, maximum, mean, mean_square, min, minimum, mod, mul, multiply, neg, negative, norm, not_equal, pick,
-    power, prod, reciprocal, relu, sigmoid, sign, sin, sinh, softmax, softplus, sqrt, square, squared_error, std, sub,
-    subtract, sum, tan, tanh, var, where,
+from .graph import Graph, Op, Recording, Result, TraceError, record
+from .hooks.anomalies import detect_anomaly
+from .hooks.modes import enable_grad, is_tracing, no_grad, scoped
+from .ops import methods
+from .ops.assignment import update
+from .ops.elementwise import (
+    abs, add, arccos, arcsin, arctan, arctan2, arctanh, ceil, clip, cos, cosh, div, divide, equal, erf, exp, expm1,
+    floats, floor, floor_divide, greater, greater_equal, isfinite, isinf, isnan, less, less_equal, log, log10, log1p,
+    log2, logaddexp, logical_and, logical_not, logical_or, maximum, minimum, mod, mul, multiply, neg, negative,
+    not_equal, power, reciprocal, relu, sigmoid, sign, sin, sinh, softplus, sqrt, square, sub, subtract, tan, tanh,
+    where,
 )
-from .graph import Graph, Recording, TraceError, record
-from .modes import detect_anomaly, enable_grad, is_tracing, no_grad, scoped
-from .products import dot, einsum, linear, matmul, outer
-from .random import seed
-from .shapes import (
+from .ops.neural import linear, log_softmax, lookup, mean_square, pick, softmax, squared_error
+from .ops.products import dot, einsum, matmul, outer
+from .ops.reductions import all, any, argmax, argmin, cumsum, logsumexp, max, mean, min, norm, prod, std, sum, var
+from .ops.shapes import (
     broadcast_to, concatenate, diagonal, expand_dims, flip, hstack, moveaxis, ones, ones_like, pad, ravel, repeat,
     reshape, roll, split, squeeze, stack, swapaxes, take, take_along_axis, tile, trace, transpose, tril, triu, vstack,
     windows, zeros, zeros_like,
 )
+from .primitives import PRIMITIVES
+from .random import seed
 from .tensor import Tensor, as_tensor
-from .transforms import custom_op, grad, gradcheck, hessian, jacobian, update, value_and_grad
+from .transforms.custom import custom_op
+from .transforms.derivatives import grad, gradients, hessian, jacobian, value_and_grad
+from .transforms.gradcheck import gradcheck
+from .transforms.trees import leaves_of, map_leaves, with_leaves
 # isort: on
 # fmt: on
 
 if TYPE_CHECKING:
     from .compiler import jit, scan, stages
-    from .show import draw, explain
+    from .show import draw, explain, printable
 
 # Loaded on first use, so that importing the engine needs NumPy alone.
-_LATER = {"jit": "compiler", "scan": "compiler", "stages": "compiler", "draw": "show", "explain": "show"}
+_LATER = dict.fromkeys(["jit", "scan", "stages"], "compiler") | dict.fromkeys(["draw", "explain", "printable"], "show")
 
 
 def __getattr__(name: str) -> Any:

@@ -4,27 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from heapq import heappop, heappush
 from typing import Any
 
-import numpy as np
-
-from . import arrays
 from . import primitives as p
-from .modes import Scope, check_finite, current
 
-_next_serial = itertools.count().__next__
+_serials = itertools.count()
 NO_PARAMS: dict[str, Any] = {}
-
-
-class GradCell:
-    """Where a tensor's `.grad` lives. It outlasts assignments, which replace the tensor's node."""
-
-    __slots__ = ("grad", "serial")
-
-    def __init__(self, serial: int) -> None:
-        self.grad: Any = None
-        self.serial = serial  # of its first node, so that a trace can tell its own cells from older ones
 
 
 class Node:
@@ -39,10 +24,10 @@ class Node:
         self,
         value: Any,  # an array, a NumPy scalar, or a Python number that was an operand
         requires_grad: bool = False,
-        op: p.Primitive | None = None,
+        op: p.Primitive | None = None,  # None for a leaf: a value that was given, not computed
         inputs: tuple[Node, ...] = (),
-        params: dict[str, Any] = NO_PARAMS,
-        scope: Scope | None = None,
+        params: dict[str, Any] = NO_PARAMS,  # the op's settings, such as an axis
+        scope: Any = None,  # the layer or function that ran the op, for drawings
     ) -> None:
         self.value = value
         self.requires_grad = requires_grad
@@ -50,149 +35,70 @@ class Node:
         self.inputs = inputs
         self.params = params
         self.scope = scope
-        self.serial = _next_serial()
+        self.serial = next(_serials)
         self.name: str | None = None
         self.cell: GradCell | None = None
 
 
-class Derived(Node):
-    """A constant made from named constants, such as `x.T`. It remembers how for a few steps, for drawings' sake."""
+class GradCell:
+    """Where a tensor's `.grad` lives. It outlasts assignments, which replace the tensor's node."""
 
-    __slots__ = ("origin",)
-    origin: tuple[p.Primitive, tuple[Node, ...], dict[str, Any], Scope | None, int]
+    __slots__ = ("grad", "serial")
 
-
-def constant_node(value: Any, op: p.Primitive, inputs: tuple[Node, ...], params: Any, scope: Scope | None) -> Node:
-    steps = 0
-    for source in inputs:
-        if isinstance(source, Derived) or source.name:
-            steps = max(steps, 1 + source.origin[-1] if isinstance(source, Derived) else 1)
-    if not 0 < steps <= 8 or op is p.detach:
-        return Node(value)
-    node = Derived(value)
-    node.origin = op, inputs, params, scope, steps
-    return node
+    def __init__(self, serial: int) -> None:
+        self.grad: Any = None  # a tensor, None, or a function to ask for the tensor
+        self.serial = serial  # of its first node
 
 
-def ancestors(*roots: Node) -> list[Node]:
-    """The roots and every node that they were made from, inputs first."""
-    found, stack = set(roots), list(roots)
-    while stack:
-        for source in stack.pop().inputs:
-            if source not in found:
+def ancestors(root: Node) -> list[Node]:
+    """`root` and every node behind it that needs a gradient, oldest first."""
+    found, waiting = {root}, [root]
+    while waiting:
+        for source in waiting.pop().inputs:
+            if source.requires_grad and source not in found:
                 found.add(source)
-                stack.append(source)
+                waiting.append(source)
     return sorted(found, key=lambda node: node.serial)
 
 
-def backpropagate(
-    root: Node, seed: Any, lift: Callable[[Node], Any] | None = None, oldest: int = 0
-) -> Iterator[tuple[Node, Any]]:
-    """Yield each node that `root` depends on with its gradient, newest first, down to the serial number `oldest`.
+def use_rules(node: Node, gradient: Any, values: list[Any], wanted: list[bool]) -> list[Any]:
+    """Each wanted input's share of `node`'s gradient. `values` are the op's output, then its inputs."""
+    rules = node.op.rules  # type: ignore[union-attr]
+    if callable(rules):
+        return rules(wanted, gradient, *values, **node.params)
+    return [rules[i](gradient, *values, **node.params) if want else None for i, want in enumerate(wanted)]
 
-    This is the chain rule. By the time a node's turn comes, all its users have added their share to its gradient. The
-    rules run on plain arrays, unless `lift` turns nodes into tensors.
+
+Step = Callable[[Node, Any, list[Any], list[bool]], list[Any]]  # `use_rules`, or a function wrapped around it
+
+
+def backpropagate(
+    nodes: list[Node], seed: Any, value_of: Callable[[Node], Any], step: Step = use_rules
+) -> Iterator[tuple[Node, Any]]:
+    """The chain rule. Given `seed`, the gradient of the last of `nodes`, yield each of them with its own gradient.
+
+    Going from newest to oldest, all of a node's users have added their share by the time that its turn comes.
+    `value_of` gives the rules a node as an array, or as a tensor if the gradient is to have a graph of its own.
     """
-    origins = current.mode.origins
-    gradients = {root: seed}
-    selected: dict[Node, Any] = {}  # for a node under a `where`: which of its elements reach the root at all
-    waiting = [(-root.serial, root)]
-    while waiting:
-        node = heappop(waiting)[1]
+    gradients = dict.fromkeys(nodes) | {nodes[-1]: seed}
+    for node in reversed(nodes):
         gradient = gradients.pop(node)
         yield node, gradient
-        op, inputs, params = node.op, node.inputs, node.params
-        if op is None:
+        if node.op is None:
             continue
-        if not inputs:
-            raise RuntimeError(
-                "A compiled function's result has no graph behind it. Call backward() or mg.grad inside the function, "
-                "or .detach() the result if it is meant as a constant."
-            )
-        given = [gradient, lift(node) if lift else node.value]
-        for source in inputs:
-            given.append(lift(source) if lift else source.value)
-        masks = None
-        if op is p.where or node in selected:
-            operands = given[2:]
-            masks = _selected_inputs(node, selected.pop(node, None), given[1], operands)
-            given[2:] = operands  # their unselected NaNs may have been cleared
-        for position, source in enumerate(inputs):
-            if not source.requires_grad or source.serial < oldest:
-                continue
-            rule = op.rules[position]
-            share = rule(*given, **params) if params else rule(*given)
-            mask = masks[position] if masks else None
-            if mask is not None:
-                share = p.where(mask, share, 0)
-            if origins is not None:
-                line = origins.get(node.serial, "a line outside detect_anomaly()")
-                values = [x.node.value if isinstance(x, p.Operand) else x for x in (share, gradient)]  # type: ignore[attr-defined]
-                check_finite(values[0], values[1:], f"The gradient of {op.name}", line)
-            value = source.value
-            if share.shape != value.shape:
-                if mask is not None:
-                    mask = _unbroadcast(p.broadcast(mask, shape=share.shape), value.shape) > 0
-                share = _unbroadcast(share, value.shape)
-            if share.dtype != value.dtype:
-                share = p.cast(share, dtype=value.dtype)
-            if source in gradients:
-                gradients[source] = gradients[source] + share
-                earlier = selected.pop(source, None)
-                mask = None if mask is None or earlier is None else mask | earlier
-            else:
-                gradients[source] = share
-                heappush(waiting, (-source.serial, source))
-            if mask is not None:
-                selected[source] = mask
+        values = [value_of(x) for x in (node, *node.inputs)]
+        wanted = [source in gradients for source in node.inputs]
+        for source, share in zip(node.inputs, step(node, gradient, values, wanted), strict=True):
+            if share is not None:
+                share, earlier = unbroadcast(share, source.value), gradients[source]
+                gradients[source] = share if earlier is None else earlier + share
 
 
-def _unbroadcast(gradient: Any, shape: tuple[int, ...]) -> Any:
-    """An element that broadcasting used many times gets the sum of its copies' gradients."""
-    added = gradient.ndim - len(shape)
-    if gradient.shape[added:] == shape:
-        if type(gradient) is np.ndarray and added == len(shape) == 1 and gradient.dtype.kind == "f":  # as for a bias
-            return arrays.column_sums(gradient)
-        return p.reduce_sum(gradient, axis=tuple(range(added)), keepdims=False) if added else gradient
-    stretched = [added + i for i, size in enumerate(shape) if size == 1]
-    gradient = p.reduce_sum(gradient, axis=(*range(added), *stretched), keepdims=True)
-    return p.reshape(gradient, shape=shape) if added else gradient
-
-
-def _selected_inputs(node: Node, mask: Any, out: Any, operands: list[Any]) -> list[Any] | None:
-    """Carry `where`'s choice back through one op: which elements of each input feed a selected output?
-
-    The others must get a gradient of exactly zero, even if their slope is NaN. A zero that was merely computed is
-    different: times an infinite slope it is honestly undefined.
-    """
-    op = node.op
-    assert op is not None
-    if op is p.where:
-        condition = operands[0]
-        return [None, condition, ~condition] if mask is None else [None, condition & mask, ~condition & mask]
-    if op.kind == "elementwise" or op is p.squared_error:
-        return [mask] * len(operands)
-    if op.kind == "opaque":
-        return None
-    weights = p.broadcast(p.cast(mask, dtype=out.dtype), shape=out.shape)
-    if op.kind == "along_axis":
-        params = {"keepdims": True, **node.params}
-        totals = p.reduce_sum(weights, axis=params["axis"], keepdims=True) if params["keepdims"] else weights
-        return [p.reduce_sum.rules[0](totals, out, *operands, **params) > 0]
-    if op not in (p.matmul, p.einsum, p.linear):
-        wanted = enumerate(node.inputs)
-        return [op.rules[i](weights, out, *operands, **node.params) > 0 if x.requires_grad else None for i, x in wanted]
-    ones = [p.broadcast(out.dtype.type(1), shape=operand.shape) for operand in operands]
-    masks = [op.rules[i](weights, out, *ones, **node.params) > 0 for i in (0, 1)]
-    for i in 0, 1:  # each factor is the other's slope, so its unselected NaNs must go too
-        operands[i] = p.where(_unbroadcast(masks[i], operands[i].shape) > 0, operands[i], 0)
-    return [*masks, mask]
-
-
-def unshared(gradient: Any, buffers: set[int]) -> np.ndarray:
-    """`gradient` in memory of its own. `add` hands one array to both its inputs, for example."""
-    owner = gradient if gradient.base is None else gradient.base
-    if id(owner) in buffers or getattr(owner, "size", None) != gradient.size:
-        return np.array(gradient)
-    buffers.add(id(owner))
-    return gradient
+def unbroadcast(gradient: Any, like: Any) -> Any:
+    """`gradient` in the shape and dtype of `like`. An element that was used many times gets the sum over its uses."""
+    if gradient.shape != like.shape:
+        added = gradient.ndim - like.ndim
+        gradient = p.reduce_sum(gradient, axis=tuple(range(added)), keepdims=False) if added else gradient
+        stretched = tuple(i for i, size in enumerate(like.shape) if size != gradient.shape[i])
+        gradient = p.reduce_sum(gradient, axis=stretched, keepdims=True) if stretched else gradient
+    return gradient if gradient.dtype == like.dtype else p.cast(gradient, dtype=like.dtype)

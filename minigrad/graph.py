@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from . import primitives as p
-from .autograd import GradCell, Node, ancestors
-from .modes import Setting, no_grad
+from .autograd import GradCell, Node, Step
+from .hooks.modes import Switch, no_grad
+from .hooks.observer import Compute, Observer
 from .sketches import sketch
 from .tensor import Tensor, as_tensor
-from .transforms import map_leaves
+from .transforms.trees import map_leaves
 
 SOURCES = ("argument", "state", "constant")  # ops without inputs
 PLAIN = (int, float, bool, str, bytes, complex, type(None), range, np.generic, np.dtype)  # these never change
-FinalGrad = tuple[GradCell, int | str | None]  # what a call leaves there: a result's position, or why there is no value
+FinalGrad = tuple[
+    GradCell, int | Callable[[], NoReturn] | None
+]  # what a call leaves there: a result's position, or why there is no value
 
 
 class TraceError(RuntimeError):
@@ -73,11 +76,21 @@ GRAD_NOT_KEPT = (
 )
 
 
-class Recorder:
+def grad_not_kept() -> NoReturn:
+    raise RuntimeError(GRAD_NOT_KEPT)
+
+
+class NeedsValues(BaseException):
+    """A sketch met an op that cannot be given zeros for its inputs. No `except Exception` of the user's stops it."""
+
+
+class Recorder(Observer):
     """Listens to the tensors while a function runs."""
 
+    traces = True
+
     def __init__(self, sketch: bool) -> None:
-        self.sketch = sketch
+        self.sketch, self.sketched = sketch, False
         self.varying: set[int] = set()  # the ops that depend on an argument
         self.start = Node(None).serial
         self.ops: list[Op] = []
@@ -110,12 +123,26 @@ class Recorder:
         return self.positions[node.serial]
 
     def argument(self, x: Tensor | np.ndarray) -> Tensor:
-        with Setting("recorder", None):
+        with Switch("observer", None):
             tensor = Tensor(x) if isinstance(x, Tensor) else Tensor(x, copy=False)
         self.positions[tensor.node.serial] = self._add("argument", tensor.node.value)
         return tensor
 
-    def stand_in(self, op: p.Primitive, operands: tuple[Any, ...]) -> p.Primitive:
+    def apply(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], compute: Compute) -> Tensor:
+        if op.kind == "opaque" and self.sketched:
+            raise NeedsValues
+        used = self._stand_in(op, operands)
+        self.sketched |= used is not op
+        with Switch("observer", None), np.errstate(all="ignore"):
+            result = compute(used, operands, params)
+        result.node.op = result.node.op and op
+        self._record(op, operands, params, result)
+        return result
+
+    def read(self, how: str) -> None:
+        self.refuse(f"it reads a tensor's value ({how})", "Return the tensor instead, or choose with mg.where")
+
+    def _stand_in(self, op: p.Primitive, operands: tuple[Any, ...]) -> p.Primitive:
         """What depends on no argument might be kept in a cache of the user's, so it must be computed in earnest."""
         nodes = [x.node for x in operands if isinstance(x, Tensor)]
         cheaper = sketch(op, [node.value.size for node in nodes]) if self.sketch else op
@@ -135,13 +162,14 @@ class Recorder:
             if read and cell.grad is not None:
                 self.position(cell.grad)  # the trace relies on there being one, even if no op uses it
 
-    def going_back(self, root: Node) -> None:
-        if any(node.op and node.serial < self.start for node in ancestors(root)):
+    def going_back(self, nodes: list[Node], step: Step) -> Step:
+        if any(node.op and node.serial < self.start for node in nodes):
             self.refuse("backward() reaches a tensor computed outside", "Compute it inside, or .detach() it")
+        return step
 
-    def record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
+    def _record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
         if op.composite:
-            position = self.position(self._expand(op, operands, params).astype(result.dtype, copy=False))
+            position = self._expand(op, operands, params, result)
         elif op is p.detach:
             position = self.position(operands[0])
         else:
@@ -152,12 +180,21 @@ class Recorder:
             position = self._add(op.name, result.node.value, tuple(inputs), params)
         self.positions[result.node.serial] = position
 
-    def _expand(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any]) -> Tensor:
+    def _expand(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> int:
+        """Record the parts of a composite op or, if it works on arrays only, a call to it."""
+        refusal = self.refusal
         try:
             with no_grad():
-                return as_tensor(op.function(*operands, **params))
-        except (TypeError, AttributeError, ValueError, TraceError) as error:
-            self.refuse(f"the op {op.name} works on arrays only ({error})", "Write it with minigrad's functions")
+                return self.position(as_tensor(op.function(*operands, **params)).astype(result.dtype, copy=False))
+        except Exception:
+            self.refusal = refusal
+        if self.sketched:
+            raise NeedsValues
+        settings = tuple(params.items())
+        if not all(isinstance(value, Hashable) for _, value in settings):
+            self.refuse(f"the op {op.name} has a list or an array for a setting", "Pass a tuple, or make it an input")
+        inputs = tuple(self.position(as_tensor(x)) for x in operands)
+        return self._add("call", result.node.value, inputs, {"function": op.function, "settings": settings})
 
     def finish(self, returned: Any) -> Recording:
         if self.refusal:
@@ -184,7 +221,7 @@ class Recorder:
                 final_grads.append((cell, None))
             elif cell.grad is not first:
                 final_grads.append(
-                    (cell, add_result(cell.grad).position if read or cell not in trained else GRAD_NOT_KEPT)
+                    (cell, add_result(cell.grad).position if read or cell not in trained else grad_not_kept)
                 )
         in_cells = {first: cell for cell, (first, read) in self.cells.items() if read}
         updates = tuple((at, self.position(tensor)) for at, tensor in changed.items())
@@ -233,10 +270,13 @@ def record(function: Callable[..., Any], *args: Any, sketch: bool = False) -> Re
         return tensor
 
     try:
-        with Setting("recorder", recorder):
+        with Switch("observer", recorder):
             arguments = map_leaves(enter, args)
             untouched = map_leaves(lambda x: x, arguments)  # keeps each leaf alive, so that its id stays its own
             recording = recorder.finish(function(*arguments))
+    except NeedsValues:
+        recorder.undo()
+        return record(function, *args)
     finally:
         recorder.undo()
     if any(x.node is not node for x, node in given) or map_leaves(id, arguments) != map_leaves(id, untouched):

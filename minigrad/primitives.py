@@ -4,6 +4,8 @@ A rule receives `g`, the gradient of the op's output, then the output and the in
 input. Rules are written in primitives, so they run on plain arrays when only the numbers are wanted, and on tensors
 when the gradient is itself to be differentiated, explained or compiled. No rule undoes broadcasting: the backward loop
 does.
+
+To add an op, add a line such as `exp`'s. Calling the result on a tensor then runs it and joins the graph.
 """
 
 # Rules name primitives that are defined further down.
@@ -14,11 +16,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
 
-from . import arrays
+from . import numerics
 
 Rule = Callable[..., Any]
 # Which input elements an output element depends on: its own, some by position alone, or a whole axis.
@@ -41,7 +44,8 @@ class Primitive:
 
     name: str
     function: Callable[..., Any]
-    rules: tuple[Rule, ...] | EachInput = ()  # one for each input; none if the result carries no gradient
+    # One rule for each input, or none if the result has no gradient. An op with any number of inputs has one for all.
+    rules: tuple[Rule, ...] | Rule = ()
     kind: Kind = "elementwise"
     composite: bool = False  # `function` is written in primitives too, and a trace records those instead
 
@@ -49,17 +53,7 @@ class Primitive:
         for operand in operands:
             if isinstance(operand, Operand):
                 return operand._apply(self, operands, params)
-        return self.function(*operands, **params) if params else self.function(*operands)
-
-
-@dataclass(frozen=True)
-class EachInput:
-    """The rules of an op with any number of inputs: one function that is told the input's position."""
-
-    rule: Rule
-
-    def __getitem__(self, position: int) -> Rule:
-        return partial(self.rule, position)
+        return self.function(*operands, **params)
 
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -80,13 +74,17 @@ neg = define("neg", np.negative, lambda g, out, x: -g)
 mod = define("mod", np.mod, lambda g, out, x, y: g, lambda g, out, x, y: -g * (x // y))
 floor_divide = define("floor_divide", np.floor_divide)
 floor = define("floor", np.floor)
+# x⁰ is flat in x and 0ʸ is flat in y. At x = 0 the bare formulas would give 0 × ∞ for those, hence the comparisons.
 power = define(
     "pow",
     np.power,
-    # x⁰ is flat in x and 0ʸ is flat in y, though the usual formulas give 0 × ∞ there.
-    lambda g, out, x, y: g * y * x ** (y - 1 + (y == 0 if type(y) in (int, float) else (x == 0) & (y == 0))),
+    lambda g, out, x, y: g * y * x ** (y - 1 + _both_zero(x, y)),
     lambda g, out, x, y: g * out * log(x + (x == 0)),
 )
+
+
+def _both_zero(x: Any, y: Any) -> Any:
+    return y == 0 if type(y) in (int, float) else (x == 0) & (y == 0)
 
 
 def _repeated_product(x: Any, exponent: int) -> Any:
@@ -99,7 +97,7 @@ def _repeated_product(x: Any, exponent: int) -> Any:
 whole_power = define(
     "whole_power",
     _repeated_product,
-    lambda g, out, x, exponent: g * exponent * (x if exponent == 2 else x ** (exponent - 1)),
+    lambda g, out, x, exponent: g * exponent * x ** (exponent - 1),
     composite=True,
 )
 
@@ -112,9 +110,9 @@ log1p = define("log1p", np.log1p, lambda g, out, x: g / (1 + x))
 sqrt = define("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
 sin = define("sin", np.sin, lambda g, out, x: g * cos(x))
 cos = define("cos", np.cos, lambda g, out, x: -g * sin(x))
-tanh = define("tanh", np.tanh, lambda g, out, x: g * (arrays.one_for(out) - out * out))
-sigmoid = define("sigmoid", arrays.sigmoid, lambda g, out, x: g * out * (arrays.one_for(out) - out))
-erf = define("erf", arrays.erf, lambda g, out, x: g * (2 / np.pi**0.5) * exp(-(x * x)))
+tanh = define("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))
+sigmoid = define("sigmoid", numerics.sigmoid, lambda g, out, x: g * out * (1 - out))
+erf = define("erf", numerics.erf, lambda g, out, x: g * (2 / np.pi**0.5) * exp(-(x * x)))
 arctan2 = define(
     "arctan2",
     np.arctan2,
@@ -138,11 +136,13 @@ absolute = define("abs", np.absolute, lambda g, out, x: where(x == 0, 0, where(x
 relu = define("relu", lambda x: maximum(x, 0), lambda g, out, x: where(out <= 0, 0, g), composite=True)
 where = define(
     "where",
-    arrays.where,
+    numerics.where,
     lambda g, out, condition, x, y: 0 * g,
     lambda g, out, condition, x, y: where(condition, g, 0),
     lambda g, out, condition, x, y: where(condition, 0, g),
 )
+# `where` for use inside a function such as `clip`. hooks/masks.py says how they differ.
+select = define("select", where, *where.rules, composite=True)  # type: ignore[misc]
 less = define("less", np.less)
 less_equal = define("less_equal", np.less_equal)
 equal = define("equal", np.equal)
@@ -157,8 +157,14 @@ detach = define("detach", lambda x: x)
 
 
 def _keep_axes(reduced: Any, x: Any, axis: tuple[int, ...]) -> Any:
+    """A reduction's result with its axes back in, at size 1, so that it broadcasts against `x`."""
     shape = tuple([1 if i in axis else size for i, size in enumerate(x.shape)])
     return reduced if reduced.shape in (shape, ()) else reshape(reduced, shape=shape)
+
+
+def spread(reduced: Any, x: Any, axis: tuple[int, ...]) -> Any:
+    """Each value of a reduction of `x`, at every element that went into it."""
+    return broadcast(_keep_axes(reduced, x, axis), shape=x.shape)
 
 
 def _max_rule(g: Any, out: Any, x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
@@ -178,12 +184,7 @@ def _log_softmax(x: Any, axis: tuple[int, ...]) -> Any:
     return shifted - log(maximum(reduce_sum(exp(shifted), axis=axis, keepdims=True), 1))
 
 
-reduce_sum = define(
-    "sum",
-    np.add.reduce,
-    lambda g, out, x, axis, keepdims: broadcast(_keep_axes(g, x, axis), shape=x.shape),
-    kind="linear",
-)
+reduce_sum = define("sum", np.add.reduce, lambda g, out, x, axis, keepdims: spread(g, x, axis), kind="linear")
 reduce_max = define("max", np.maximum.reduce, _max_rule, kind="along_axis")
 argmax = define("argmax", lambda x, axis: x.argmax(axis), kind="along_axis")
 cumsum = define("cumsum", lambda x, axis: x.cumsum(axis), _cumsum_rule, kind="linear")
@@ -196,23 +197,6 @@ log_softmax = define(
 )
 
 
-def _squared_error(x: Any, y: Any, divisor: float) -> Any:
-    error = x - y
-    if isinstance(error, Operand):
-        return reduce_sum(error**2, axis=tuple(range(x.ndim)), keepdims=False) / divisor  # type: ignore[operator]
-    return np.add.reduce(error * error, None) / divisor
-
-
-# The commonest loss is one op, because an eager step pays for each. Its operands have one shape.
-squared_error = define(
-    "squared_error",
-    _squared_error,
-    lambda g, out, x, y, divisor: g / divisor * 2 * (x - y),
-    lambda g, out, x, y, divisor: g / divisor * 2 * (y - x),
-    kind="along_axis",
-    composite=True,
-)
-
 # Layout. Each of these only moves elements, and its derivative moves them back.
 
 layout = partial(define, kind="linear")
@@ -223,58 +207,37 @@ transpose = layout(
     lambda x, axes: x.transpose(axes),
     lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
 )
-broadcast = layout("broadcast", arrays.broadcast, lambda g, out, x, shape: g)
-take_slice = layout("slice", arrays.take_slice, lambda g, out, x, ranges: unslice(g, ranges=ranges, shape=x.shape))
-unslice = layout("unslice", arrays.unslice, lambda g, out, x, ranges, shape: take_slice(g, ranges=ranges))
-gather = layout("gather", arrays.gather, lambda g, out, x, *index, wrap: scatter_add(g, *index, shape=x.shape))
-scatter_add = layout("scatter_add", arrays.scatter_add, lambda g, out, x, *index, shape: gather(g, *index, wrap=True))
-scatter = layout("scatter", arrays.scatter)
-windows = layout("windows", arrays.windows, lambda g, out, x, size, stride: fold(g, stride=stride, shape=x.shape))
+broadcast = layout("broadcast", numerics.broadcast, lambda g, out, x, shape: g)
+take_slice = layout("slice", numerics.take_slice, lambda g, out, x, ranges: unslice(g, ranges=ranges, shape=x.shape))
+unslice = layout("unslice", numerics.unslice, lambda g, out, x, ranges, shape: take_slice(g, ranges=ranges))
+gather = layout("gather", numerics.gather, lambda g, out, x, *index, wrap: scatter_add(g, *index, shape=x.shape))
+scatter_add = layout("scatter_add", numerics.scatter_add, lambda g, out, x, *index, shape: gather(g, *index, wrap=True))
+scatter = layout("scatter", numerics.scatter)
+windows = layout("windows", numerics.windows, lambda g, out, x, size, stride: fold(g, stride=stride, shape=x.shape))
 fold = layout(
-    "fold", arrays.fold, lambda g, out, x, stride, shape: windows(g, size=x.shape[len(shape) :], stride=stride)
+    "fold", numerics.fold, lambda g, out, x, stride, shape: windows(g, size=x.shape[len(shape) :], stride=stride)
 )
 
 
-def _concat_rule(position: int, g: Any, out: Any, *parts: Any, axis: int) -> Any:
-    start = sum(part.shape[axis] for part in parts[:position])
-    return g[(slice(None),) * axis + (slice(start, start + parts[position].shape[axis]),)]
+def _concat_rule(wanted: list[bool], g: Any, out: Any, *parts: Any, axis: int) -> list[Any]:
+    spans = pairwise([0, *accumulate(part.shape[axis] for part in parts)])
+    return [
+        g[(slice(None),) * axis + (slice(*span),)] if want else None for want, span in zip(wanted, spans, strict=True)
+    ]
 
 
 concat = PRIMITIVES["concat"] = Primitive(
-    "concat", lambda *parts, axis: np.concatenate(parts, axis), EachInput(_concat_rule), "linear"
+    "concat", lambda *parts, axis: np.concatenate(parts, axis), _concat_rule, "linear"
 )
 
 # Products. matmul's operands have two axes or more. In einsum, each letter stands in at least two of the three terms.
 
-
-def _matmul_right_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
-    if a.ndim > b.ndim == 2:  # sum over the batch as we go, rather than hold a matrix for each of its members
-        batch = "abcdefgh"[: a.ndim - 1]
-        return einsum(a, g, terms=(batch + "x", batch + "y", "xy"))
-    if isinstance(b, np.ndarray) and b.flags.f_contiguous:  # NumPy updates b far faster from a gradient stored alike
-        return matmul(g.mT, a).mT
-    return matmul(a.mT, g)
-
-
-def _times(a: Any, b: Any) -> Any:
-    """`matmul`, by a shorter way for arrays."""
-    return arrays.matmul(a, b) if type(a) is type(b) is np.ndarray else matmul(a, b)
-
-
-matmul = define("matmul", arrays.matmul, lambda g, out, a, b: matmul(g, b.mT), _matmul_right_rule, kind="linear")
-# A dense layer on rows, as one op, because an eager step pays for each. The bias may be absent.
-linear = define(
-    "linear",
-    lambda x, w, bias=None: _times(x, w.T) if bias is None else _times(x, w.T) + bias,
-    lambda g, out, x, w, bias=None: _times(g, w),
-    lambda g, out, x, w, bias=None: _times(g.T, x),
-    lambda g, out, x, w, bias: g,
-    kind="linear",
-    composite=True,
+matmul = define(
+    "matmul", numerics.matmul, lambda g, out, a, b: matmul(g, b.mT), lambda g, out, a, b: matmul(a.mT, g), kind="linear"
 )
 einsum = define(
     "einsum",
-    lambda a, b, terms: np.einsum("{},{}->{}".format(*terms), a, b, optimize=True),
+    numerics.einsum,
     lambda g, out, a, b, terms: einsum(g, b, terms=(terms[2], terms[1], terms[0])),
     lambda g, out, a, b, terms: einsum(a, g, terms=(terms[0], terms[2], terms[1])),
     kind="linear",

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .functional import cos, log, sqrt
-from .modes import Setting
+from .hooks.modes import Switch
+from .ops.elementwise import cos, log, sqrt
 from .tensor import Tensor
 
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -24,7 +24,7 @@ _WRAP = 1 << 64
 
 class _Stream(threading.local):
     def __init__(self) -> None:
-        with Setting("recorder", None):  # a thread's first draw may come inside a trace
+        with Switch("observer", None):  # a thread's first draw may come inside a trace
             self.counter = Tensor([int.from_bytes(os.urandom(8))], dtype=np.uint64)
 
 

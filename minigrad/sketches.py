@@ -24,10 +24,10 @@ def _shape(op: p.Primitive, shapes: list[tuple[int, ...]], params: dict[str, Any
         left, right, output = params["terms"]
         sizes = dict(zip(left + right, shapes[0] + shapes[1], strict=True))
         return tuple(sizes[letter] for letter in output)
-    a, b = shapes[0], shapes[1][::-1] if op is p.linear else shapes[1]
+    a, b = shapes[0], shapes[1]
     if a[-1] != b[-2]:
         raise ValueError
-    return np.broadcast_shapes((*a[:-1], b[-1]), (*b[:-2], 1, 1), *shapes[2:])
+    return np.broadcast_shapes((*a[:-1], b[-1]), (*b[:-2], 1, 1))
 
 
 @functools.cache
@@ -45,5 +45,5 @@ def _stand_in(op: p.Primitive) -> p.Primitive:
 
 def sketch(op: p.Primitive, sizes: list[int]) -> p.Primitive:
     """`op`, or its stand-in if it has one and operands of these sizes make that worthwhile."""
-    known = p.PRIMITIVES.get(op.name) is op and (op.kind == "elementwise" or op in (p.matmul, p.einsum, p.linear))
+    known = p.PRIMITIVES.get(op.name) is op and (op.kind == "elementwise" or op in (p.matmul, p.einsum))
     return _stand_in(op) if known and sum(sizes) > LARGE else op

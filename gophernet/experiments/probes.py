@@ -9,7 +9,6 @@ import minigrad as mg
 from gophernet import nn
 from gophernet.training.history import History
 from gophernet.training.prediction import in_mode
-from minigrad.transforms import gradients
 
 from .recipes import Recipe
 
@@ -65,13 +64,13 @@ class Probe:
             elif isinstance(layer, _ACTIVATORS):
                 self.saturation.setdefault(f"{type(layer).__name__} {len(weights)}", []).append(_saturation(layer, x))
             x = layer(x)
-        found = gradients(self.loss(x, self.targets))
-        for name, weight in weights.items():
-            size = math.sqrt(np.square(found[weight.node].numpy(), dtype=np.float64).mean())
+        found = mg.gradients(self.loss(x, self.targets), weights)
+        for name, gradient in found.items():
+            size = math.sqrt(np.square(gradient.numpy(), dtype=np.float64).mean())
             self.gradient.setdefault(name, []).append(float(f"{size:.4g}") if math.isfinite(size) else None)
 
 
 def _saturation(activator: nn.Module, x: mg.Tensor) -> float:
     points = mg.Tensor(np.append(x.numpy(), x.dtype.type(1e-6)), requires_grad=True, copy=False)
-    slopes = np.abs(gradients(activator(points))[points.node].numpy())
+    slopes = np.abs(mg.gradients(activator(points).sum(), points).numpy())
     return round(float(np.mean(slopes[:-1] < FLAT * slopes[-1])), 4)

@@ -14,7 +14,7 @@ from ..autograd import GradCell, Node
 from ..graph import Recording, Result
 from ..primitives import Primitive
 from ..tensor import Tensor, wrap
-from ..transforms import map_leaves
+from ..transforms.trees import map_leaves
 from .codegen.entry_points import CUTOFF, OWED, POOL, STREAMS
 from .kernels import Buffer
 from .runtime import threads

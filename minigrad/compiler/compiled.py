@@ -12,10 +12,10 @@ import numpy as np
 
 from ..autograd import GradCell
 from ..graph import Recording, is_argument, record, refuse
-from ..modes import current
-from ..shapes import stack
+from ..hooks.modes import current
+from ..ops.shapes import stack
 from ..tensor import Tensor, as_tensor
-from ..transforms import map_leaves
+from ..transforms.trees import map_leaves
 from .binding import Binding
 from .draws import Positions
 from .guards import PLAIN, Snapshot, plain_key
@@ -99,7 +99,7 @@ class Compiled:
         others: list[Any] = []
         tensors: list[Tensor] = []
         signature = _describe((args, kwargs) if kwargs else args, arrays, others, tensors)
-        if not (mode.recorder or mode.origins is not None or (others and _is_differentiated(others))):
+        if not (mode.observer or (others and _is_differentiated(others))):
             with self._lock:
                 binding = self._prepare((mode.grad, not kwargs, signature), args, kwargs, others)
                 if not tensors or binding.assigns_to.isdisjoint(tensors):  # or an argument would change in mid-call
@@ -125,7 +125,7 @@ class Compiled:
                     f"{len(part[0])} rows do not make {turns} equal turns. Give a number that divides them."
                 )
         differentiated = mode.grad and any(isinstance(x, Tensor) and x.requires_grad for part in parts for x in part)
-        if mode.recorder or mode.origins is not None or differentiated:
+        if mode.observer or differentiated:
             return _row_by_row(self.function, [list(map(as_tensor, part)) for part in parts], turns)
         arrays = [[x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in part] for part in parts]
         with self._lock:

@@ -2,5 +2,6 @@
 
 from .drawing import draw
 from .formulas import Equation, Explanation, explain
+from .notation import printable
 
-__all__ = ["Equation", "Explanation", "draw", "explain"]
+__all__ = ["Equation", "Explanation", "draw", "explain", "printable"]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..autograd import Node
-from ..modes import Scope
-from .history import History, is_number, scopes
+from ..hooks.modes import Scope
+from .computation import Computation, is_number, scopes
 
 PAGE_BOXES, PAGE_ROWS = 30, 18  # what fits on a page
 SPARSE = 4  # with fewer boxes than this, a long drawing says more
@@ -50,20 +50,20 @@ class Box:
 
 
 class Structure:
-    """Which groups each node of a history lies in."""
+    """Which groups each node of a computation lies in."""
 
-    def __init__(self, history: History, backward: list[Node]) -> None:
-        self.history = history
-        self.nodes = history.forward + backward
+    def __init__(self, computation: Computation, backward: list[Node]) -> None:
+        self.computation = computation
+        self.nodes = computation.forward + backward
         self.backward = set(backward)
         self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         for node in self.nodes:
-            for source in history.inputs(node):
+            for source in computation.inputs(node):
                 if not is_number(source):
                     self.users[source].append(node)
         self._groups: dict[tuple[int, bool], Group] = {}
-        self.paths = {node: self._path_of_op(node) for node in self.nodes if history.call(node)}
-        self.paths |= {node: self._path_of_leaf(node) for node in self.nodes if not history.call(node)}
+        self.paths = {node: self._path_of_op(node) for node in self.nodes if computation.call(node)}
+        self.paths |= {node: self._path_of_leaf(node) for node in self.nodes if not computation.call(node)}
         for path in self.paths.values():
             for level, group in enumerate(path):
                 group.size += 1
@@ -71,7 +71,7 @@ class Structure:
 
     def _path_of_op(self, node: Node) -> Path:
         backward = node in self.backward
-        call = self.history.call(self.history.serves[node] if backward else node)
+        call = self.computation.call(self.computation.serves[node] if backward else node)
         chain = scopes(call.scope if call else None)
         return tuple(self._group(scope, backward) for scope in chain)
 
@@ -85,8 +85,8 @@ class Structure:
 
     def _path_of_leaf(self, node: Node) -> Path:
         """A layer's parameters and nameless constants lie where they are used. The user's own tensors lie outside."""
-        if node not in self.history.owners and (
-            node.name or node.requires_grad or node in (self.history.data, self.history.seed)
+        if node not in self.computation.owners and (
+            node.name or node.requires_grad or node in (self.computation.data, self.computation.seed)
         ):
             return ()
         users = [x for x in self.users[node] if (x in self.backward) == (node in self.backward)]
@@ -108,7 +108,7 @@ class Structure:
             box = found.pop(folded or node, None) or Box(path[:level], folded, node in self.backward)
             box_of[node] = found[folded or node] = box  # a box takes its place in the order from its last node
             box.nodes.append(node)
-            box.sources |= {box_of[x]: None for x in self.history.inputs(node) if box_of.get(x, box) is not box}
+            box.sources |= {box_of[x]: None for x in self.computation.inputs(node) if box_of.get(x, box) is not box}
         return list(found.values())
 
     def fitted(self, depth: int | None) -> list[Box]:

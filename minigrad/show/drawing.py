@@ -11,7 +11,7 @@ import numpy as np
 
 from ..autograd import Node
 from .boxes import Box, Group, Path, Structure, rows
-from .history import History, Output, is_number
+from .computation import Computation, Output, is_number
 from .notation import printable, settings
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ HEAT = ("#9cc3ec", "#cfe2f5", "#f7f6ee", "#fee8a8", "#fdc273", "#fb9660")  # fro
 SIGNS = {
     "add": "+", "sub": "−", "mul": "×", "div": "÷", "pow": "^", "less": "<", "less_equal": "≤", "equal": "=",
 }  # fmt: skip
-WORDS = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negate", "pow": "power"}
+WORDS = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negate", "pow": "power", "select": "where"}
 SHOWN_SETTINGS = ("axis", "terms", "dtype", "size", "stride")
 
 
@@ -76,19 +76,19 @@ class Painter:
     """Writes boxes into a Digraph."""
 
     def __init__(
-        self, history: History, boxes: list[Box], gradients: dict[Node, np.ndarray], heat: bool, values: bool
+        self, computation: Computation, boxes: list[Box], gradients: dict[Node, np.ndarray], heat: bool, values: bool
     ) -> None:
         self.most_values = FEW_VALUES if values else 0
-        self.history, self.boxes, self.gradients = history, boxes, gradients
+        self.computation, self.boxes, self.gradients = computation, boxes, gradients
         self.ids = {box: f"n{i}" for i, box in enumerate(boxes)}
         self.clusters: dict[Group, str] = {}
         self.first_steps: dict[Group, list[Box]] = {}  # the boxes that use values of their pass, but none from within
         self.results: dict[Node, list[Node]] = {}  # for a backward node, the parameters whose gradient it is
-        for node in self.history.parameters():
-            if node in self.history.gradients:
-                self.results.setdefault(self.history.gradients[node], []).append(node)
+        for node in self.computation.parameters():
+            if node in self.computation.gradients:
+                self.results.setdefault(self.computation.gradients[node], []).append(node)
         self.sizes = {box: _size(gradients[box.result]) for box in boxes if heat and box.result in gradients}
-        inner = [size for box, size in self.sizes.items() if box.result is not history.root]  # the output's is 1
+        inner = [size for box, size in self.sizes.items() if box.result is not computation.root]  # the output's is 1
         powers = [math.log10(size) for size in inner if 0 < size < math.inf] or [0]
         lowest = min(*powers, max(powers) - 3)  # a narrow range must not look like a vanishing gradient
         self.scale = np.linspace(lowest, max(powers), len(HEAT))  # the power of ten for each colour
@@ -97,24 +97,24 @@ class Painter:
         node = box.result
         if box.backward:
             return "gradient" if not box.folded and node in self.results else "backward"
-        if node is self.history.root:
+        if node is self.computation.root:
             return "output"
-        if self.history.call(node):
+        if self.computation.call(node):
             return "layer" if box.folded and box.folded.is_layer else "op"
-        if node.requires_grad or node in self.history.owners:
+        if node.requires_grad or node in self.computation.owners:
             return "parameter"
         return "constant" if box.path else "input"
 
     def name(self, node: Node) -> str | None:
-        owner = self.history.owners.get(node)
+        owner = self.computation.owners.get(node)
         return owner.name if owner else node.name
 
     def derivative(self, node: Node) -> str:
-        return f"∂{self.history.root.name or 'L'}/∂{self.name(node) or 'parameter'}"
+        return f"∂{self.computation.root.name or 'L'}/∂{self.name(node) or 'parameter'}"
 
     def operation(self, box: Box) -> str | None:
         """What made the box's value, with its numbers and named operands written in: "× 2", "1 − h"."""
-        call = self.history.call(box.result)
+        call = self.computation.call(box.result)
         if box.folded or not call:
             return _title(box.folded) if box.folded else None
         name = call.op.name
@@ -132,8 +132,8 @@ class Painter:
     def label(self, box: Box) -> str:
         node, value = box.result, np.asarray(box.result.value)
         name, operation = self.name(node), self.operation(box)
-        if node is self.history.seed:
-            name = self.derivative(self.history.root) if self.history.root.name else "∂L/∂L"
+        if node is self.computation.seed:
+            name = self.derivative(self.computation.root) if self.computation.root.name else "∂L/∂L"
         elif node in self.results and not box.folded:
             name = " = ".join(map(self.derivative, self.results[node]))
         title = _text(
@@ -143,7 +143,7 @@ class Painter:
         contents = self.contents(box) if box.folded else []
         lines += [self.detail(line, PARAMETER_INK) for line in contents]
         few = 0 < value.size <= self.most_values
-        patches = node is self.history.data and not name and value.ndim > 4  # all that the graph keeps of an image
+        patches = node is self.computation.data and not name and value.ndim > 4  # all that the graph keeps of an image
         if not patches and not (contents and box.backward):
             lines.append(self.detail(_values(value) if few else "→ " * bool(box.folded) + _shape(value), MUTED))
         if node in self.gradients:
@@ -163,7 +163,7 @@ class Painter:
             return [", ".join(map(self.derivative, found)) if len(found) <= 2 else f"{len(found)} gradients"] * bool(
                 found
             )
-        held = [node for node in box.nodes if node in self.history.owners]
+        held = [node for node in box.nodes if node in self.computation.owners]
         if len(held) > 2:
             return [f"{sum(node.value.size for node in held):,} parameters"]
         return [", ".join(f"{self.name(x)} {'×'.join(map(str, x.value.shape))}" for x in held)] * bool(held)
@@ -220,7 +220,7 @@ class Painter:
     def connect(self, graph: graphviz.Digraph, down: bool) -> None:
         """Backward edges run against the page, so that each gradient lies beside the values that it uses."""
         orange = {"color": LOOKS["backward"][1], "penwidth": "1.4"}
-        row, one_pass = rows(self.boxes), self.history.seed is None
+        row, one_pass = rows(self.boxes), self.computation.seed is None
         for box in self.boxes:
             for source in box.sources:
                 tail, head = self.ids[source], self.ids[box]
@@ -231,12 +231,12 @@ class Painter:
                     graph.edge(tail, head, style="dashed", color="#b9c0cb", constraint="false")
                 else:
                     length = 2 if border and one_pass else 1  # room for a shaft, unless two passes must stay level
-                    if source.result is self.history.data and len(box.path) > 1 and row[box] > 1:
+                    if source.result is self.computation.data and len(box.path) > 1 and row[box] > 1:
                         length = row[box] + 1  # a network's input goes before its layer, not far off to one side
                     graph.edge(tail, head, weight="4" if source.sources else "1", lhead=border, minlen=str(length))
         for box in self.boxes:
-            if box.result is self.history.seed:
-                root = next(x for x in self.boxes if x.result is self.history.root)
+            if box.result is self.computation.seed:
+                root = next(x for x in self.boxes if x.result is self.computation.root)
                 graph.edge(self.ids[root], self.ids[box], **orange)
 
 
@@ -272,15 +272,15 @@ def draw(
         raise ValueError(f"depth counts levels of groups to open, so it cannot be {depth}. Use 0 to fold them all.")
     if direction not in (None, "down", "right"):
         raise ValueError(f'direction is "down" or "right", not {direction!r}.')
-    history = History(output, MOST_VALUES)
-    root = history.root
-    structure = Structure(history, history.differentiate() if backward else [])
+    computation = Computation(output, MOST_VALUES)
+    root = computation.root
+    structure = Structure(computation, computation.differentiate() if backward else [])
     boxes = structure.fitted(depth)
     if gradients is None:
-        has_run = any(node.cell and node.cell.grad is not None for node in history.parameters())
+        has_run = any(node.cell and node.cell.grad is not None for node in computation.parameters())
         gradients = has_run and root.value.size == 1 and not backward
-    found = history.gradient_values() if (gradients or heat) and root.requires_grad else {}
-    painter = Painter(history, boxes, found, heat, values)
+    found = computation.gradient_values() if (gradients or heat) and root.requires_grad else {}
+    painter = Painter(computation, boxes, found, heat, values)
 
     if direction is None:
         direction = "right" if max(rows(boxes).values()) < MOST_COLUMNS else "down"

@@ -48,6 +48,10 @@ def combine(op: str, args: list[Expression], params: dict[str, Any], shape: Shap
     """The expression for one primitive applied to `args`."""
     if op == "whole_power":
         op, args, params = "pow", [args[0], number(params["exponent"])], {}
+    if op == "select":
+        op = "where"
+    if op == "einsum" and (terms := params["terms"])[1:] == ("ij", terms[0][:-1] + "j") and terms[0][-1] == "i":
+        op, params = "matmul", {}  # how `@` multiplies a batch by one matrix
     if op == "cast" and np.dtype(params["dtype"]).kind == "f":
         return args[0]
     if elementwise:  # these broadcast by themselves

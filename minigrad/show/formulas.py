@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import primitives as p
 from ..autograd import Node
+from .computation import Call, Computation, Output, is_number
 from .expressions import Expression, by_label, combine, number
-from .history import Call, History, Output, is_number
 from .notation import SUM, Latex, Text, printable, subscript
 
 MOST_VALUES = 20_000  # forward and backward together
@@ -86,27 +86,29 @@ class Symbol:
 class Derivation:
     """Each node's expression, in terms of the nodes that have a symbol."""
 
-    def __init__(self, history: History) -> None:
-        self.history = history
-        self.owners = history.owners
-        self.backward = history.differentiate()
+    def __init__(self, computation: Computation) -> None:
+        self.computation = computation
+        self.owners = computation.owners
+        self.backward = computation.differentiate()
         self.uses: Counter[Node] = Counter()
         self.multiplied: set[Node] = set()
-        calls = ((node, history.call(node)) for node in history.forward + self.backward)
+        calls = ((node, computation.call(node)) for node in computation.forward + self.backward)
         self.labels = {node: call.inputs[2] for node, call in calls if call and self._is_by_label(node, call)}
-        for node in history.forward + self.backward:
-            if (call := history.call(node)) and call.op not in VIEWS:
+        for node in computation.forward + self.backward:
+            if (call := computation.call(node)) and call.op not in VIEWS:
                 self.uses.update(map(self._viewed, set(call.inputs)))
                 if call.op in (p.matmul, p.einsum):
                     self.multiplied.update(map(self._viewed, call.inputs))
-        results = [self._viewed(history.gradients[x]) for x in history.parameters() if x in history.gradients]
+        results = [
+            self._viewed(computation.gradients[x]) for x in computation.parameters() if x in computation.gradients
+        ]
         self.final = {node for node in results if not self.uses[node]}  # these have a line already
         self.uses.update(results)
         # A δ is a gradient that is used twice or meets a weight. Adding passes it on unchanged, so several nodes may
         # share it: its site is the one after the bias is added, but before a target is subtracted.
         self.sites: dict[Node, Node] = {}
-        for node in history.forward:
-            gradient, inputs = history.gradients.get(node), history.inputs(node)
+        for node in computation.forward:
+            gradient, inputs = computation.gradients.get(node), computation.inputs(node)
             if not (gradient and inputs and (self.uses[gradient] > 1 or gradient in self.multiplied)):
                 continue
             if gradient not in self.sites or all(x.requires_grad for x in inputs):
@@ -116,7 +118,7 @@ class Derivation:
         self._build()  # again, since a site whose gradient proved trivial needs no name
 
     def _viewed(self, node: Node) -> Node:
-        while (call := self.history.call(node)) and call.op in VIEWS and not node.name:
+        while (call := self.computation.call(node)) and call.op in VIEWS and not node.name:
             if node.value.ndim == 1 and call.op is p.reshape and call.inputs[0].op is p.matmul:
                 break  # the engine's column, but the reader's vector
             node = call.inputs[0]
@@ -131,7 +133,7 @@ class Derivation:
         return (
             matrix.ndim == 2
             and picked.shape == np.shape(labels.value) == matrix.shape[:1]
-            and not (rows.name or self.history.call(rows))
+            and not (rows.name or self.computation.call(rows))
             and np.array_equal(rows.value, np.arange(len(matrix)))
             and bool(np.all(labels.value >= 0))
         )
@@ -140,7 +142,7 @@ class Derivation:
         self.expressions: dict[Node, Expression] = {}
         self.symbols: dict[Node, Symbol] = {}
         self.site_nodes = set(self.sites.values())
-        for node in self.history.forward + self.backward:
+        for node in self.computation.forward + self.backward:
             expression = self._definition(node)
             if letter := self._letter(node, expression):
                 self.symbols[node] = Symbol(node, letter, expression)
@@ -149,8 +151,8 @@ class Derivation:
             self.expressions[node] = expression
 
     def _definition(self, node: Node) -> Expression | None:
-        shape, call = node.value.shape, self.history.call(node)
-        if node is self.history.seed:
+        shape, call = node.value.shape, self.computation.call(node)
+        if node is self.computation.seed:
             return combine("broadcast", [number(1)], {}, shape, False)
         if call is None:
             return None if shape or node.name or node.requires_grad else number(node.value)
@@ -172,8 +174,8 @@ class Derivation:
                 return LETTERS.get(name, name)
             if node in self.labels.values():
                 return "y"
-            return "θ" if node.requires_grad else "x" if node is self.history.data else "c"
-        if node is self.history.root:
+            return "θ" if node.requires_grad else "x" if node is self.computation.data else "c"
+        if node is self.computation.root:
             return "L"
         if node in self.site_nodes:
             return "z"
@@ -182,9 +184,9 @@ class Derivation:
         repeated = self.uses[node] > 1 and (expression.size > SHORT or expression.op not in REPEATABLE)
         if not (node.name or repeated or (expression.size > LONGEST and node not in self.final)):
             return None
-        if node in self.history.serves:
+        if node in self.computation.serves:
             return "v"
-        return "h" if self.site_nodes.intersection(self.history.inputs(node)) and len(expression.args) == 1 else "u"
+        return "h" if self.site_nodes.intersection(self.computation.inputs(node)) and len(expression.args) == 1 else "u"
 
     def needed(self, roots: list[Expression]) -> list[Symbol]:
         """The symbols that `roots` mention, directly or not, oldest first."""
@@ -222,7 +224,7 @@ class Derivation:
             return "parameter"
         if node in self.labels.values():
             return "labels"
-        return "input" if node.name or node is self.history.data else "constant"
+        return "input" if node.name or node is self.computation.data else "constant"
 
 
 def explain(output: Output) -> Explanation:
@@ -234,18 +236,20 @@ def explain(output: Output) -> Explanation:
     Args:
         output: A tensor of one number, or a function that returns one. A function's ops on constants are shown too.
     """
-    history = History(output, MOST_VALUES)
-    if history.root.value.size != 1:
+    computation = Computation(output, MOST_VALUES)
+    if computation.root.value.size != 1:
         raise ValueError(
-            f"explain needs one number, not shape {history.root.value.shape}. Take .sum() or .mean() first."
+            f"explain needs one number, not shape {computation.root.value.shape}. Take .sum() or .mean() first."
         )
-    derivation = Derivation(history)
+    derivation = Derivation(computation)
     expressions, symbols, sites = derivation.expressions, derivation.symbols, derivation.sites
-    gradients = {x: expressions[history.gradients[x]] for x in history.parameters() if x in history.gradients}
-    named = [expressions[x] for x in history.forward if x in symbols and (x.requires_grad or x.name)]
+    gradients = {
+        x: expressions[computation.gradients[x]] for x in computation.parameters() if x in computation.gradients
+    }
+    named = [expressions[x] for x in computation.forward if x in symbols and (x.requires_grad or x.name)]
     needed = derivation.needed([*named, *gradients.values()])
     derivation.christen(needed)
-    text, latex, loss = Text(), Latex(), symbols[history.root].name
+    text, latex, loss = Text(), Latex(), symbols[computation.root].name
 
     def definition(symbol: Symbol) -> Equation:
         assert symbol.definition is not None
@@ -262,12 +266,12 @@ def explain(output: Output) -> Explanation:
             text.derivative(loss, name), text.write(right), f"{latex.derivative(loss, name)} &= {latex.write(right)}"
         )
 
-    steps = [(x.node.serial, definition(x)) for x in needed if x.definition and x.node in history.serves]
-    steps += [(history.gradients[x].serial, gradient(x)) for x in gradients]
+    steps = [(x.node.serial, definition(x)) for x in needed if x.definition and x.node in computation.serves]
+    steps += [(computation.gradients[x].serial, gradient(x)) for x in gradients]
     leaves = [x for x in needed if x.definition is None]
     return Explanation(
         given={x.name: np.array(x.node.value) for x in leaves},
         roles={x.name: derivation.role(x.node) for x in leaves},
-        forward=[definition(x) for x in needed if x.definition and x.node not in history.serves],
+        forward=[definition(x) for x in needed if x.definition and x.node not in computation.serves],
         backward=[equation for _, equation in sorted(steps, key=lambda step: step[0])],
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.transforms import map_leaves
+from minigrad.transforms.trees import map_leaves
 
 # Many tests feed in NaN and infinity on purpose.
 quiet = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -35,7 +35,7 @@ def assert_same(actual, expected, roundings=100):
         if np.array_equal(ours, theirs):
             continue
         if theirs.dtype.kind == "f":
-            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=roundings * np.finfo(theirs.dtype).eps * scale)
         else:
             np.testing.assert_array_equal(ours, theirs)

@@ -77,6 +77,7 @@ CASES = [
     case("abs", np.abs, X),
     case("relu", lambda x: x * (x > 0), X),
     case("where", np.where, X > 0, ROW, COLUMN),
+    case("select", np.where, X > 0, ROW, COLUMN),
     case("less", np.less, X, ROW),
     case("less_equal", np.less_equal, WHOLE % 3, OTHERS),
     case("equal", np.equal, WHOLE % 3, OTHERS),
@@ -105,13 +106,11 @@ CASES = [
     case("windows", lambda x: sliding_window_view(x, (2, 3), (1, 2))[:, :, ::2], CUBE, size=(2, 3), stride=(1, 2)),
     case("fold", folded, normal(2, 2, 5, 3, 2), stride=(2, 1), shape=(2, 5, 6)),
     case("concat", lambda *parts: np.concatenate(parts, 1), X, COLUMN, normal(3, 2), axis=1),
-    case("linear", lambda x, w: x @ w.T, X, normal(4, 11)),
-    case("linear", lambda x, w, b: x @ w.T + b, X, normal(4, 11), normal(4)),
     case("matmul", np.matmul, X, normal(11, 4)),
     case("matmul", np.matmul, COLUMN, normal(1, 4)),
     case("matmul", np.matmul, CUBE, normal(5, 4)),
     case("matmul", np.matmul, CUBE, normal(3, 1, 5, 2)),
-    case("squared_error", lambda x, y: np.square(x - y).sum() / 6, X, normal(3, 11), divisor=6),
+    case("einsum", np.matmul, CUBE, normal(5, 4), terms=("abi", "ij", "abj")),
     case("einsum", lambda a, b: np.einsum("ijk,kil->lij", a, b), CUBE, normal(5, 2, 4), terms=("ijk", "kil", "lij")),
 ]
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

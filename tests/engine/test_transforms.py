@@ -97,8 +97,20 @@ def test_a_custom_op_on_plain_arrays_has_one_derivative_and_says_so():
     assert mg.gradcheck(cube_root, normal(3))
     with pytest.raises(TypeError, match="no cbrt"):
         mg.grad(mg.grad(cube_root))(2)
-    with pytest.raises(mg.TraceError, match="cbrt works on arrays only"):
-        mg.jit(cube_root)(normal(3))
+    assert_compiles(with_gradients(cube_root), normal(3))
+
+
+@pytest.mark.parametrize("size", [3, 80])
+def test_a_custom_op_around_a_solver_compiles_and_gets_real_values_only(size):
+    def solver(a, b):
+        if not np.asarray(a).any():
+            raise SystemExit("The op was given zeros.")
+        return np.linalg.solve(np.asarray(a), np.asarray(b))
+
+    solve = mg.custom_op(solver, lambda g, x, a, b: -np.outer(solver(a.T, g), x), lambda g, x, a, b: solver(a.T, g))
+    function = with_gradients(lambda a, b: solve(a @ a.T + size * np.eye(size), b))
+    assert_compiles(function, normal(size, size), normal(size))
+    assert mg.gradcheck(solve, normal(3, 3), normal(3))
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, mg.jit])

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays import ERF_LIMIT, ERF_POLYNOMIAL
+from ...numerics import ERF_LIMIT, ERF_POLYNOMIAL
 from .llvm_text import BOOL, INT32, INT64, Register
 
 

@@ -9,9 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from . import primitives as p
-from .functional import composite, offered, where
-from .tensor import FUNCTIONS, Axis, Tensor, apply, as_tensor
+from .. import primitives as p
+from ..hooks.modes import composite
+from ..tensor import Tensor, apply, as_tensor
+from .aliases import alias
+from .elementwise import where
+
+Axis = int | tuple[int, ...] | None
+
+
+def axes_of(x: Tensor, axis: Axis) -> tuple[int, ...]:
+    """`axis` as a sorted tuple of axes from 0 up. As in NumPy's sum and max, a lone number may have an axis."""
+    ndim = x.ndim
+    everything = axis is None or (not ndim and axis in (0, -1))
+    return tuple(range(ndim) if everything else sorted(normalize_axis_tuple(axis, ndim)))  # type: ignore[arg-type]
 
 
 def zeros(shape: Any, dtype: Any = None, requires_grad: bool = False, name: str | None = None) -> Tensor:
@@ -24,37 +35,39 @@ def ones(shape: Any, dtype: Any = None, requires_grad: bool = False, name: str |
     return Tensor(np.ones(shape, dtype), requires_grad, name, copy=False)
 
 
-@offered
 def zeros_like(x: Any, dtype: Any = None) -> Tensor:
     """Zeros in the shape and dtype of `x`."""
     return zeros(np.shape(x), dtype or as_tensor(x).dtype)
 
 
-@offered
 def ones_like(x: Any, dtype: Any = None) -> Tensor:
     """Ones in the shape and dtype of `x`."""
     return ones(np.shape(x), dtype or as_tensor(x).dtype)
 
 
-@offered
+def copy(x: Any) -> Tensor:
+    """A tensor that can be assigned to separately. Gradients flow through it."""
+    return apply(p.reshape, (x,), {"shape": x.shape})
+
+
 def reshape(x: Any, shape: Any) -> Tensor:
     """The same elements in a new shape. One size may be −1."""
-    return as_tensor(x).reshape(shape)
+    x = as_tensor(x)
+    return alias(apply(p.reshape, (x,), {"shape": tuple(shape) if np.iterable(shape) else (shape,)}), x)
 
 
-@offered
 def ravel(x: Any) -> Tensor:
     """The elements in one row."""
     return as_tensor(x).reshape(-1)
 
 
-@offered
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
     """The axes in the given order, or reversed."""
-    return as_tensor(x).transpose(axes)
+    x = as_tensor(x)
+    order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
+    return alias(apply(p.transpose, (x,), {"axes": order}), x)
 
 
-@offered
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     """Exchange two axes."""
     order = list(range(np.ndim(x)))
@@ -63,7 +76,6 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     return transpose(x, order)
 
 
-@offered
 def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     """Move axes to new places, keeping the order of the rest."""
     return transpose(x, np.moveaxis(_stand_in(range(np.ndim(x))), source, destination).shape)
@@ -74,25 +86,21 @@ def _stand_in(shape: Sequence[int]) -> np.ndarray:
     return np.broadcast_to(0, tuple(shape))
 
 
-@offered
 def expand_dims(x: Any, axis: int | tuple[int, ...]) -> Tensor:
     """Add axes of size 1."""
     return reshape(x, np.expand_dims(_stand_in(np.shape(x)), axis).shape)
 
 
-@offered
 def squeeze(x: Any, axis: Axis = None) -> Tensor:
     """Drop axes of size 1."""
     return reshape(x, _stand_in(np.shape(x)).squeeze(axis).shape)
 
 
-@offered
 def broadcast_to(x: Any, shape: Any) -> Tensor:
     """Repeat `x` to fill `shape`."""
     return apply(p.broadcast, (as_tensor(x),), {"shape": tuple(shape) if np.iterable(shape) else (shape,)})
 
 
-@offered
 def concatenate(parts: Sequence[Any], axis: int | None = 0) -> Tensor:
     """Join tensors along an existing axis."""
     tensors = tuple(map(ravel if axis is None else as_tensor, parts))
@@ -107,13 +115,11 @@ def stack(parts: Sequence[Any], axis: int = 0) -> Tensor:
     return concatenate([expand_dims(part, axis) for part in parts], axis)
 
 
-@offered
 def vstack(parts: Sequence[Any]) -> Tensor:
     """Join tensors as rows."""
     return concatenate([part if np.ndim(part) > 1 else reshape(part, (1, -1)) for part in parts])
 
 
-@offered
 def hstack(parts: Sequence[Any]) -> Tensor:
     """Join vectors end to end, or matrices side by side."""
     return concatenate(parts, 1 if np.ndim(parts[0]) > 1 else None)
@@ -123,7 +129,6 @@ def _along(x: Tensor, axis: int, index: Any) -> Tensor:
     return x[(slice(None),) * normalize_axis_index(axis, x.ndim) + (index,)]
 
 
-@offered
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut into a number of equal parts, or at the given indices."""
     x = as_tensor(x)
@@ -135,13 +140,11 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
     return [_along(x, axis, slice(start, stop)) for start, stop in itertools.pairwise([0, *cuts, length])]
 
 
-@offered
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     """The elements at `indices` along `axis`, or in the flattened tensor."""
     return _along(ravel(x) if axis is None else as_tensor(x), axis or 0, indices)
 
 
-@offered
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
     """Pick from each line along `axis` with that line's own indices."""
     if axis is None:
@@ -153,11 +156,10 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
     return as_tensor(x)[tuple(index)]
 
 
-@offered
 def flip(x: Any, axis: Axis = None) -> Tensor:
     """Reverse the order along `axis`, or along every axis."""
     x = as_tensor(x)
-    return x[tuple(slice(None, None, -1 if i in x._axes(axis) else 1) for i in range(x.ndim))]
+    return x[tuple(slice(None, None, -1 if i in axes_of(x, axis) else 1) for i in range(x.ndim))]
 
 
 def _rearranged(function: Callable[..., np.ndarray], x: Any, *args: Any) -> Tensor:
@@ -243,14 +245,3 @@ def windows(x: Any, size: tuple[int, ...], stride: tuple[int, ...] | None = None
             f"Windows of {size} at stride {stride} need positive sizes, one for each last axis of {x.shape}."
         )
     return apply(p.windows, (x,), {"size": tuple(size), "stride": tuple(stride)})
-
-
-def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: function(*[x.numpy() if isinstance(x, Tensor) else x for x in args], **kwargs)
-
-
-# These answer a question about a tensor, so there is no graph to drop.
-FUNCTIONS.update(shape=lambda x: x.shape, ndim=lambda x: x.ndim, copy=Tensor.copy)
-FUNCTIONS["flatten"] = lambda x: ravel(x).copy()
-FUNCTIONS["size"] = lambda x, axis=None: x.size if axis is None else x.shape[axis]
-FUNCTIONS.update({function.__name__: _on_values(function) for function in (np.allclose, np.isclose, np.array_equal)})

@@ -8,29 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from . import primitives as p
-from .functional import composite, offered
+from .. import primitives as p
+from ..hooks.modes import composite
+from ..tensor import Tensor, apply, as_tensor
 from .shapes import diagonal, ravel
-from .tensor import Tensor, apply, as_tensor
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
-@offered
 def matmul(a: Any, b: Any) -> Tensor:
     """`a @ b`. Leading axes are a batch, and broadcast."""
-    return as_tensor(a) @ b
+    a, b = as_tensor(a), as_tensor(b)
+    left, right = a.ndim, b.ndim
+    if left > right == 2 and a.shape[-1] == len(b):  # as one product, b's gradient is not held once for each member
+        rows = string.ascii_uppercase[: left - 1]
+        return apply(p.einsum, (a, b), {"terms": (rows + "i", "ij", rows + "j")})
+    if left > 1 and right > 1:
+        return apply(p.matmul, (a, b))
+    if not left or not right:
+        raise ValueError("@ needs vectors or matrices. To scale by one number, use *.")
+    product = (a.reshape(1, a.size) if left == 1 else a) @ (b[:, None] if right == 1 else b)
+    *batch, height, width = product.shape
+    return product.reshape(batch + [height] * (left > 1) + [width] * (right > 1))
 
 
-def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, for a weight of shape (out, in) and a bias of shape (out,)."""
-    x = as_tensor(x)
-    if x.node.value.ndim == 2 == weight.ndim and (bias is None or bias.ndim == 1):
-        return apply(p.linear, (x, weight) if bias is None else (x, weight, bias))
-    return x @ weight.T if bias is None else x @ weight.T + bias
-
-
-@offered
 def dot(a: Any, b: Any) -> Tensor:
     """Sum over the last axis of `a` and the last but one of `b` (its only one, for a vector)."""
     a, b = as_tensor(a), as_tensor(b)
@@ -50,7 +51,6 @@ def outer(a: Any, b: Any) -> Tensor:
     return ravel(a)[:, None] * ravel(b)
 
 
-@offered
 def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Tensor:
     """Einstein summation, as in NumPy. Operands are multiplied from left to right, whatever `optimize` says."""
     tensors = [as_tensor(operand) for operand in operands]

@@ -1,22 +1,20 @@
-"""`tensor[index]` and `tensor[index] = values`, by NumPy's rules, out of slices and gathers."""
+"""`tensor[index]`, by NumPy's rules, out of slices and gathers."""
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
 import numpy as np
 
-from . import primitives as p
+from .. import primitives as p
+from ..tensor import Tensor, apply, as_tensor
 from .aliases import alias
-from .modes import current
-from .tensor import FUNCTIONS, NUMBERS, Tensor, _Data, _refuse_cutting, apply, as_tensor
 
 
 def _parse(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
     """One entry for each axis (an int, a slice or an integer tensor), with None and ... left where they stood."""
-    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    used = sum(item.ndim if is_mask(item) else item is not None and item is not ... for item in items)
     ellipses = sum(item is ... for item in items)
     if used > len(shape) or ellipses > 1:
         raise IndexError(f"Too many indices for a tensor of shape {shape}.")
@@ -24,7 +22,7 @@ def _parse(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
     for item in items if ellipses else [*items, ...]:
         if item is ...:
             entries += [..., *[slice(None)] * (len(shape) - used)]
-        elif _is_mask(item):
+        elif is_mask(item):
             axis = sum(entry is not None and entry is not ... for entry in entries)
             if item.shape != shape[axis : axis + item.ndim]:
                 raise IndexError(f"A mask of shape {item.shape} does not fit axis {axis} of shape {shape}.")
@@ -50,7 +48,7 @@ def _known(item: Any) -> Any:
     return item._read("a boolean index, whose result's shape depends on it") if isinstance(item, Tensor) else item
 
 
-def _is_mask(item: Any) -> bool:
+def is_mask(item: Any) -> bool:
     return isinstance(item, Tensor | np.ndarray) and item.dtype == bool
 
 
@@ -77,7 +75,7 @@ def _ranges(entries: list[Any], shape: tuple[int, ...]) -> tuple[tuple[range, ..
     return tuple(ranges), sliced, picks
 
 
-def getitem(x: Tensor, index: Any) -> Tensor:
+def getitem(x: Any, index: Any) -> Tensor:
     out = _indexed(x, index)
     if not hasattr(out, "origin"):
         return out
@@ -88,11 +86,11 @@ def _indexed(x: Tensor, index: Any) -> Tensor:
     if isinstance(index, Tensor) and index.dtype.kind == "i" and x.ndim:
         return apply(p.gather, (x, index), {"wrap": True})
     items = [_entry(item) for item in (index if isinstance(index, tuple) else (index,))]
-    if any(_is_mask(item) and not item.ndim for item in items):  # rare, and adds an axis: let NumPy find the places
+    if any(is_mask(item) and not item.ndim for item in items):  # rare, and adds an axis: let NumPy find the places
         return x.reshape(x.size)[np.arange(x.size).reshape(x.shape)[tuple(map(_known, items))]]
     entries = _parse(items, x.shape)
     ranges, shape, picks = _ranges(entries, x.shape)
-    out = x if ranges == tuple(map(range, x.shape)) else x._view(p.take_slice, {"ranges": ranges})
+    out = x if ranges == tuple(map(range, x.shape)) else alias(apply(p.take_slice, (x,), {"ranges": ranges}), x)
     if (out is x and not picks) or list(out.shape) != shape:
         out = out.reshape(shape)
     if not picks:
@@ -108,33 +106,3 @@ def _indexed(x: Tensor, index: Any) -> Tensor:
         order = (*range(picked, picked + before), *range(picked), *range(picked + before, out.ndim))
         out = apply(p.transpose, (out,), {"axes": order})
     return out
-
-
-def setitem(x: Tensor, index: Any, values: Any) -> None:
-    if type(values) in NUMBERS:
-        values = np.array(values, x.dtype)  # refuses a NaN, or a number out of range, for integers
-    values = as_tensor(values)
-    if isinstance(x, _Data) or not current.mode.grad:
-        _refuse_cutting(values)
-    if values.requires_grad and x.dtype.kind != "f" and current.mode.grad:
-        raise TypeError(f"A tensor of {x.dtype} would drop these values' graph. Make it with dtype=float.")
-    values = values.astype(x.dtype, copy=False)
-    if index is ... and values.ndim <= x.ndim:
-        x.assign(values)
-        return
-    if _is_mask(index) and values.size == 1 and index.shape == x.shape[: index.ndim]:
-        mask = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))
-        x.assign(apply(p.where, (mask, values.reshape(()), x)))
-        return
-    places = getitem(Tensor(np.arange(x.size).reshape(x.shape)), index)
-    if values.ndim > places.ndim and math.prod(values.shape[: values.ndim - places.ndim]) == 1:
-        values = values.reshape(values.shape[values.ndim - places.ndim :])
-    values = apply(p.broadcast, (values,), {"shape": places.shape}).reshape(places.size)
-    if places.size:
-        # For each element, which value lands on it last, counting from 1.
-        order = np.arange(1, places.size + 1)
-        writer = apply(p.scatter, (order, places.reshape(-1)), {"shape": (x.size,)}).reshape(x.shape)
-        x.assign(apply(p.where, (writer > 0, values[writer - 1], x)))
-
-
-FUNCTIONS.update(getitem=getitem, setitem=setitem)

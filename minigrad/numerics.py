@@ -1,6 +1,5 @@
 """The array functions that the primitives need and NumPy lacks, or has only in a slow form."""
 
-import functools
 import math
 from typing import Any
 
@@ -11,19 +10,11 @@ Shape = tuple[int, ...]
 # erf(x) = tanh(x P(x²)) to float32's precision for |x| ≤ ERF_LIMIT, where it reaches 1. Highest power first.
 ERF_POLYNOMIAL = (1.41893398e-7, -5.66902229e-6, 8.76398327e-5, -6.19789477e-4, -1.91827035e-4, 0.102769055, 1.12837927)
 ERF_LIMIT = 4.0
-_FLOAT32 = np.dtype(np.float32)
-_ONE, _FORTY = np.array(1, _FLOAT32), np.array(40, _FLOAT32)
-
-
-def one_for(x: Any) -> Any:
-    """1, as the operand that is quickest beside `x`. A Python number doubles the time of an op on a small array."""
-    return _ONE if type(x) is np.ndarray and x.dtype is _FLOAT32 else 1
 
 
 def sigmoid(x: Any) -> Any:
-    cap, one = (_FORTY, _ONE) if x.dtype is _FLOAT32 else (40.0, 1.0)
-    odds = np.exp(np.minimum(x, cap))  # the result is 1 from here on, and exp must not overflow
-    return odds / (odds + one)
+    odds = np.exp(np.minimum(x, 40.0))  # the result is 1 from here on, and exp must not overflow
+    return odds / (odds + 1)
 
 
 def erf(x: Any) -> Any:
@@ -47,14 +38,11 @@ def matmul(a: Any, b: Any) -> Any:
         ) from None
 
 
-@functools.lru_cache(maxsize=4)
-def _ones(size: int, dtype: np.dtype) -> np.ndarray:
-    return np.ones(size, dtype)
-
-
-def column_sums(x: np.ndarray) -> np.ndarray:
-    """As a product, this takes a quarter of the time of `x.sum(0)`."""
-    return _ones(len(x), x.dtype).dot(x)
+def einsum(a: Any, b: Any, terms: tuple[str, str, str]) -> Any:
+    left, right, output = terms
+    if len(right) == 2 and left[-1:] == right[0] and output == left[:-1] + right[1]:  # rows times a matrix
+        return matmul(a.reshape(math.prod(a.shape[:-1]), len(b)), b).reshape(*a.shape[:-1], b.shape[1])
+    return np.einsum(f"{left},{right}->{output}", a, b, optimize=True)
 
 
 def broadcast(x: Any, shape: Shape) -> Any:

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import ContextDecorator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-import numpy as np
+from ..autograd import Node, ancestors
+from .observer import Observer
 
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 Scope = tuple[Any, "Scope | None"]  # a label and the enclosing scope; each call makes a distinct tuple
 
 
 class Mode:
-    __slots__ = ("grad", "origins", "recorder", "scope", "variables")
+    __slots__ = ("grad", "observer", "scope", "variables")
 
     def __init__(self) -> None:
         self.grad = True  # do results remember how they were made?
-        self.variables: tuple[Any, ...] = ()  # the nodes that mg.grad and its kin are now differentiating by
-        self.recorder: Any = None  # told of every op while a function is traced
-        self.origins: dict[int, str] | None = None  # each node's source line, under detect_anomaly
+        self.variables: tuple[Node, ...] = ()  # the nodes that mg.grad and its kin are now differentiating by
+        self.observer: Observer | None = None
         self.scope: Scope | None = None
 
 
@@ -34,15 +35,15 @@ class _PerThread(threading.local):
 current = _PerThread()
 
 
-class Setting(ContextDecorator):
+class Switch(ContextDecorator):
     """Sets one switch for a `with` block or a decorated function."""
 
     def __init__(self, switch: str, value: Any) -> None:
         self.switch, self.value = switch, value
         self.earlier: list[Any] = []
 
-    def _recreate_cm(self) -> Setting:
-        return Setting(self.switch, self.value)  # a decorated function may run in several threads
+    def _recreate_cm(self) -> Switch:
+        return Switch(self.switch, self.value)  # a decorated function may run in several threads
 
     def __call__(self, function: Any) -> Any:
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
@@ -57,30 +58,23 @@ class Setting(ContextDecorator):
         setattr(current.mode, self.switch, self.earlier.pop())
 
 
-def no_grad() -> Setting:
+def no_grad() -> Switch:
     """Inside this block or decorated function, ops build no graph and parameters may be assigned to."""
-    return Setting("grad", False)
+    return Switch("grad", False)
 
 
-def enable_grad() -> Setting:
+def enable_grad() -> Switch:
     """Build graphs again inside `no_grad`."""
-    return Setting("grad", True)
-
-
-def detect_anomaly() -> Setting:
-    """Inside this block, raise `FloatingPointError` at the op that first makes a NaN or infinity, forward or backward.
-
-    Compiled functions run eagerly meanwhile, so that they are checked too.
-    """
-    return Setting("origins", {})
+    return Switch("grad", True)
 
 
 def is_tracing() -> bool:
     """Is a function being traced? Then no tensor's value may be read."""
-    return current.mode.recorder is not None
+    observer = current.mode.observer
+    return observer is not None and observer.traces
 
 
-def scoped(label: Any, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+def scoped(label: Any, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
     """Call `function`, marking the ops that it runs as one group for drawings."""
     mode = current.mode
     outer = mode.scope
@@ -91,18 +85,22 @@ def scoped(label: Any, function: Callable[..., Result], *args: Any, **kwargs: An
         mode.scope = outer
 
 
-def source_line() -> str:
-    """The innermost line now running that belongs to the user."""
-    import linecache
+def composite(function: Function) -> Function:
+    """Decorates a function of several ops, so that drawings show them as one group."""
 
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("minigrad.", "gophernet.nn", "numpy.")):
-        frame = frame.f_back
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    return f"{file}, line {line}: {linecache.getline(file, line).strip()}".rstrip(": ")
+    @functools.wraps(function)
+    def grouped(*args: Any, **kwargs: Any) -> Any:
+        return scoped(function.__name__, function, *args, **kwargs)
+
+    return cast(Function, grouped)
 
 
-def check_finite(result: Any, inputs: list[Any], culprit: str, line: str) -> None:
-    for test, what in (np.isnan, "a NaN"), (np.isinf, "an infinity"):
-        if test(result).any() and not any(test(value).any() for value in inputs):
-            raise FloatingPointError(f"{culprit} made {what}, at {line}")
+def refuse_cutting(node: Node) -> None:
+    """Raise if `node`, which is about to lose its graph, depends on an argument that is being differentiated."""
+    variables = current.mode.variables
+    if variables and not set(variables).isdisjoint(ancestors(node)):
+        raise TypeError(
+            "Storing this value in another tensor cuts it from the argument that is being differentiated, whose "
+            "gradient would be zero. Compute with the value itself, or .detach() it if it is meant as a constant. For "
+            "a model's own parameters, call loss.backward()."
+        )

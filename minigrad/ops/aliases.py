@@ -12,7 +12,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .tensor import Tensor
+    from ..tensor import Tensor
 
 
 def alias(result: Tensor, source: Tensor, indexed: bool = False) -> Tensor:
@@ -23,7 +23,7 @@ def alias(result: Tensor, source: Tensor, indexed: bool = False) -> Tensor:
 
 def origin_of(x: Tensor, otherwise: Any = None) -> Any:
     """The tensor that `x` came from. Once that is gone, nobody can tell an alias from a copy."""
-    found = x.origin[0]() if hasattr(x, "origin") else None
+    found = origin[0]() if (origin := getattr(x, "origin", None)) else None
     return otherwise if found is None else found
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import primitives as p
-from ..autograd import Derived, Node, backpropagate
-from ..modes import Scope, Setting, enable_grad, no_grad
-from ..modes import current as thread
-from ..tensor import NUMBERS, Tensor, lift, wrap
+from ..autograd import Node, ancestors, backpropagate, use_rules
+from ..hooks.lineage import Derived
+from ..hooks.masks import masking
+from ..hooks.modes import Scope, Switch, enable_grad
+from ..hooks.modes import current as thread
+from ..hooks.observer import Compute, Observer
+from ..tensor import NUMBERS, Tensor, go_back, lift
 
 Output = Tensor | Callable[[], Tensor]
 
@@ -32,22 +34,20 @@ class Owner(NamedTuple):
     path: str  # in the outermost layer, such as "0.weight"
 
 
-class Tape:
-    """A recorder that notes every op, also those on constants, which the graph forgets. It forbids nothing."""
+class Tape(Observer):
+    """Notes every op, also those on constants, which the graph forgets."""
 
     def __init__(self) -> None:
         self.calls: dict[Node, Call] = {}
 
-    def record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
+    def apply(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], compute: Compute) -> Tensor:
+        with Switch("observer", None), np.errstate(all="ignore"):
+            result = compute(op, operands, params)
         inputs = tuple(x.node if isinstance(x, Tensor) else Node(x) for x in operands)
         # Only the random stream hashes wide unsigned integers, and a draw is best shown as a constant.
         if not any(getattr(x.value, "dtype", None) in (np.uint32, np.uint64) for x in inputs):
             self.calls[result.node] = Call(op, inputs, params, thread.mode.scope)
-
-    def _ignore(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    created = assigned = grad_touched = going_back = stand_in = refuse = _ignore
+        return result
 
 
 def is_number(node: Node) -> bool:
@@ -72,14 +72,14 @@ def _require_no_arguments(function: Callable[..., Any]) -> None:
         ) from None
 
 
-class History:
+class Computation:
     """The ops behind one output. `differentiate` adds those of the backward pass."""
 
     def __init__(self, output: Output, limit: int) -> None:
         tape = Tape()
         if callable(output):
             _require_no_arguments(output)
-            with Setting("recorder", tape), enable_grad():
+            with Switch("observer", tape), enable_grad():
                 output = output()
         if not isinstance(output, Tensor):
             raise TypeError(f"Expected a tensor, or a function that returns one, not {type(output).__name__}.")
@@ -101,19 +101,8 @@ class History:
             if node.op and node.inputs:
                 self.calls[node] = Call(node.op, node.inputs, node.params, node.scope)
             elif isinstance(node, Derived):
-                self.calls[node] = Call(*node.origin[:4])
-        call = self.calls.get(node)
-        return self._spell_out(node, call) if call and call.op in (p.linear, p.squared_error) else call
-
-    def _spell_out(self, node: Node, call: Call) -> Call:
-        """A dense layer or a loss is one op only for speed. Readers want its steps."""
-        tape = Tape()
-        with Setting("recorder", tape), Setting("scope", call.scope), Setting("grad", node.requires_grad):
-            self.calls[node] = tape.calls.pop(call.op.function(*map(wrap, call.inputs), **call.params).node)
-        for steps_back, inner in enumerate(reversed(tape.calls), 1):
-            inner.serial = node.serial - steps_back / 4  # type: ignore[assignment]  # so that it sorts just before
-        self.calls |= tape.calls
-        return self.calls[node]
+                self.calls[node] = Call(*node.call)
+        return self.calls.get(node)
 
     def inputs(self, node: Node) -> tuple[Node, ...]:
         call = self.call(node)
@@ -167,8 +156,10 @@ class History:
 
     def gradient_values(self) -> dict[Node, np.ndarray]:
         """The gradient of the output's sum at each forward node."""
-        with Setting("origins", None), np.errstate(all="ignore"):
-            return dict(self._backward_pass(np.ones_like(self.root.value), lambda node: node.value))
+        nodes = ancestors(self.root)
+        with Switch("observer", None):
+            found = go_back(nodes, Tensor(np.ones_like(self.root.value)), set(nodes))
+        return {node: gradient.numpy() for node, gradient in found.items()}
 
     def _go_back(self, masked: bool) -> None:
         if not self.root.requires_grad:
@@ -176,27 +167,11 @@ class History:
                 "This tensor has no gradient to show. Make its inputs with requires_grad=True, and compute it outside "
                 "no_grad()."
             )
-        tape = Tape()
-        self.seed = Node(np.ones_like(self.root.value))
-        self.gradients = {}
-        served = self.root
-        with Setting("recorder", tape), no_grad(), np.errstate(all="ignore"):
-            for node, gradient in self._backward_pass(wrap(self.seed), lift, masked):
+        tape, nodes, seed = Tape(), ancestors(self.root), Tensor(np.ones_like(self.root.value))
+        self.seed, self.gradients, served = seed.node, {}, self.root
+        with Switch("observer", tape), enable_grad():
+            for node, gradient in backpropagate(nodes, seed, lift, masking(use_rules, nodes) if masked else use_rules):
                 self.serves |= dict.fromkeys(tape.calls, served)
                 self.calls |= tape.calls
                 tape.calls.clear()
                 self.gradients[node], served = gradient.node, node
-
-    def _backward_pass(
-        self, seed: Any, operand: Callable[[Node], Any], masked: bool = True
-    ) -> Iterator[tuple[Node, Any]]:
-        """`backpropagate` on a copy of the graph, in which a twin that it does not know can stand for `where`."""
-        where = p.where if masked else dataclasses.replace(p.where)
-        copies: dict[Node, Node] = {}
-        for node in self.forward:
-            op, sources, params, _ = (node.op and self.call(node)) or (node.op, (), node.params, None)
-            inputs = tuple(copies.get(x, x) for x in sources)
-            copies[node] = Node(node.value, node.requires_grad, where if op is p.where else op, inputs, params)
-        originals = {copy: node for node, copy in copies.items()}
-        for copy, gradient in backpropagate(copies[self.root], seed, lambda x: operand(originals.get(x, x))):
-            yield originals[copy], gradient

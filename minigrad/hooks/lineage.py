@@ -1,0 +1,31 @@
+"""What a node remembers only for the reader's sake: how a constant was made from named inputs, such as `x.T`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import primitives as p
+from ..autograd import Node
+
+MOST_STEPS = 8  # without a limit, a long loop over constants would keep every value alive
+
+
+class Derived(Node):
+    """A constant with the op that made it."""
+
+    __slots__ = ("call", "steps")
+    call: tuple[p.Primitive, tuple[Node, ...], dict[str, Any], Any]
+    steps: int  # from the furthest named input
+
+
+def constant_node(value: Any, op: p.Primitive, inputs: tuple[Node, ...], params: dict[str, Any], scope: Any) -> Node:
+    """The node for a result that needs no gradient."""
+    steps = 0
+    for source in inputs:
+        if isinstance(source, Derived) or source.name:
+            steps = max(steps, 1 + source.steps if isinstance(source, Derived) else 1)
+    if op is p.detach or not 0 < steps <= MOST_STEPS:
+        return Node(value)
+    node = Derived(value)
+    node.call, node.steps = (op, inputs, params, scope), steps
+    return node

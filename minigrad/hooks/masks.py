@@ -1,0 +1,86 @@
+"""Keeping the branch that `where` did not select out of every gradient.
+
+`where(x > 0, sqrt(x), x)` computes both branches. At x = −1 it sends a gradient of 0 to the root, whose slope there is
+NaN, and 0 × NaN is NaN. So a mask goes back beside the gradient. It says which elements feed a selected output, and the
+others are set to exactly zero. A zero that was merely computed is different: times an infinite slope it is undefined.
+
+`where`'s masks go back through every op, which can cost as much as the gradient. Those of `select` go only through the
+elementwise ops and changes of shape just before it. That is enough for `clip(log(x), -100)`, and nearly free.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import primitives as p
+from ..autograd import Node, Step, unbroadcast, use_rules
+from .slices import joining_slices
+
+EVERYTHING = True  # the mask of a node that is used without a choice
+_WITHOUT_SLOPE = (p.add, p.sub, p.neg, p.cast, p.where, p.select)  # these pass a zero on as it is
+_VIEWS = (p.take_slice, p.reshape, p.transpose)
+
+
+def masking(step: Step, nodes: list[Node]) -> Step:
+    """A step that also carries masks, if these nodes make any choice."""
+    if not any(node.op is p.where or node.op is p.select for node in nodes):
+        return step
+    masks: dict[Node, Any] = {}
+    far: set[Node] = set()  # the nodes behind a `where`, whose masks go through any op
+    linear_step = joining_slices(use_rules, nodes)
+
+    def masked(node: Node, gradient: Any, values: list[Any], wanted: list[bool]) -> list[Any]:
+        op, mask = node.op, masks.pop(node, EVERYTHING)
+        assert op is not None
+        carried = _carry(node, mask, values, wanted, linear_step)
+        shares = step(node, gradient, values, wanted)
+        has_slope = op not in _WITHOUT_SLOPE and (op.kind != "linear" or op in (p.matmul, p.einsum))
+        for i, (source, own) in enumerate(zip(node.inputs, carried, strict=True)):
+            if not wanted[i] or own is None:
+                continue
+            if own is not EVERYTHING and has_slope:
+                shares[i] = p.where(own, shares[i], 0)
+            if op is p.where or node in far:
+                far.add(source)
+            earlier = masks.get(source)
+            useful = source.op and (source in far or source.op.kind == "elementwise" or source.op in _VIEWS)
+            if not useful or own is EVERYTHING or earlier is EVERYTHING:
+                masks[source] = EVERYTHING
+            else:
+                own = _fitted(own, shares[i].shape, source.value)
+                masks[source] = own if earlier is None else own | earlier
+        return shares
+
+    return masked
+
+
+def _carry(node: Node, mask: Any, values: list[Any], wanted: list[bool], linear_step: Step) -> list[Any]:
+    """The mask of each input, given that of the output. It may clear unselected NaNs from `values`."""
+    op, (out, *inputs) = node.op, values
+    assert op is not None
+    if op is p.where or op is p.select:
+        chosen, other = inputs[0], ~inputs[0]
+        return [None, chosen, other] if mask is EVERYTHING else [None, chosen & mask, other & mask]
+    if mask is EVERYTHING or op.kind == "opaque":
+        return [EVERYTHING] * len(inputs)
+    if op.kind == "elementwise":
+        return [mask] * len(inputs)
+    weights = p.broadcast(p.cast(mask, dtype=out.dtype), shape=out.shape)
+    if op.kind == "along_axis":
+        axis, keepdims = node.params["axis"], node.params.get("keepdims", True)
+        totals = p.reduce_sum(weights, axis=axis, keepdims=True) if keepdims else weights
+        return [p.spread(totals, inputs[0], axis) > 0]
+    if op not in (p.matmul, p.einsum):  # it only moves or adds elements, so its own rule moves the mask
+        return [None if moved is None else moved > 0 for moved in linear_step(node, weights, values, wanted)]
+    ones = [p.broadcast(out.dtype.type(1), shape=x.shape) for x in inputs]
+    masks = [reach > 0 for reach in use_rules(node, weights, [out, *ones], [True, True])]
+    # Each factor is the other's slope, so its unselected NaNs must go too.
+    values[1:] = [p.where(_fitted(own, own.shape, x), x, 0) for own, x in zip(masks, inputs, strict=True)]
+    return masks
+
+
+def _fitted(mask: Any, shape: tuple[int, ...], like: Any) -> Any:
+    """Where broadcasting used an element many times, it is selected if any of its uses is."""
+    if shape == like.shape:
+        return mask
+    return unbroadcast(p.cast(p.broadcast(mask, shape=shape), dtype=like.dtype), like) > 0

@@ -1,0 +1,1 @@
+"""NumPy's surface for tensors, composed from the primitives."""

@@ -1,0 +1,115 @@
+"""Changing a tensor: `assign`, `+=`, `t[i] = v` and `.data`. Each moves the handle to a new node."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import primitives as p
+from ..autograd import Node
+from ..hooks.modes import current, no_grad, refuse_cutting
+from ..tensor import NUMBERS, Tensor, apply, as_tensor, wrap
+from .aliases import alias, refuse_lost_change
+from .indexing import getitem, is_mask
+
+
+def detach(x: Any) -> Tensor:
+    """The same values with no graph behind them."""
+    return alias(apply(p.detach, (x,)), x)
+
+
+class Data(Tensor):
+    """What `.data` gives: it passes assignments on to its owner."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Tensor) -> None:
+        self.node, self.owner = owner.detach().node, owner
+
+
+def assign(x: Any, values: Any) -> Tensor:
+    """Take new values, keeping the shape and dtype, as `tensor[...] = values` does. Returns the tensor."""
+    return change(x, values, current.mode.grad)
+
+
+def in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The method for `+=` or one of its kin."""
+    return lambda x, other: change(x, operation(x, other), current.mode.grad, sys._getframe(1))
+
+
+def change(x: Tensor, values: Any, tracking: bool, caller: Any = None) -> Tensor:
+    """Assign to `x`. With `tracking`, the values bring their graph along."""
+    if isinstance(x, Data):
+        x.node = change(x.owner, values, tracking=False).detach().node
+        return x
+    refuse_lost_change(x, caller)
+    if tracking and x.requires_grad and x.is_leaf:
+        raise RuntimeError("A leaf that needs a gradient cannot change in place. Do it under `with mg.no_grad():`.")
+    if not (tracking or x.is_leaf):
+        raise RuntimeError(
+            "Changing a computed tensor through .data or under no_grad() would cut its graph. Use t.detach() to "
+            "cut it, or t + (new - t).detach() to pass the gradient straight through."
+        )
+    source = as_tensor(values)
+    if not tracking:
+        refuse_cutting(source.node)
+    if source.dtype != x.dtype:
+        if source.dtype.kind == "f" != x.dtype.kind:
+            raise TypeError(f"A tensor of {x.dtype} cannot hold {source.dtype}. Convert one with .astype().")
+        source = source.astype(x.dtype)
+    if source.shape != x.shape:
+        source = apply(p.broadcast, (source,), {"shape": x.shape})
+    if tracking and source.requires_grad:
+        x._move(source.copy().node, source)
+    else:
+        x._become_leaf(source, x.requires_grad and x.is_leaf)
+    return x
+
+
+def setitem(x: Any, index: Any, values: Any) -> None:
+    if type(values) in NUMBERS:
+        values = np.array(values, x.dtype)  # refuses a NaN, or a number out of range, for integers
+    values = as_tensor(values)
+    if isinstance(x, Data) or not current.mode.grad:
+        refuse_cutting(values.node)
+    if values.requires_grad and x.dtype.kind != "f" and current.mode.grad:
+        raise TypeError(f"A tensor of {x.dtype} would drop these values' graph. Make it with dtype=float.")
+    values = values.astype(x.dtype, copy=False)
+    if index is ... and values.ndim <= x.ndim:
+        x.assign(values)
+        return
+    if is_mask(index) and values.size == 1 and index.shape == x.shape[: index.ndim]:
+        mask = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))
+        x.assign(apply(p.where, (mask, values.reshape(()), x)))
+        return
+    places = getitem(Tensor(np.arange(x.size).reshape(x.shape)), index)
+    if values.ndim > places.ndim and math.prod(values.shape[: values.ndim - places.ndim]) == 1:
+        values = values.reshape(values.shape[values.ndim - places.ndim :])
+    values = apply(p.broadcast, (values,), {"shape": places.shape}).reshape(places.size)
+    if places.size:
+        # For each element, which value lands on it last, counting from 1.
+        order = np.arange(1, places.size + 1)
+        writer = apply(p.scatter, (order, places.reshape(-1)), {"shape": (x.size,)}).reshape(x.shape)
+        x.assign(apply(p.where, (writer > 0, values[writer - 1], x)))
+
+
+def update(rule: Callable[..., Sequence[Any]], targets: Sequence[Tensor], *others: Any) -> None:
+    """Assign `rule(*targets, *others)` to the targets, one result each, with no graph. This is how optimizers step.
+
+    Outside a trace the rule gets plain arrays, as derivative rules do. So write it with operators and NumPy's
+    functions, and change nothing in place.
+    """
+    if current.mode.observer:
+        with no_grad():
+            results = [as_tensor(result).detach() for result in rule(*targets, *others)]
+    else:
+        values = rule(*[x.node.value if isinstance(x, Tensor) else x for x in (*targets, *others)])
+        results = [value if isinstance(value, Tensor) else wrap(Node(np.asarray(value))) for value in values]
+    if len(results) != len(targets):
+        raise ValueError(f"The rule gave {len(results)} results for {len(targets)} targets. Return one for each.")
+    for target, result in zip(targets, results, strict=True):
+        change(target, result, tracking=False)
