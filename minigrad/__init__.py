@@ -20,7 +20,7 @@ from .ops.elementwise import (
     not_equal, power, reciprocal, relu, sigmoid, sign, sin, sinh, softplus, sqrt, square, sub, subtract, tan, tanh,
     where,
 )
-from .ops.neural import linear, log_softmax, lookup, mean_square, pick, softmax, squared_error
+from .ops.neural import linear, log_softmax, lookup, mean_square, pick, softmax, squared_error, weigh
 from .ops.products import dot, einsum, matmul, outer
 from .ops.reductions import all, any, argmax, argmin, cumsum, logsumexp, max, mean, min, norm, prod, std, sum, var
 from .ops.shapes import (

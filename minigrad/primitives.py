@@ -153,6 +153,19 @@ right_shift = define("right_shift", np.right_shift)
 cast = define("cast", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g)
 detach = define("detach", lambda x: x)
 
+
+def _unless_ruled_out(x: Any, weight: Any) -> Any:
+    return where((weight == 0) & (abs(x) == np.inf), 0, x)
+
+
+weigh = define(
+    "weigh",
+    lambda x, weight: _unless_ruled_out(x, weight) * weight,
+    lambda g, out, x, weight: g * weight,
+    lambda g, out, x, weight: g * _unless_ruled_out(x, weight),
+    composite=True,
+)
+
 # Reductions. `axis` is a sorted tuple of non-negative axes, but one such axis for argmax and cumsum.
 
 

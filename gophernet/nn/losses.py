@@ -113,7 +113,7 @@ def _weighted(terms: mg.Tensor, weights: mg.Tensor | None) -> mg.Tensor:
         return terms
     if np.broadcast_shapes(weights.shape, terms.shape) != terms.shape:
         raise ValueError(f"Weights of shape {weights.shape} do not fit predictions of {terms.shape}. Reshape them.")
-    return mg.where((weights == 0) & mg.isinf(terms), 0, terms) * weights.astype(terms.dtype, copy=False)
+    return mg.weigh(terms, weights.astype(terms.dtype, copy=False))
 
 
 class SquaredError(Loss):

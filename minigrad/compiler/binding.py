@@ -21,7 +21,15 @@ from .runtime import threads
 from .runtime.executable import compile_graph, machine
 from .runtime.tuner import ALONE
 
-COMPILED = Primitive("compiled", lambda: None)  # marks a result whose graph is gone, so that backward can say so
+
+def _graph_is_gone(*_: Any) -> None:
+    raise RuntimeError(
+        "A compiled function's result has no graph behind it. Call backward() or mg.grad inside the function, or "
+        ".detach() the result if it is meant as a constant."
+    )
+
+
+COMPILED = Primitive("compiled", lambda: None, _graph_is_gone)
 _skews = itertools.cycle(range(0, 4096, 320))  # arrays that are walked together should not share cache sets
 
 

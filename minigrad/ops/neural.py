@@ -59,6 +59,11 @@ def _comparable(name: str, x: Any, target: Any) -> tuple[Tensor, Tensor]:
     return x, target.astype(x.dtype, copy=False)
 
 
+def weigh(x: Any, weight: Any) -> Tensor:
+    """`x * weight`, where a weight of 0 cancels even an infinity, as in Σ p log p."""
+    return apply(p.weigh, (as_tensor(x), as_tensor(weight)))
+
+
 def lookup(table: Any, index: Any) -> Tensor:
     """`table[index]` for labels or tokens: a negative one is an `IndexError` and does not count from the end."""
     return apply(p.gather, (as_tensor(table), _integers(index)), {"wrap": False})

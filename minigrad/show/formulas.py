@@ -22,7 +22,7 @@ REPEATABLE = (  # when short
     "add", "sub", "mul", "div", "scale", "pow", "number", "symbol", "broadcast", "less", "less_equal", "equal",
     "not_equal", "one_hot", "log_softmax",
 )  # fmt: skip
-LOWEST = (-np.inf, float(np.finfo(np.float32).min), float(np.finfo(np.float64).min))
+HUGE = np.float64(np.finfo(np.float32).max)
 NOTE_COLUMN = 60  # notes line up, except after a longer formula
 LETTERS = {"weight": "W", "bias": "b"}
 
@@ -161,9 +161,10 @@ class Derivation:
             return Expression("custom", tuple(args), shape, (call.op.name, call.params))
         if node in self.labels:
             return by_label(call.op.name, args[0], args[2], shape)
-        guard = call.op in (p.maximum, p.equal) and args[1].is_number(*LOWEST)
-        if guard and np.all(call.inputs[0].value > np.float64(args[1].detail)):  # against a −∞ that is not there
-            return args[0] if call.op is p.maximum else combine("broadcast", [number(0)], {}, shape, False)
+        if call.op in (p.maximum, p.equal) and _is_idle_guard(*call.inputs):
+            return combine("broadcast", [number(0)], {}, shape, False) if call.op is p.equal else args[0]
+        if call.op is p.weigh and np.isfinite(call.inputs[0].value).all():
+            return combine("mul", args, {}, shape, True)
         return combine(call.op.name, args, call.params, shape, call.op.kind == "elementwise")
 
     def _letter(self, node: Node, expression: Expression | None) -> str | None:
@@ -225,6 +226,11 @@ class Derivation:
         if node in self.labels.values():
             return "labels"
         return "input" if node.name or node is self.computation.data else "constant"
+
+
+def _is_idle_guard(x: Node, bound: Node) -> bool:
+    """Does the op compare `x` with the ends of the floats, which none of its values comes near?"""
+    return bool(np.all(np.abs(bound.value) >= HUGE) and np.all(np.abs(x.value) < HUGE))
 
 
 def explain(output: Output) -> Explanation:

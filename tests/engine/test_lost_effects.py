@@ -153,6 +153,15 @@ def test_a_row_with_nothing_possible_adds_nothing(gradient, function, impossible
 
 
 @quiet
+def test_an_impossible_class_adds_nothing_to_an_entropy(gradient):  # noqa: F811
+    def entropy(x):
+        return -mg.weigh(mg.log_softmax(x), mg.softmax(x)).sum()
+
+    assert entropy([0.0, 0.0, -np.inf]).item() == np.log(2)
+    assert_same(gradient(entropy, [0.0, 1.0, -np.inf]), np.append(mg.grad(entropy)([0.0, 1.0]).numpy(), 0))
+
+
+@quiet
 def test_a_path_of_probability_zero_adds_nothing(gradient):  # noqa: F811
     assert_same(gradient(lambda p: mg.logsumexp(mg.log(p)), [0.0, 1.0, 3.0]), np.array([0, 0.25, 0.25]))
     assert gradient(lambda p: mg.logaddexp(*mg.log(p)), [0.0, 4.0]).tolist() == [0, 0.25]

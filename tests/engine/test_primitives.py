@@ -78,6 +78,7 @@ CASES = [
     case("relu", lambda x: x * (x > 0), X),
     case("where", np.where, X > 0, ROW, COLUMN),
     case("select", np.where, X > 0, ROW, COLUMN),
+    case("weigh", np.multiply, X, ROW),
     case("less", np.less, X, ROW),
     case("less_equal", np.less_equal, WHOLE % 3, OTHERS),
     case("equal", np.equal, WHOLE % 3, OTHERS),

@@ -179,7 +179,7 @@ def test_the_formulas_of_cross_entropy_give_its_gradient(options):
 
 def test_a_guard_against_minus_infinity_appears_where_it_acts():
     z = mg.Tensor([[0, 1, -np.inf]], True, "z")
-    assert "maximum(" in str(mg.explain(gn.CrossEntropyLoss()(z, [[0.0, 1.0, 0.0]])))
+    assert "weigh(" in str(mg.explain(gn.CrossEntropyLoss()(z, [[0.0, 1.0, 0.0]])))
 
 
 def test_tensors_that_share_a_name_are_told_apart():
