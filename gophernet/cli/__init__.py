@@ -16,13 +16,13 @@ from .printing import note, plain
 
 # Each command's module and function. A module loads only when its command runs, which keeps start-up short.
 _COMMANDS = {
-    "train": "training.train",
+    "train": "train.train",
     "predict": "predicting.predict",
     "evaluate": "predicting.evaluate",
-    "runs": "runs.runs",
+    "runs": "browsing.runs",
     "sweep": "sweeping.sweep",
-    "prepare": "training.prepare",
-    "import": "runs.import_",
+    "prepare": "train.prepare",
+    "import": "browsing.import_",
     "graph": "visual.graph",
     "report": "visual.report",
     "export": "export.export",

@@ -177,7 +177,7 @@ class Settings(Setting):
     """The values to sweep one field over: `15,30,55`, `10..100`, or pairs such as `0,1/-1,1`."""
 
     def parse(self, text: str) -> Any:
-        from gophernet.experiments.spaces import span
+        from gophernet.experiments.sweep.spaces import span
 
         one, parts = super().parse, re.split("[,;/]", text)
         if self.field in PAIRS:

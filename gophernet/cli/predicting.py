@@ -103,7 +103,7 @@ def _say_answer(run: Run, answer: dict[str, Any], image: np.ndarray | None) -> N
 
 
 def _as_csv(run: Run, answers: list[dict[str, Any]]) -> str:
-    from gophernet.experiments.log import as_text
+    from gophernet.experiments.runs.run_log import as_text
 
     origins = [answer.get("file") or answer["query"] for answer in answers]
     rows = [["source", "row", "prediction", *(f"P({label})" for label in answers[0].get("probabilities", ()))]]

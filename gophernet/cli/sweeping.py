@@ -9,13 +9,13 @@ import click
 from gophernet.experiments.recipes import spell
 from gophernet.experiments.sources import Source
 
+from .browsing import as_record
 from .options import data_options, json_option, out_option, recipe_options
 from .printing import counting, note, say, say_json, say_table, shows_progress
-from .runs import as_record
-from .training import say_trained
+from .train import say_trained
 
 if TYPE_CHECKING:
-    from gophernet.experiments.sweeps import Standing, Sweep
+    from gophernet.experiments.sweep.journal import Standing, Sweep
 
 
 @click.command(short_help="Try many settings and keep the best.")
@@ -53,7 +53,7 @@ def sweep(
       gophernet sweep digits --preset classic --activator=tanh --targets="0,1/-1,1/-.8,.8"
       gophernet sweep mnist --trials 50 --scheduler tcp://127.0.0.1:8786
     """
-    from gophernet.experiments.sweeps import plan_sweep, refit_winner, run_trials
+    from gophernet.experiments.sweep.journal import plan_sweep, refit_winner, run_trials
 
     tell = note if as_json else say
     problem = source.load()

@@ -29,7 +29,7 @@ def graph(run: "Run", output: Path | None, **options: Any) -> None:
       gophernet graph digits -o net.svg
       gophernet graph digits --depth 2 --heat -o net.png
     """
-    from gophernet.experiments.report_graph import draw_run
+    from gophernet.experiments.report.network_graph import draw_run
     from gophernet.experiments.runs import file_stem
 
     output = output or Path(f"{file_stem(run.name)}.svg")
@@ -50,7 +50,7 @@ def report(run: "Run", output: Path | None) -> None:
     Examples:
       gophernet report digits -o report.html
     """
-    from gophernet.experiments.report import write_report
+    from gophernet.experiments.report.page import write_report
     from gophernet.experiments.runs import file_stem
 
     output = output or Path(f"{file_stem(run.name)}.html")

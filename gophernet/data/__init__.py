@@ -8,12 +8,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import datasets
+    from .builtin import datasets
     from .encoder import Encoder, Rows
-    from .go_files import write_data
     from .loading import load_problem, parse_ordered, problem_name
-    from .pictures import is_picture, picture_text
+    from .pictures.styles import is_picture, picture_text
     from .problem import Problem
+    from .read.go_formats import write_data
     from .splitting import split
 
 __all__ = [
@@ -33,12 +33,12 @@ __all__ = [
 _HOMES = {
     "Encoder": "encoder",
     "Rows": "encoder",
-    "write_data": "go_files",
+    "write_data": "read.go_formats",
     "load_problem": "loading",
     "parse_ordered": "loading",
     "problem_name": "loading",
-    "is_picture": "pictures",
-    "picture_text": "pictures",
+    "is_picture": "pictures.styles",
+    "picture_text": "pictures.styles",
     "Problem": "problem",
     "split": "splitting",
 }
@@ -46,7 +46,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name == "datasets":
-        return importlib.import_module(".datasets", __name__)
+        return importlib.import_module(".builtin.datasets", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

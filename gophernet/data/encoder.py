@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from .cells import clean, count_of, find_names, listing
-from .features import Category, Number, Target
-from .inputs import Block, Columns
-from .limits import MAX_COLUMNS
-from .table import Table
+from .encode.features import Category, Number, Target
+from .encode.treatments import Block, Columns
+from .read.cells import clean, count_of, find_names, listing
+from .read.limits import MAX_COLUMNS
+from .read.table import Table
 
 _FORMAT = 2
 _Record = TypeVar("_Record", Number, Category, Block, Target)
@@ -105,7 +105,7 @@ class Encoder:
 
     def encode_query(self, text: str) -> np.ndarray:
         """One row of inputs from `5.1,3.5,red` or `length=5.1,width=3.5,colour=red`."""
-        from .queries import query_table
+        from .read.queries import query_table
 
         table = query_table(text, self._accepted_names(), self.decimal, self.format == 1)
         indices, _ = self.match(table, "query")
@@ -121,8 +121,8 @@ class Encoder:
 
     def read_table(self, path: Path, every_row: bool = False, **options: Any) -> Table:
         """Read a file that should be like the training file. Of a set with a test part, that part."""
-        from .go_files import as_prepared
-        from .reading import is_data_file, read_tables
+        from .read.formats import is_data_file, read_tables
+        from .read.go_formats import as_prepared
 
         first, test = read_tables(
             path,
@@ -161,7 +161,7 @@ class Encoder:
 
     def encode_picture(self, path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
         """One row of inputs from a drawing or photo, and the image that the network sees (0–1, ink is 1)."""
-        from .pictures import read_picture
+        from .pictures.styles import read_picture
 
         block = self.treatment
         if not isinstance(block, Block) or not block.picture:
@@ -199,7 +199,7 @@ class Encoder:
         if count == len(needed) + 1 and purpose != "query":
             at = table.target
             if at is None and self.image_shape and not self.file_columns:
-                from .inference import label_beside_pixels
+                from .infer.column_kinds import label_beside_pixels
 
                 at = label_beside_pixels(table, range(count))
                 if at is None:  # MNIST's CSV has the label first, optdigits has it last
@@ -258,7 +258,7 @@ class Encoder:
         return encoder
 
     def _is_consistent(self, parts: list[Any]) -> bool:
-        from .pictures import STYLES
+        from .pictures.styles import STYLES
 
         for part in parts:
             if part.scale <= 0 or not 0 < part.width <= MAX_COLUMNS:

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import datasets
-from .cells import count_of, listing, quote
+from .builtin import datasets
+from .encode.measuring import fit_table, reuse_encoder
 from .encoder import Encoder
-from .fitting import fit_table, reuse_encoder
+from .infer.roles import Choices
 from .problem import Problem, fingerprint
-from .roles import Choices
-from .table import Table
-from .unpacking import codec_called
+from .read.cells import count_of, listing, quote
+from .read.table import Table
+from .read.unpacking import codec_called
 
 Source = str | os.PathLike[str]
 
@@ -69,8 +69,8 @@ def load_problem(
         table, own_test = datasets.tables(name)
         origin = f"the built-in set {name}"
     else:
-        from .go_files import as_prepared
-        from .reading import is_data_file, read_tables
+        from .read.formats import is_data_file, read_tables
+        from .read.go_formats import as_prepared
 
         as_before: dict[str, Any] = (
             {"literal": encoder.format == 1, "usual_encoding": encoder.encoding} if encoder else {}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .cells import tidy_label
 from .encoder import Encoder
-from .inference import is_index
-from .table import Table
+from .infer.column_kinds import is_index
+from .read.cells import tidy_label
+from .read.table import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,10 @@ from gophernet.training import DivergenceError, History, fit, predict
 
 from . import networks
 from .evaluation import score
-from .log import update_log
 from .probes import Probe
 from .recipes import Recipe
-from .runs import Run, save_run
+from .runs.record import Run, save_run
+from .runs.run_log import update_log
 from .sources import Source
 
 if TYPE_CHECKING:

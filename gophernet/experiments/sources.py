@@ -41,7 +41,7 @@ class Source:
 
     def usual_preset(self, problem: "Problem") -> str:
         """`default` for what the Go programs read and for images, and `table` for people's own tables."""
-        from gophernet.data.inputs import Block
+        from gophernet.data.encode.treatments import Block
 
         return "default" if self.is_built_in or isinstance(problem.encoder.treatment, Block) else "table"
 

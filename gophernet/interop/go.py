@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from gophernet.data import Encoder
-from gophernet.data.cells import name_key, quote, read_number
-from gophernet.data.unpacking import encoding_of
-from gophernet.experiments.log import GO_COLUMNS, LOG_NAME, Sheet, update_log
+from gophernet.data.read.cells import name_key, quote, read_number
+from gophernet.data.read.unpacking import encoding_of
 from gophernet.experiments.networks import MAX_PARAMETERS, build_network
 from gophernet.experiments.recipes import PRESETS, Recipe
 from gophernet.experiments.runs import Run, new_id, run_path, save_run
+from gophernet.experiments.runs.run_log import GO_COLUMNS, LOG_NAME, Sheet, update_log
 from gophernet.experiments.sources import Source
 
 _MARK = b"\x01\x00\x00\x00GFA\x00"  # gonum since June 2018: version 1, a general, fully stored matrix

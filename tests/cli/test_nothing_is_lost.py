@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gophernet as gn
-from gophernet.experiments import log
+from gophernet.experiments.runs import run_log as log
 
 from .driving import QUICK, as_json, finish, invoke, log_rows, ok, refused, start
 

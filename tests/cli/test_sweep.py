@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from gophernet.experiments import workers
 from gophernet.experiments.runs import find_run
-from gophernet.experiments.sweeps import latest_sweep, load_sweep
+from gophernet.experiments.sweep import workers
+from gophernet.experiments.sweep.journal import latest_sweep, load_sweep
 
 from .driving import as_json, finish, invoke, log_rows, ok, refused, start, wait_until
 

@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from gophernet.data import Encoder, limits, load_problem
+from gophernet.data import Encoder, load_problem
+from gophernet.data.read import limits
 
 from .samples import MIXED, NUMERIC, PREPARED, RAW, idx, npz, text
 

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from gophernet.data import datasets, downloads
+from gophernet.data import datasets
+from gophernet.data.builtin import downloads
 
 from .samples import idx
 

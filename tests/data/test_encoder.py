@@ -134,6 +134,6 @@ def test_a_query_and_the_bundled_digits_need_only_numpy():
 import sys
 from gophernet.data import load_problem
 load_problem("digits").encoder.encode_query("0," * 63 + "1")
-print(*{"PIL", "pooch", "charset_normalizer", "rich", "minigrad", "numpy.ma", "numpy.random"} & set(sys.modules))
+print(*{"PIL", "pooch", "charset_normalizer", "rich", "llvmlite", "numpy.ma", "numpy.random"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gophernet.data import load_problem
-from gophernet.data.cells import figure, name_key
+from gophernet.data.read.cells import figure, name_key
 
 from .samples import MIXED, NUMERIC, text
 

@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gophernet as gn
-from gophernet.cli.runs import as_record
+from gophernet.cli.browsing import as_record
 from gophernet.experiments.learning import train_run
-from gophernet.experiments.log import GO_COLUMNS, Sheet, as_text
 from gophernet.experiments.recipes import Recipe
 from gophernet.experiments.runs import Run
+from gophernet.experiments.runs.run_log import GO_COLUMNS, Sheet, as_text
 from gophernet.experiments.sources import Source
-from gophernet.experiments.sweeps import Sweep, plan_sweep
+from gophernet.experiments.sweep.journal import Sweep, plan_sweep
 from gophernet.interop.go import import_folder, read_matrix
 from tests.cli.test_import import ROW, W, write_matrix
 

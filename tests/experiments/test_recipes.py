@@ -6,11 +6,12 @@ import pytest
 import gophernet as gn
 import minigrad as mg
 from gophernet.data import Encoder
-from gophernet.experiments import networks, spaces
+from gophernet.experiments import networks
 from gophernet.experiments.evaluation import evaluate, probabilities
 from gophernet.experiments.learning import seeded, train
 from gophernet.experiments.recipes import PRESETS, Recipe
-from gophernet.experiments.workers import Dealer
+from gophernet.experiments.sweep import spaces
+from gophernet.experiments.sweep.workers import Dealer
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.random((12, 5), dtype=np.float32), np.arange(12) % 3

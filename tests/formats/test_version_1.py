@@ -12,7 +12,7 @@ import gophernet as gn
 from gophernet.cli import main
 from gophernet.experiments.evaluation import score
 from gophernet.experiments.runs import list_runs
-from gophernet.experiments.sweeps import load_sweep
+from gophernet.experiments.sweep.journal import load_sweep
 
 from . import samples
 

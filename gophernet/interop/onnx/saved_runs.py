@@ -8,9 +8,9 @@ import numpy as np
 
 import minigrad as mg
 from gophernet.data import Encoder
-from gophernet.data.cells import listing
-from gophernet.data.features import Category
-from gophernet.data.inputs import Block
+from gophernet.data.encode.features import Category
+from gophernet.data.encode.treatments import Block
+from gophernet.data.read.cells import listing
 from gophernet.experiments.evaluation import probabilities
 
 from . import export_onnx

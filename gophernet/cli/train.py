@@ -1,0 +1,94 @@
+"""`gophernet train` and `gophernet prepare`."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gophernet.experiments.evaluation import describe
+from gophernet.experiments.recipes import PRESETS, spell
+from gophernet.experiments.runs import Run
+from gophernet.experiments.sources import Source
+
+from .browsing import as_record
+from .options import data_options, json_option, out_option, recipe_options
+from .printing import note, say, say_json, shows_progress
+
+
+@click.command(short_help="Train a network, test it and save the run.")
+@recipe_options(sweep=False)
+@data_options
+@out_option
+@json_option
+def train(source: Source, preset: str | None, out: Path, as_json: bool, **settings: Any) -> None:
+    """Train a network on DATA, test it and save the run.
+
+    DATA is a table, an IDX folder or a name. A name means NAME.data in the working folder, or else one of the built-in
+    sets digits, fishing, mnist and fashion-mnist.
+
+    \b
+    Examples:
+      gophernet train digits --layers=3 --hidden=55 --epochs=95 --rate=.1
+      gophernet train digits --preset classic --activator=tanh --targets="-.8,.8"
+      gophernet train mnist --preset cnn
+      gophernet train houses.csv --target price --ignore street
+    """
+    from gophernet.experiments.learning import train_run
+
+    problem = source.load(settings["input_range"])
+    (note if as_json else say)("\n".join(problem.lines))
+    given = {name: value for name, value in settings.items() if value is not None}
+    recipe = replace(PRESETS[preset or source.usual_preset(problem)], **given)
+    run = train_run(recipe, problem, source, out, progress=shows_progress())
+    if as_json:
+        say_json(as_record(run))
+    else:
+        say_trained(run)
+
+
+def say_trained(run: Run) -> None:
+    """Print what was trained, where it is kept and how it tested."""
+    say(f"Trained {run.outline} (preset {run.recipe.preset}) in {run.seconds:.1f} s")
+    say(f"Saved {run.path}")
+    say(describe(run.scores), bold=True)
+
+
+@click.command(short_help="Write a table in Gophernet's .data form.")
+@data_options
+@click.option("-o", "--to", type=click.Path(dir_okay=False, path_type=Path), help="[default: NAME.data]")
+@click.option("--force", is_flag=True, help="Replace files that exist.")
+def prepare(source: Source, to: Path | None, force: bool) -> None:
+    """Write DATA in Gophernet's .data form: inputs scaled to 0-1, then one-hot targets.
+
+    Test rows, if DATA has them or --test or --holdout asks for them, go to data/test/ beside the file.
+
+    \b
+    Examples:
+      gophernet prepare data/raw/fishing.data
+      gophernet prepare iris.csv --target species --holdout .2
+    """
+    from gophernet.data import write_data
+
+    problem = Source(source.location, {"holdout": 0, **source.options}).load(input_range=(0, 1))
+    say("\n".join(problem.lines))
+    path = to or Path(f"{problem.name}.data")
+    test_path = path.parent / "data" / "test" / path.name
+    files = {path: (problem.x, problem.y)}
+    if problem.x_test is not None and problem.y_test is not None:
+        files[test_path] = problem.x_test, problem.y_test
+    elif test_path.exists():
+        note(f"Warning: {test_path} is from before, and training on {path} will test on it.")
+    read = [Path(each).resolve() for each in (source.location, source.options.get("test", source.location))]
+    for file in files:
+        if file.resolve() in read:
+            raise ValueError(f"{file} is the file being read. Name another with -o.")
+        if file.exists() and not force:
+            raise ValueError(f"{file} exists. Name another file with -o, or replace it with --force.")
+    for file, (x, y) in files.items():
+        write_data(file, x, y, problem.encoder)
+        say(f"Wrote {len(x):,} rows to {file}")
+    last = f"--labels={spell(problem.labels)}" if problem.labels else "--task=regression"
+    name = str(path).removesuffix(".data")
+    say(f"Train with: gophernet train {shlex.join([name, f'--input={problem.inputs}', last])}")

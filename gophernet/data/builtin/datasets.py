@@ -1,0 +1,93 @@
+"""The built-in data sets.
+
+- `digits`: 8×8 handwritten digits. E. Alpaydin and C. Kaynak (1998), "Optical Recognition of Handwritten Digits", UCI
+  Machine Learning Repository, doi:10.24432/C50P49, CC BY 4.0. Bundled, with its official split.
+- `fishing`: all 36 combinations of four weather attributes, model-labelled by the rule in `FISHING_POINTS`.
+- `mnist`: 28×28 handwritten digits. Y. LeCun, C. Cortes and C. Burges, CC BY-SA 3.0. Downloaded on first use.
+- `fashion-mnist`: 28×28 clothes. H. Xiao, K. Rasul and R. Vollgraf (2017), MIT licence. Downloaded on first use.
+"""
+
+import os
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from gophernet.data.read.cells import listing, quote
+from gophernet.data.read.idx_npz import array_table, parse_idx
+from gophernet.data.read.table import Table, TextColumn
+from gophernet.data.read.unpacking import read_bytes
+from gophernet.data.splitting import split
+
+NAMES = ("digits", "fishing", "mnist", "fashion-mnist")
+"""The names that `load` takes."""
+
+FISHING_POINTS = {
+    "Wind": {"Strong": 2, "Weak": 0},
+    "Water": {"Warm": 2, "Moderate": 1, "Cold": 0},
+    "Air": {"Warm": 2, "Cool": 0},
+    "Forecast": {"Sunny": 4, "Cloudy": 2, "Rainy": 0},
+}
+"""A day with six points or more is good for fishing."""
+
+_CLOTHES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
+_DIGITS_TRAINING_ROWS = 3823
+
+
+def load(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """A built-in set as `x, y, x_test, y_test`: flat float32 rows in 0–1, and int64 labels."""
+    from gophernet.data.encode.measuring import fit_table
+    from gophernet.data.infer.roles import Choices
+
+    train, test = tables(name)
+    fitted = fit_table(train, Choices())
+    x_test, y_test, _ = fitted.encoder.encode_table(test, labelled=True)
+    assert y_test is not None
+    return fitted.x, fitted.y, x_test, y_test
+
+
+def is_built_in(source: str | os.PathLike[str]) -> bool:
+    """Whether `source` names a built-in set. A file `NAME` or `NAME.data` overrides one; a folder does not."""
+    return source in NAMES and not any(os.path.isfile(f"{source}{suffix}") for suffix in ("", ".data"))
+
+
+def tables(name: str) -> tuple[Table, Table]:
+    """The training and the test table of a built-in set."""
+    if name == "fishing":
+        return _fishing()
+    if name == "digits":
+        path = Path(__file__).with_name("digits-idx2-ubyte.gz")
+        parts = np.split(parse_idx(read_bytes(path), path), [_DIGITS_TRAINING_ROWS])
+        pairs = [(part[:, :64].reshape(-1, 8, 8), part[:, 64]) for part in parts]
+    elif name in NAMES:
+        from .downloads import fetch
+
+        x, y, x_test, y_test = fetch(name)
+        pairs = [(x, y), (x_test, y_test)]
+    else:
+        raise ValueError(f"There is no built-in set {quote(name)}. The sets are {listing(NAMES)}.")
+    train, test = (array_table(name, *pair) for pair in pairs)
+    for table in (train, test):
+        table.prepared, table.divisor = True, 16 if name == "digits" else 255
+        table.labels = _CLOTHES if name == "fashion-mnist" else list("0123456789")
+    return train, test
+
+
+def _fishing() -> tuple[Table, Table]:
+    days = list(product(*FISHING_POINTS.values()))
+    good = np.array(
+        [sum(points[value] for points, value in zip(FISHING_POINTS.values(), day, strict=True)) >= 6 for day in days]
+    )
+    rows = [(*day, "yes" if is_good else "no") for day, is_good in zip(days, good, strict=True)]
+    train, test = (
+        Table(
+            "fishing",
+            [TextColumn.of(cells) for cells in zip(*(rows[index] for index in part), strict=True)],
+            [*FISHING_POINTS, "Fishing"],
+            target=len(FISHING_POINTS),
+            labels=["yes", "no"],
+            ordered={name: list(points) for name, points in FISHING_POINTS.items()},
+        )
+        for part in split(good)
+    )
+    return train, test

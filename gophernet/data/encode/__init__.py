@@ -1,0 +1,1 @@
+"""The third stage: from columns to the numbers that a network takes."""

@@ -1,0 +1,1 @@
+"""The second stage: deciding what the columns of a table are."""

@@ -1,0 +1,186 @@
+"""Deciding what a table's columns are: which is the target, and which are numbers, categories, pixels or no use."""
+
+import math
+import re
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from gophernet.data.read.cells import find_names, listing, name_key, quote
+from gophernet.data.read.limits import MAX_CLASSES
+from gophernet.data.read.table import Column, Table
+
+NUMBER, CATEGORY = "number", "category"
+
+_TARGET_NAMES = frozenset({"target", "label", "labels"})
+_TARGET_NAMES_AT_AN_END = frozenset({"class", "y", "outcome", "species", "diagnosis", "digit", "result"})
+_CLASS_NAMES = frozenset({"label", "labels", "class", "digit"})
+_IDENTIFIER = (
+    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(names?|number)?|no\.?|nr\.?|#|unnamed: ?\d+"
+    r"|zip|(zip|post|postal)[ _-]?code)|.*[a-z]I[dD]"
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    rf"|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([T ].*)?"
+)
+_FEW = 20  # distinct whole numbers that still look like classes
+
+
+def column_called(table: Table, name: str, flag: str) -> int:
+    """The column that a user means by a name, a position counted from 1, "first" or "last"."""
+    count = len(table.columns)
+    [index] = find_names([name], table.names)
+    if index is None and re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= count:
+        index = int(name) - 1 if int(name) > 0 else count + int(name)
+    if index is None:
+        index = {"first": 0, "last": count - 1}.get(name.lower())
+    if index is None:
+        raise ValueError(
+            f"{table.source} has no column {quote(name)} for {flag}. Give one of {listing(table.names)}, "
+            f"or a position from 1 to {count}."
+        )
+    return index
+
+
+def spare_name(name: str, taken: Sequence[str]) -> str:
+    """A name like `name` that no column has."""
+    while name_key(name) in map(name_key, taken):
+        name += "'"
+    return name
+
+
+def find_target(table: Table, indices: Sequence[int]) -> int:
+    """The target among these columns, where it is evident."""
+    if table.target is not None:
+        return table.target
+    first, last = (indices[0], indices[-1]) if indices else (0, 0)
+    keys = [name_key(name) for name in table.names]
+    named = [index for index in indices if keys[index] in _TARGET_NAMES]
+    named = named or [index for index in {first, last} if keys[index] in _TARGET_NAMES_AT_AN_END]
+    if len(named) == 1:
+        return named[0]
+    if not named:
+        beside = label_beside_pixels(table, indices)
+        if beside is not None and image_shape_of(table, [index for index in indices if index != beside]):
+            return beside
+        classes = list(islice((index for index in indices if _looks_like_classes(table.columns[index])), 2))
+        if classes == [last] or (classes == [first] and not table.header):
+            return classes[0]
+    choices = listing(table.names, 40) if table.header else f"a position from 1 to {len(keys)}"
+    raise ValueError(f"It is not evident which column of {table.source} to predict. Name it with --target: {choices}.")
+
+
+def label_beside_pixels(table: Table, indices: Sequence[int]) -> int | None:
+    """Where these columns are a square image with a label at one end, that end.
+
+    A corner pixel is nearly always 0, and a label is not.
+    """
+    if not is_square(len(indices) - 1):
+        return None
+    first, last = (np.mean(table.columns[index].numbers != 0) for index in (indices[0], indices[-1]))
+    if min(first, last) > 0.25 or max(first, last) < 0.3:
+        return None
+    return indices[0] if first > last else indices[-1]
+
+
+def is_square(count: int) -> bool:
+    """Whether so many values could be a square image."""
+    return count >= 64 and math.isqrt(count) ** 2 == count
+
+
+def _looks_like_classes(column: Column) -> bool:
+    numbers = column.numbers
+    if 2 * column.words.sum() > len(numbers):
+        return 2 <= len(column.categories[0]) <= len(numbers) / 2
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    if (distinct != np.round(distinct)).any():
+        return 2 <= len(distinct) <= max(2, min(5, len(numbers) / 10))
+    rows_each = 2 if (np.diff(distinct) == 1).all() else 3
+    return 2 <= len(distinct) <= max(2, min(_FEW, len(numbers) / rows_each))
+
+
+def is_classification(table: Table, target: int, images: bool) -> bool:
+    """Whether the target holds classes rather than quantities."""
+    column = table.columns[target]
+    if table.labels or kind_of_values(column) == CATEGORY or _looks_like_classes(column):
+        return True
+    numbers = column.numbers[~np.isnan(column.numbers)]
+    distinct = np.unique(numbers)
+    # Images of many classes number them from 0 or 1. Ages beside faces start later.
+    numbered = images and len(distinct) > 0 and distinct[0] in (0, 1) and len(distinct) >= 0.8 * distinct[-1]
+    said_so = numbered or name_key(table.names[target]) in _CLASS_NAMES
+    return bool(said_so and (numbers == np.round(numbers)).all() and len(distinct) <= len(numbers) / 2)
+
+
+def kind_of_values(column: Column) -> str:
+    """NUMBER or CATEGORY. A numeric column with a few stray words is still a NUMBER, so that they get reported."""
+    words, numbers = int(column.words.sum()), int((~np.isnan(column.numbers)).sum())
+    if column.are_codes:
+        return CATEGORY
+    if not words and len(column.units) < 2:
+        return NUMBER
+    names, codes = column.categories
+    strays = len(np.unique(codes[column.words]))
+    if not words:  # 1st, 2nd and 3rd, or else a mixture of units
+        return CATEGORY if len(names) <= _FEW or len(column.units) > 3 else NUMBER
+    if len(names) <= _FEW and words >= 3 * strays:  # 2, 3, 4 and "more"
+        return CATEGORY
+    return NUMBER if 4 * words <= numbers or (strays <= 3 and len(names) - strays > _FEW) else CATEGORY
+
+
+def is_index(table: Table) -> bool:
+    """Whether the first column only numbers the rows."""
+    numbers = table.columns[0].numbers
+    if len(numbers) < 2 or not (np.isfinite(numbers) & (numbers == np.round(numbers))).all():
+        return False
+    if table.header and (not table.header[0] or re.fullmatch(_IDENTIFIER, table.header[0])):
+        return len(set(numbers.tolist())) == len(numbers)
+    return len(numbers) >= 10 and bool((np.diff(numbers) == 1).all()) and (numbers[0] in (0, 1) or len(numbers) > 200)
+
+
+def treatment_of(table: Table, index: int) -> str:
+    """NUMBER, CATEGORY, or the reason to leave the column out."""
+    column, name = table.columns[index], table.names[index]
+    kind = kind_of_values(column)
+    if kind == NUMBER:
+        present = column.numbers[~np.isnan(column.numbers)]
+        filled, distinct = len(present), len(np.unique(present))
+    else:
+        filled, distinct = int((column.categories[1] >= 0).sum()), len(column.categories[0])
+    has_gaps = kind == CATEGORY and 0 < filled < len(table)  # "yes" or nothing is two values
+    if distinct + has_gaps < 2 and not (kind == NUMBER and column.words.any()):
+        return "constant" if filled else "empty"
+    if kind == CATEGORY:
+        if 2 * sum(bool(re.fullmatch(_DATE, text)) for text in column.categories[0][:50]) > min(distinct, 50):
+            return "dates"
+        if distinct > MAX_CLASSES or (2 * distinct > filled and distinct > _FEW) or distinct == filled > 5:
+            return "identifier or free text"
+        return CATEGORY
+    if re.fullmatch(_IDENTIFIER, name) and (present == np.round(present)).all():
+        return "identifier" if 2 * distinct > filled or distinct > 100 else CATEGORY
+    return NUMBER
+
+
+def image_shape_of(table: Table, indices: Sequence[int]) -> tuple[int, ...]:
+    """The shape of the image that these columns hold, or () if they do not look like pixels."""
+    if table.image_shape and math.prod(table.image_shape) == len(indices):
+        return table.image_shape
+    stems = {re.sub(r"[\d\W_]", "", table.names[index]) for index in indices}
+    if (
+        not is_square(len(indices))
+        or len(stems) > 1
+        or any(2 * table.columns[index].words.sum() > len(table) for index in indices)
+    ):
+        return ()
+    values = table.block(indices)
+    sample = values[:: 1 + len(values) // 1000].astype(np.float64)
+    if not 0 <= values.min() <= values.max() <= 255:  # a gap fails this too
+        return ()
+    # In an image, a pixel resembles the one below it more than one half a row away. In a series, it does not.
+    side = math.isqrt(len(indices))
+    images = sample.reshape(-1, side, side)
+    near = np.abs(images - np.roll(images, 1, axis=1)).mean()
+    far = np.abs(images - np.roll(images, side // 2, axis=2)).mean()
+    return (1, side, side) if near < 0.8 * far or side == 28 else ()

@@ -1,0 +1,1 @@
+"""The first stage: from a file or a typed query to a `Table` of cells."""

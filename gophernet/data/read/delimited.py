@@ -1,0 +1,224 @@
+"""Reading CSV, TSV and their kin into a table."""
+
+import math
+import re
+from array import array
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from .cells import clean, count_of, is_no_number, is_number, listing, quote, read_number, repeated, unquoted
+from .headers import Layout, Row, find_layout, is_remark, split_rows
+from .limits import MAX_TEXT_CELLS, check_size
+from .table import Table, TextColumn
+
+_TOTALS = frozenset({"total", "totals", "grand total", "subtotal"})
+_SUMMARIES = frozenset({"sum", "average", "mean"})  # these could be categories too
+_CHUNK_CELLS = 100_000
+_PIXELS = 64  # the fewest in an image
+
+
+def read_delimited(
+    lines: list[str],
+    source: str,
+    *,
+    header: bool | None = None,
+    known: Collection[str] = (),
+    decimal: str | None = None,
+    usual_decimal: str | None = None,
+    every_row: bool = False,
+    literal: bool = False,
+) -> Table:
+    """Read the table in `lines`.
+
+    `decimal` forces the decimal mark; `usual_decimal` only settles a file that could be read both ways. With
+    `every_row`, a row with few values or none is kept, since it awaits an answer. `literal` is as for `TextColumn`.
+    """
+    lines = _unwrapped(lines) if literal else _requoted(_unwrapped(lines))
+    layout = find_layout(lines, source, header, known, every_row)
+    body = lines[layout.first_line - 1 :]
+    check_size(source, len(body), layout.width)
+    table = _read_plain_numbers(
+        body, layout, source, fractions=layout.separator != ";" and "," not in (decimal, usual_decimal)
+    )
+    if table is None or (layout.width < _PIXELS and (every_row or _spelling_matters(table, body, layout))):
+        check_size(source, len(body), layout.width, MAX_TEXT_CELLS)
+        table = _read_cells(body, layout, source, every_row, literal)
+        _settle_decimal(table, layout.separator, decimal, usual_decimal)
+    if twice := repeated(table.names):
+        raise ValueError(
+            f"{source} has several columns called {listing(twice)}. Rename them, or pass --no-header if line 1 is data."
+        )
+    if layout.skipped:
+        where = f"line{'s' * (len(layout.skipped) > 1)} {listing(layout.skipped)}"
+        table.notes.append(f"Skipped {where}: not part of the table")
+    return table
+
+
+def _unwrapped(lines: list[str]) -> list[str]:
+    """A spreadsheet opens space-separated numbers as one cell a row, and saves that in quotes or with a separator."""
+    sample = [line[:_CHUNK_CELLS] for line in lines[:20] if not line.isspace()]
+    if all(re.fullmatch(r'"[-+.0-9e]+ [-+.0-9e ]+"[,;]*\n?|[-+.0-9e]+ [-+.0-9e ]+[,;]+\n?', line) for line in sample):
+        return [line.strip('",;\n') + "\n" for line in lines]
+    return lines
+
+
+def _requoted(lines: list[str]) -> list[str]:
+    """Lines in CSV's own quoting, from tools that put cells in 'single quotes' or write a quote mark as \\"."""
+    sample = "".join(line[:1000] for line in lines[:200])
+    single = re.compile(r"""(?m)(^|(?<=[,;\t|]))[ ]?'((?:[^'"\\\n]|''|\\.){0,1000})'(?=[,;\t|]|$)""")
+    escaped = re.compile(r'\\"(?![,;\t|]|$)')  # not the end of "C:\folder\"
+    if '"' not in sample and 2 * len(single.findall(sample)) > sample.count("\n"):
+        return [single.sub(lambda cell: '"' + re.sub(r"['\\]'", "'", cell[2]) + '"', line) for line in lines]
+    return [line.replace('\\"', '""') if '\\"' in line and escaped.search(line) else line for line in lines]
+
+
+def _read_plain_numbers(body: list[str], layout: Layout, source: str, fractions: bool) -> Table | None:
+    """The quick and lean way, for a body of nothing but numbers. None if it is anything else.
+
+    Without `fractions`, 1.234 might be a thousand, so only bytes are taken.
+    """
+    if not all(map(str.isascii, body)):
+        return None
+    line_numbers = [number for number, line in enumerate(body, layout.first_line) if not line.isspace()]
+    rows = [body[number - layout.first_line] for number in line_numbers]
+    step = 1 + _CHUNK_CELLS // layout.width
+    matrix = np.empty((len(rows), layout.width), np.uint8)
+    for start in range(0, len(rows), step):
+        chunk = rows[start : start + step]
+        try:  # always as floats: asked for integers, NumPy before 2.3 truncates
+            values = np.loadtxt(
+                chunk, delimiter=layout.separator.strip(" ") or None, comments=None, quotechar='"', ndmin=2
+            )
+        except ValueError:
+            return None
+        text = "".join(chunk).lower()
+        are_bytes = "." not in text and "e" not in text and 0 <= values.min() <= values.max() <= 255
+        if values.shape != (len(chunk), layout.width) or not (are_bytes or fractions):
+            return None
+        matrix = matrix if are_bytes else matrix.astype(np.float64, copy=False)
+        matrix[start : start + step] = values
+    table = Table.of_arrays(source, matrix)
+    table.header, table.line_numbers = layout.header, line_numbers
+    return table
+
+
+def _spelling_matters(table: Table, body: list[str], layout: Layout) -> bool:
+    """Whether plain numbers may be codes that their values cannot tell apart: 250.1 and 250.10, or very long ones."""
+    assert table.matrix is not None
+    sample = [line for line in body[:: 1 + len(body) // 2000] if not line.isspace()]
+    columns = zip(*(cells for _, cells in split_rows(sample, layout.separator, table.source)), strict=True)
+    return bool((np.abs(table.matrix[:100]) >= 2**53).any()) or any(TextColumn.of(cells).are_codes for cells in columns)
+
+
+def _read_cells(body: list[str], layout: Layout, source: str, every_row: bool, literal: bool) -> Table:
+    spellings: list[dict[str, int]] = [{} for _ in range(layout.width)]
+    codes = [array("i") for _ in range(layout.width)]
+    line_numbers = array("i")
+    rows = _data_rows(body, layout, source, every_row)
+    while chunk := list(islice(rows, 1 + _CHUNK_CELLS // layout.width)):
+        line_numbers.extend(number for number, _ in chunk)
+        for seen, column, cells in zip(spellings, codes, zip(*(cells for _, cells in chunk), strict=True), strict=True):
+            column.extend([seen.setdefault(cell, len(seen)) for cell in cells])
+    header = layout.header or [""] * layout.width
+    # A spreadsheet pads its export with columns that have neither a name nor a value.
+    used = [index for index, seen in enumerate(spellings) if header[index] or any(map(str.strip, seen))]
+    if not line_numbers or not used:
+        raise ValueError(f"{source} has no rows of data.")
+    if layout.header is None:
+        used = list(range(used[0], used[-1] + 1))  # an empty column in between still holds its position
+    return Table(
+        source,
+        [TextColumn(list(spellings[index]), np.frombuffer(codes[index], np.intc), literal=literal) for index in used],
+        layout.header and [header[index] for index in used],
+        line_numbers,
+    )
+
+
+def _data_rows(body: list[str], layout: Layout, source: str, every_row: bool) -> Iterator[Row]:
+    """The rows at the table's width. Remarks, repeated headers, totals and footnotes go to `layout.skipped`."""
+    footer: list[Row] = []  # held back until a later row shows that they were not the end
+    totals_are_data = False
+    previous = None
+    for row in split_rows(body, layout.separator, source, layout.first_line, layout.width if every_row else None):
+        number, cells = row
+        first = cells[0].strip().lower()
+        if first in _TOTALS:  # a table has one total; a second makes the word a category
+            totals_are_data |= any(held[0].strip().lower() == first for _, held in footer)
+        # "New York,," may await an answer, but not below a column of numbers.
+        is_sparse_data = every_row and len(cells) == layout.width and not any(cells[1:]) and first[:2] != "# "
+        is_sparse_data = is_sparse_data and (not is_number(previous or "") or is_no_number(first))
+        if (is_remark(cells, layout.width) and not is_sparse_data) or _repeats_header(first, cells, layout.header):
+            layout.skipped.append(number)
+        elif (
+            previous is not None
+            and not (totals_are_data or is_sparse_data)
+            and _may_be_footer(first, cells, previous, layout.width)
+        ):
+            footer.append(row)
+        else:
+            totals_are_data |= any(held[0].strip().lower() in _TOTALS for _, held in footer)
+            for held in (*footer, row):
+                yield held if len(held[1]) == layout.width else _at_width(held, layout, source)
+            footer.clear()
+            previous = first or previous or ""
+    layout.skipped += [number for number, _ in footer]
+
+
+def _repeats_header(first: str, cells: list[str], header: list[str] | None) -> bool:
+    return header is not None and first == header[0].lower() and [unquoted(clean(cell)) for cell in cells] == header
+
+
+def _may_be_footer(first: str, cells: list[str], above: str, width: int) -> bool:
+    word = first.rstrip(":")
+    if word in _TOTALS or (word in _SUMMARIES and is_number(above)):
+        return True
+    return " " in first and (width > 2 or len(cells) < width) and not any(cells[1:]) and not is_number(first)
+
+
+def _at_width(row: Row, layout: Layout, source: str) -> Row:
+    number, cells = row
+    width = layout.width
+    needed = max((index for index, name in enumerate(layout.header or [], 1) if name), default=width)
+    if len(cells) >= needed and not any(map(str.strip, cells[width:])):
+        return number, (cells + [""] * width)[:width]
+    remedy = (
+        "Put quotes around a value that holds the separator."
+        if len(cells) > width
+        else "Complete the row or remove it."
+    )
+    raise ValueError(
+        f"{source}, line {number}: {count_of(len(cells), 'value')} where the table has {width} columns. {remedy}"
+    )
+
+
+def _settle_decimal(table: Table, separator: str, forced: str | None, usual: str | None) -> None:
+    """Give each column its decimal mark: from its own values, else from the other columns', else from the separator."""
+    columns = [column for column in table.columns if isinstance(column, TextColumn)]
+    evidence = [_decimal_evidence(column.spellings) if forced is None else (forced, None) for column in columns]
+    marks = {mark for mark, _ in evidence if mark}
+    shared = next(iter(marks)) if len(marks) == 1 else usual
+    for name, column, (mark, doubtful) in zip(table.names, columns, evidence, strict=True):
+        if not mark and not shared and doubtful and (separator == ";" or ("," in doubtful and separator != ",")):
+            place = table.place(int((column.codes == column.spellings.index(doubtful)).argmax()))
+            raise ValueError(
+                f"{place}: in {quote(doubtful)} ({name}) the mark could set off decimals or thousands. "
+                "Name the decimal mark with --decimal . or --decimal ,"
+            )
+        column.decimal = mark or shared or "."
+    table.decimal = shared or "."
+
+
+def _decimal_evidence(spellings: Sequence[str]) -> tuple[str | None, str | None]:
+    """The mark that a column's values demand, if any, and a value that could be read both ways."""
+    votes = {".": 0, ",": 0}
+    doubtful = None
+    marked = (text for text in spellings if ("." in text or "," in text) and re.search("[0-9]", text))
+    for text in islice(marked, 2000):
+        readable = [mark for mark in votes if not math.isnan(read_number(text, mark)[0])]
+        if len(readable) == 1:
+            votes[readable[0]] += 1
+        elif readable:
+            doubtful = doubtful or text
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None, doubtful

@@ -1,0 +1,1 @@
+"""Trying many recipes on validation rows, and testing the winner once."""

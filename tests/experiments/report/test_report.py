@@ -1,0 +1,137 @@
+import csv
+import shutil
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from gophernet.cli import main
+from gophernet.experiments.runs import find_run
+from tests.show.names import AWKWARD, texts
+
+LABELS, COLUMNS = AWKWARD[:3], ["size </script>", "$x$ <i>"]
+
+
+def gophernet(folder, *arguments, fails=False):
+    result = CliRunner().invoke(main, [*map(str, arguments), "--out", str(folder / "out")], catch_exceptions=False)
+    assert bool(result.exit_code) == fails, result.output
+    return result.output
+
+
+def write_table(path, target="kind", regression=False):
+    generator = np.random.default_rng(0)
+    with path.open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow([*COLUMNS, target])
+        for i in range(150):
+            size = round(100 + 10 * (i % 3 + generator.normal()), 1)
+            answer = round(size * 3 + generator.normal(), 2) if regression else LABELS[i % 3]
+            table.writerow([size, generator.choice(["<u>red", "blue"]), answer])
+    return path
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Holds a run on the digits, and a sweep on a table with awkward names."""
+    folder = tmp_path_factory.mktemp("reports")
+    gophernet(folder, "train", "digits", "-epochs=2", "-hidden=12", "--batch-size=16", "-rate=1")
+    table = write_table(folder / "kinds.csv")
+    gophernet(folder, "sweep", table, "--target=kind", "-hidden=2,10,3", "-rate=0.1,0.01", "-epochs=2", "--jobs=1")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    """Opens a report. Afterwards, the page must have logged nothing and asked for nothing."""
+    page, path, trouble = browser.new_page(), tmp_path / "report.html", []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+    page.on("request", lambda request: request.url.startswith(("data:", path.as_uri())) or trouble.append(request.url))
+
+    def show(folder, name):
+        gophernet(folder, "report", name, "-o", path)
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert trouble == []
+
+
+def column(page, table, position):
+    return page.locator(f"{table} tbody td:nth-child({position})").all_inner_texts()
+
+
+def test_the_sweep_table_sorts(folder, open_report):
+    page = open_report(folder, "kinds")
+    assert column(page, ".sortable", 1) == list("123456")
+    scores = [float(text) for text in column(page, ".sortable", 2)]
+    assert scores == sorted(scores, reverse=True)
+    for order in ["2", "2", "3", "3", "10", "10"], ["10", "10", "3", "3", "2", "2"]:
+        page.get_by_role("button", name="hidden").click()
+        assert column(page, ".sortable", 3) == order
+    assert page.locator("#sweep svg").count() == 2
+
+
+def test_names_appear_as_typed(folder, open_report):
+    page = open_report(folder, "kinds")
+    assert sorted(page.locator(".matrix tbody th").all_inner_texts()) == sorted(LABELS)
+    assert page.locator("#mistakes th").all_inner_texts()[3:] == COLUMNS
+    assert f"{COLUMNS[1]} = <u>red" in page.locator(".strips span").all_inner_texts()
+
+
+def test_mistaken_rows_are_the_files_own(folder, open_report):
+    page = open_report(folder, "kinds")
+    with (folder / "kinds.csv").open() as file:
+        rows = {(float(size), colour, kind) for size, colour, kind in list(csv.reader(file))[1:]}
+    truths, answers, _, sizes, colours = (column(page, "#mistakes", position) for position in range(1, 6))
+    assert truths and set(zip(map(float, sizes), colours, truths, strict=True)) <= rows
+    assert all(truth != answer for truth, answer in zip(truths, answers, strict=True))
+
+
+def test_an_image_run_has_every_part_and_fits_a_phone(folder, open_report):
+    page, run = open_report(folder, "digits"), find_run("digits", folder / "out")
+    sections = page.locator("section").evaluate_all("all => all.map(x => x.id)")
+    assert sections == ["learning", "test", "mistakes", "weights", "layers", "network", "settings"]
+    counts = np.array([int(text or 0) for text in page.locator(".matrix td").all_inner_texts()]).reshape(10, 10)
+    assert counts.sum(axis=1).tolist() == np.bincount(run.test_rows().y).tolist()
+    assert 100 * counts.trace() / counts.sum() == pytest.approx(run.scores["accuracy"])
+    assert page.locator("img").evaluate_all("all => all.map(x => x.naturalWidth)") == [8] * (24 + 12)
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_regression_and_then_its_data_gone(tmp_path, open_report):
+    table = write_table(tmp_path / "prices.csv", "$y$ </script>", regression=True)
+    gophernet(tmp_path, "train", table, "--target=3", "-epochs=2")
+    page = open_report(tmp_path, "prices")
+    assert "$y$ </script>" in page.locator("#test text").all_text_contents()
+    errors = [abs(float(text)) for text in column(page, "#mistakes", 3)]
+    assert errors == sorted(errors, reverse=True)
+    table.unlink()
+    page = open_report(tmp_path, "prices")
+    assert "prices.csv" in page.locator(".omission").inner_text()
+    assert (page.locator("#test").count(), page.locator("#weights").count()) == (0, 1)
+
+
+def test_the_graph_command(folder, tmp_path):
+    gophernet(folder, "graph", "digits", "-o", tmp_path / "net.svg")
+    assert {"input", "1×64", "weight 12×64, bias 12", "→ 1×10"} <= set(texts((tmp_path / "net.svg").read_bytes()))
+    gophernet(folder, "graph", "digits", "--heat", "--depth=2", "-o", tmp_path / "net.svg")
+    assert {"CrossEntropyLoss", "matmul", "gradient size"} <= set(texts((tmp_path / "net.svg").read_bytes()))
+
+
+@pytest.mark.parametrize("command", ["graph", "report"])
+def test_another_kind_of_file_is_not_overwritten(folder, command):
+    content = (folder / "kinds.csv").read_bytes()
+    assert "nd its name in" in gophernet(folder, command, "kinds", "-o", folder / "kinds.csv", fails=True)
+    assert (folder / "kinds.csv").read_bytes() == content
