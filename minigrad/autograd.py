@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from . import primitives as p
@@ -58,7 +59,7 @@ def ancestors(root: Node) -> list[Node]:
             if source.requires_grad and source not in found:
                 found.add(source)
                 waiting.append(source)
-    return sorted(found, key=lambda node: node.serial)
+    return sorted(found, key=attrgetter("serial"))
 
 
 def use_rules(node: Node, gradient: Any, values: list[Any], wanted: list[bool]) -> list[Any]:

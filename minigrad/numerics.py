@@ -30,7 +30,10 @@ def erf(x: Any) -> Any:
 def matmul(a: Any, b: Any) -> Any:
     try:
         # `dot` is the quickest, but it treats a lone element as a scale, and then skips a zero that 0 × NaN needs.
-        return a.dot(b) if a.ndim == b.ndim == 2 and a.size > 1 < b.size else np.matmul(a, b)
+        if not (a.ndim == b.ndim == 2 and a.size > 1 < b.size):
+            return np.matmul(a, b)
+        # A transposed `a` gives a transposed result. A layer's weight then gets its gradient in its own memory order.
+        return b.T.dot(a.T).T if a.strides[0] < a.strides[1] else a.dot(b)
     except ValueError:
         raise ValueError(
             f"Cannot multiply matrices of shapes {a.shape} and {b.shape}: the first needs as many columns as the "

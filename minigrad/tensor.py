@@ -46,7 +46,7 @@ def compute(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any]) 
 
 def wrap(node: Node) -> Tensor:
     tensor = object.__new__(Tensor)
-    tensor.node = node
+    tensor.node, tensor.origin = node, None
     return tensor
 
 
@@ -89,7 +89,7 @@ class Tensor(Methods):
 
     __slots__ = ("__weakref__", "node", "origin")
     node: Node
-    origin: Any  # set on a slice, transpose or reshape: see ops/aliases.py
+    origin: Any  # for a slice, transpose or reshape, what it came from: see ops/aliases.py
     _apply = staticmethod(apply)
 
     def __init__(
@@ -108,7 +108,7 @@ class Tensor(Methods):
                 raise TypeError(f"A tensor holds real numbers or booleans, not {self.dtype}. Convert the data first.")
         if observer := current.mode.observer:
             observer.created(self)
-        self.node.name = name
+        self.node.name, self.origin = name, None
         if requires_grad:
             self._become_leaf(self if self.dtype.kind == "f" else self.astype(np.float64), requires_grad=True)
 

@@ -23,7 +23,7 @@ def alias(result: Tensor, source: Tensor, indexed: bool = False) -> Tensor:
 
 def origin_of(x: Tensor, otherwise: Any = None) -> Any:
     """The tensor that `x` came from. Once that is gone, nobody can tell an alias from a copy."""
-    found = origin[0]() if (origin := getattr(x, "origin", None)) else None
+    found = x.origin and x.origin[0]()
     return otherwise if found is None else found
 
 

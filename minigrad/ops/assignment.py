@@ -12,7 +12,7 @@ import numpy as np
 from .. import primitives as p
 from ..autograd import Node
 from ..hooks.modes import current, no_grad, refuse_cutting
-from ..tensor import NUMBERS, Tensor, apply, as_tensor, wrap
+from ..tensor import NUMBERS, Tensor, apply, as_tensor
 from .aliases import alias, refuse_lost_change
 from .indexing import getitem, is_mask
 
@@ -28,7 +28,7 @@ class Data(Tensor):
     __slots__ = ("owner",)
 
     def __init__(self, owner: Tensor) -> None:
-        self.node, self.owner = owner.detach().node, owner
+        self.node, self.owner, self.origin = owner.detach().node, owner, None
 
 
 def assign(x: Any, values: Any) -> Tensor:
@@ -107,9 +107,17 @@ def update(rule: Callable[..., Sequence[Any]], targets: Sequence[Tensor], *other
         with no_grad():
             results = [as_tensor(result).detach() for result in rule(*targets, *others)]
     else:
-        values = rule(*[x.node.value if isinstance(x, Tensor) else x for x in (*targets, *others)])
-        results = [value if isinstance(value, Tensor) else wrap(Node(np.asarray(value))) for value in values]
+        results = [*rule(*[x.node.value if isinstance(x, Tensor) else x for x in (*targets, *others)])]
     if len(results) != len(targets):
         raise ValueError(f"The rule gave {len(results)} results for {len(targets)} targets. Return one for each.")
-    for target, result in zip(targets, results, strict=True):
-        change(target, result, tracking=False)
+    for target, value in zip(targets, results, strict=True):
+        old = target.node
+        fits = isinstance(value, (np.ndarray, np.generic)) and (value.shape, value.dtype) == (
+            target.shape,
+            target.dtype,
+        )
+        if fits and not (old.op or target.origin or type(target) is Data):  # all that `change` would check
+            node = target.node = Node(value, old.requires_grad)
+            node.name, node.cell = old.name, old.cell
+        else:
+            change(target, value, tracking=False)

@@ -77,7 +77,7 @@ def _ranges(entries: list[Any], shape: tuple[int, ...]) -> tuple[tuple[range, ..
 
 def getitem(x: Any, index: Any) -> Tensor:
     out = _indexed(x, index)
-    if not hasattr(out, "origin"):
+    if not out.origin:
         return out
     return alias(out, x, indexed=True)
 

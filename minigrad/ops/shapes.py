@@ -21,6 +21,8 @@ Axis = int | tuple[int, ...] | None
 def axes_of(x: Tensor, axis: Axis) -> tuple[int, ...]:
     """`axis` as a sorted tuple of axes from 0 up. As in NumPy's sum and max, a lone number may have an axis."""
     ndim = x.ndim
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
     everything = axis is None or (not ndim and axis in (0, -1))
     return tuple(range(ndim) if everything else sorted(normalize_axis_tuple(axis, ndim)))  # type: ignore[arg-type]
 
