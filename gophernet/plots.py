@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from minigrad.show.notation import printable
+import minigrad as mg
 
 COLOURS = ("#2b6cb8", "#dd6b20", "#2f8f52", "#8a5cc7", "#c5305a", "#1a9aa5", "#a07a12", "#66707f")
 PANEL = (4.6, 3.0)  # inches
@@ -87,11 +87,11 @@ def plot_lines(
         marker = "o" if len(values) <= _FEW_POINTS else None
         colour = COLOURS[1] if list(lines) == ["validation"] else None  # as it is beside a training curve
         handles += axes.plot(epochs or range(1, len(values) + 1), values, color=colour, marker=marker, markersize=3.5)
-    axes.set(title=printable(title), xlabel="epoch")
+    axes.set(title=mg.printable(title), xlabel="epoch")
     axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     if legend:
         beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if len(lines) > 2 else {}
-        axes.legend(handles, [printable(label) for label in lines], fontsize=9, handlelength=1.2, **beside)
+        axes.legend(handles, [mg.printable(label) for label in lines], fontsize=9, handlelength=1.2, **beside)
     return np.concatenate(series)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import minigrad as mg
-from minigrad.show.notation import printable
 
 from .nn import Module
 from .training.prediction import in_mode
@@ -39,7 +38,7 @@ class Summary:
     def __repr__(self) -> str:
         table = [("Layer", "Output", "Parameters")]
         for row in self.rows:
-            title = "  " * row.depth + printable(f"{row.name}: {row.kind}" if row.name else row.kind)
+            title = "  " * row.depth + mg.printable(f"{row.name}: {row.kind}" if row.name else row.kind)
             shapes = ", ".join("×".join(map(str, shape)) or "scalar" for shape in row.shapes)
             table.append((title, shapes or "not called", f"{row.parameters:,}" if row.parameters else ""))
         first, second, third = (max(map(len, column)) for column in zip(*table, strict=True))

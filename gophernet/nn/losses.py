@@ -78,7 +78,7 @@ class Loss(Layer):
         return terms.size
 
     def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
-        prediction = as_floats(prediction)
+        prediction = mg.floats(prediction)
         if self.same_shape or (target := mg.as_tensor(target)).dtype.kind not in "iu":
             target = as_floats(target, prediction.dtype)
         ours, theirs = prediction.shape, target.shape
@@ -263,7 +263,7 @@ class CrossEntropyLoss(Loss):
 
     def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
         """Both with the classes on the last axis. Probabilities come back as floats, and labels as integers."""
-        scores, target = as_floats(prediction), mg.as_tensor(target)
+        scores, target = mg.floats(prediction), mg.as_tensor(target)
         if scores.name == PROBABILITIES or scores.made_by == "softmax":
             raise ValueError("CrossEntropyLoss applies softmax itself. Remove the model's last Softmax.")
         shape = scores.shape
@@ -295,7 +295,7 @@ class CrossEntropyLoss(Loss):
             possible = (prediction != -math.inf).astype(prediction.dtype)
             spread = _weighted(surprises, possible).sum(-1) / mg.maximum(possible.sum(-1), 1)
             terms = (1 - self.label_smoothing) * terms + self.label_smoothing * spread
-        return terms if counted is None else mg.where(counted, terms, 0)
+        return terms if counted is None else mg.weigh(terms, counted.astype(terms.dtype))
 
     def _count(self, terms: mg.Tensor, target: mg.Tensor) -> Any:
         if target.dtype.kind == "f" or (self.weight is None and self.ignore_index is None):

@@ -293,7 +293,6 @@ def _name_parameters(members: list[tuple[Any, Any]]) -> None:
             x.name = key
 
 
-def as_floats(x: Any, dtype: np.dtype | None = None) -> mg.Tensor:
-    """A layer's input as a tensor of the layer's dtype. With none given, floats stay as they are."""
-    x = mg.as_tensor(x)
-    return x.astype(dtype or np.result_type(x.dtype, 1.0), copy=False)
+def as_floats(x: Any, dtype: np.dtype) -> mg.Tensor:
+    """A layer's input as a tensor of the layer's dtype."""
+    return mg.as_tensor(x).astype(dtype, copy=False)

@@ -13,8 +13,6 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 import minigrad as mg
-from minigrad.graph import Op, Result
-from minigrad.primitives import PRIMITIVES
 
 _TRACED_ROWS = (3, 4, 7, 130)
 # With so few rows a slice can be everything and an axis can vanish, so the ops differ; the outputs must not.
@@ -150,7 +148,7 @@ def _named(returned: Any) -> dict[str, Any]:
 def _merge(recordings: list[mg.Recording], rows: Sequence[int]) -> Program:
     """One program from a recording for each number of rows."""
     graph, named = recordings[0].graph, _named(recordings[0].returned)
-    if not named or not all(isinstance(result, Result) for result in named.values()):
+    if not named or not all(isinstance(result, mg.Result) for result in named.values()):
         raise ValueError("Cannot export the model: it must return a tensor, or a flat tuple or dict of tensors.")
     outlines = {(r.graph.results, tuple((op.name, op.inputs, op.dtype) for op in r.graph.ops)) for r in recordings}
     if len(outlines) > 1:
@@ -172,7 +170,7 @@ def _merge(recordings: list[mg.Recording], rows: Sequence[int]) -> Program:
     return Program(steps, outputs)
 
 
-def _step(ops: list[Op], values: list[np.ndarray], rows: Sequence[int]) -> Step:
+def _step(ops: list[mg.Op], values: list[np.ndarray], rows: Sequence[int]) -> Step:
     first, params = ops[0], {}
     for name, _ in first.params:
         settings = [dict(op.params)[name] for op in ops]
@@ -274,6 +272,6 @@ def _run(program: Program, inputs: list[np.ndarray], rows: int) -> dict[str, np.
             values[at] = step.value
         else:
             params = {name: _at(setting, rows) for name, setting in step.params.items()}
-            result = PRIMITIVES[step.name](*[values[source] for source in step.inputs], **params)
+            result = mg.PRIMITIVES[step.name](*[values[source] for source in step.inputs], **params)
             values[at] = np.asarray(result, step.dtype)
     return {name: values[at] for name, at in program.outputs.items()}

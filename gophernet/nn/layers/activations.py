@@ -48,7 +48,7 @@ class LeakyReLU(Layer):
 
     def forward(self, x: Any) -> mg.Tensor:
         x = mg.as_tensor(x)
-        return mg.where(x > 0, x, self.negative_slope * x)
+        return mg.relu(x) + self.negative_slope * mg.clip(x, max=0)
 
 
 class GELU(Layer):
