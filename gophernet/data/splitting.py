@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minigrad.random import splitmix64
+import minigrad as mg
 
 
 def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
@@ -16,7 +16,7 @@ def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
     if not len(y):
         return np.arange(0), np.arange(0)
     targets = np.asarray(y).reshape(len(y), -1)[:, 0]
-    order = np.lexsort((splitmix64(len(targets)), targets))
+    order = np.lexsort((mg.random.splitmix64(len(targets)), targets))
     taken = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
     starts = np.zeros(1, dtype=np.intp)
     if targets.dtype.kind != "f":

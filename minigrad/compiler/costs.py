@@ -17,7 +17,7 @@ LARGE_WEIGHT_BYTES = 4 * L1_BYTES  # beyond this, a weight is better kept in par
 STAGE_BYTES = 256 << 10  # a staged copy must stay in about half of a small L2 cache
 STAGE_REUSE = 32  # uses of each element that pay for staging a factor which could be read where it is
 BORROWED_BYTES = 16 << 10  # copying a larger argument costs more than reading it in place, without padding
-TURNS_AHEAD = 10  # of a product's inner loop, which covers a wait for the L3 cache
+PREFETCH_TURNS = 4  # of a sum, at least, between one row's prefetches and the next's; sooner, and they stall it
 
 # Sums
 LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
@@ -44,6 +44,7 @@ TILE_CYCLES, OPERAND_CYCLES, L2_CYCLES = 20, 0.1, 0.15  # to start a tile; extra
 VARIANT_SHARE = 0.015  # a tile that does not divide its loops needs more code, so it must be this much quicker
 
 # Sharing work between cores
+CALL_CYCLES = 20  # to enter and leave a step or a kernel
 MAX_THREADS = 16  # small networks gain nothing from more
 PARALLEL_CYCLES = 9_000  # below this, handing work to another core costs more than it saves
 HANDOVER_CYCLES = PARALLEL_CYCLES / 2

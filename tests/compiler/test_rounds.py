@@ -8,8 +8,6 @@ import pytest
 import gophernet as gn
 import minigrad as mg
 from minigrad.compiler.codegen import entry_points
-from minigrad.compiler.kernels import Affine, Buffer, Expr, Kernel, Store, Var
-from minigrad.compiler.passes import schedule
 from minigrad.compiler.runtime import executable, threads
 
 from ..engine.checks import assert_compiles, assert_same, normal, with_gradients
@@ -98,15 +96,3 @@ def test_a_small_network_meets_twice_a_step(monkeypatch):
 def test_one_element_from_each_row(rows):
     columns = np.array([2, -1, 0, 2, 1])[: len(rows)]
     assert_compiles(with_gradients(lambda x: mg.exp(x)[rows, columns]), normal(5, 3))
-
-
-@pytest.mark.parametrize(("strides", "reused"), [((32, 1), True), ((1, 32), False)])
-def test_a_chain_reuses_memory_only_where_each_core_keeps_to_its_own(strides, reused):
-    loops, dtype = [Var(0, 32), Var(1, 32)], np.dtype(np.float32)
-    index = tuple(Affine(0, ((var, 1),)) for var in loops)
-    layouts = (32, 1), (32, 1), strides
-    buffers = [Buffer("", "temporary", (32, 32), dtype, strides=x, nbytes=4096, cut=0) for x in layouts]
-    values = [Expr("literal", dtype), *(Expr("load", dtype, buffer=x, index=index) for x in buffers[:2])]
-    chain = [Kernel(loops, [Store(x, index, y)], rows=(loops[0], 16)) for x, y in zip(buffers, values, strict=True)]
-    schedule.allocate([chain], [], 64)
-    assert (buffers[2].offset == buffers[0].offset) == reused

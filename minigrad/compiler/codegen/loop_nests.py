@@ -122,7 +122,6 @@ class KernelWriter(Evaluator):
             def transpose(within: Tile, _: list[Register]) -> list[Register]:
                 (first, count), rest = within[strip], {var: within[var] for var in within if var != strip}
                 rows = self.points({**rest, vector: (start.add(first), count)}, across)
-                prefetch.along_rows(self, factor, rows)
                 columns = _transposed([self.load(factor, row) for row in rows], lanes)
                 homes = self.pointer(panels, Affine(0, ((strip, 1),)), Point({strip: first}), factor.dtype)
                 for point, column in zip(self.points({**rest, vector: (start, count)}, vector), columns, strict=False):
@@ -163,8 +162,6 @@ class KernelWriter(Evaluator):
             totals = list(totals)
             if at_each_turn:
                 at_each_turn(tile)
-            if not along:
-                prefetch.down_columns(self, Point({**points[-1].turns, **self.points(tile, None)[0].turns}))
             for n, step in enumerate(self.points(tile, along)):
                 for i, point in enumerate(points, n % copies * len(points)):
                     here = (step if along else point)._replace(turns={**point.turns, **step.turns})

@@ -6,28 +6,9 @@ import itertools
 from collections.abc import Callable
 
 from .. import costs
-from ..kernels import Expr
-from ..passes.tiling import stride, unrolling
+from ..passes.tiling import unrolling
 from ..passes.vectorize import is_scattered
-from .evaluator import Evaluator, Point, Tile, Turn
-
-LINES_AHEAD = 4
-FEWEST_TURNS_A_ROW = 4
-
-
-def down_columns(writer: Evaluator, point: Point) -> None:
-    """A large factor that is read down its columns takes a new line at every turn, so ask for a later turn's."""
-    kernel, code = writer.kernel, writer.code
-    for factor in kernel.factors:
-        step = stride(factor, kernel.inner[-1]) * factor.dtype.itemsize
-        if factor is not kernel.staged and factor.buffer.nbytes > costs.FAR_BYTES and step >= costs.LINE:
-            code.prefetch(code.offset(writer.address(factor, point), costs.TURNS_AHEAD * step))
-
-
-def along_rows(writer: Evaluator, factor: Expr, rows: list[Point]) -> None:
-    """A factor that is being transposed is read along many rows at once."""
-    for row in rows if factor.buffer.nbytes > costs.FAR_BYTES else ():
-        writer.code.prefetch(writer.code.offset(writer.address(factor, row), LINES_AHEAD * costs.LINE))
+from .evaluator import Evaluator, Tile, Turn
 
 
 def for_epilogue(writer: Evaluator, tile: Tile, totals: int) -> Callable[[Tile], None] | None:
@@ -49,7 +30,7 @@ def for_epilogue(writer: Evaluator, tile: Tile, totals: int) -> Callable[[Tile],
 
     rows = max((var for var in tile if var != vector), key=lambda var: tile[var][1], default=None)
     is_plain_loop = len(kernel.inner) == 1 and unrolling(kernel, totals)[0] == {summed: 1}
-    if not (loads and rows and is_plain_loop and 1 < tile[rows][1] <= summed.size // FEWEST_TURNS_A_ROW):
+    if not (loads and rows and is_plain_loop and 1 < tile[rows][1] <= summed.size // costs.PREFETCH_TURNS):
         ask(tile)
         return None
     start, count = tile[rows]

@@ -58,7 +58,7 @@ class QueueWriter:
 
         def visit(n: Register, _: list[Register]) -> list[Register]:
             queue = self.queue((me + n) % threads)
-            with code.repeat() as (_, leave_if):
+            with code.repeat() as (_turns, leave_if):
                 leave_if(_is_empty(self.read(queue)))
                 word = code.value(f"atomicrmw add ptr {queue}, i64 1 acquire", INT64)
                 leave_if(_is_empty(word))

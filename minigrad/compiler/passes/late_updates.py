@@ -31,7 +31,7 @@ def find_deferrals(kernels: list[Kernel]) -> list[Deferral]:
         reads = [load for load in reader.loads if load.buffer in written]
         if len(reads) == 1 and _can_merge(reader, reads[0], update) and all(x.reader is not reader for x in found):
             found.append(_merge(reader, reads[0], update))
-    return found
+    return found[:63]  # one word holds their bits
 
 
 def _can_merge(reader: Kernel, weight: Expr, update: Kernel) -> bool:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from ...graph import Graph
-from ..kernels import Buffer, Kernel
+from .. import costs
+from ..kernels import Buffer, Kernel, round_up
 from ..processor import Processor
 from .late_updates import Deferral
 from .rounds import Round
+from .tasks import staging_bytes
 
 
 @dataclass
@@ -16,7 +19,6 @@ class Plan:
     """Everything about a program but its machine code."""
 
     simplified: Graph
-    kernels: list[Kernel]
     rounds: list[Round]
     deferrals: list[Deferral]
     sources: dict[int, Buffer]  # by position in the traced graph
@@ -24,7 +26,15 @@ class Plan:
     target: Processor
     threads: int
     scratch_start: int
-    scratch_bytes: int  # for each thread
+
+    @functools.cached_property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for together in self.rounds for kernel in together.kernels]
+
+    @functools.cached_property
+    def scratch_bytes(self) -> int:
+        """Each thread's room for staging."""
+        return round_up(max(map(staging_bytes, self.kernels), default=0), costs.LINE)
 
     @property
     def arguments(self) -> list[Buffer]:

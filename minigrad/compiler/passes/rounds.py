@@ -7,12 +7,13 @@ updates that nothing waits for come last, and each core takes some of them.
 from __future__ import annotations
 
 import operator
-from collections import Counter
 from dataclasses import dataclass, field
 
 from .. import costs
 from ..kernels import Buffer, Kernel, Var
+from ..processor import Processor
 from .tasks import choose_tasks, is_separable, staging_bytes
+from .tiling import choose_tiles
 from .vectorize import panel_depth
 
 ROWS_IN_A_LINE = costs.LINE // 4
@@ -35,7 +36,7 @@ class Round:
         return sum(kernel.cycles for kernel in self.kernels)
 
 
-def find_chains(kernels: list[Kernel]) -> tuple[list[list[Kernel]], list[Kernel]]:
+def _find_chains(kernels: list[Kernel], target: Processor) -> tuple[list[list[Kernel]], list[Kernel]]:
     """The kernels as chains, many of them of one, and the last updates. The cores' number must not matter here.
 
     A chain's kernels get their `rows`, which restricts their tiles, and tiles decide the order of a sum's terms.
@@ -46,16 +47,15 @@ def find_chains(kernels: list[Kernel]) -> tuple[list[list[Kernel]], list[Kernel]
     chains, waiting = [[x] for x in kernels[:checked]], dict.fromkeys(kernels[checked:])
     for kernel in last:
         del waiting[kernel]
-    users = Counter(buffer for kernel in kernels for buffer in kernel.buffers)
-    updated = {store.buffer for kernel in last for store in kernel.stores if users[store.buffer] == 2}
     while waiting:
         first = next(iter(waiting))
-        options = [_grow(waiting, var) for var in _row_loops(first) if not _keeps_its_weight(first, updated)]
+        options = [_grow(waiting, var) for var in _row_loops(first)]
         before, rows = max(options, key=lambda option: _cycles(option[1]), default=([], {}))
         if len(rows) < 2 or _cycles(rows) < costs.PARALLEL_CYCLES:
             before, rows = [first], {}
         for kernel, var in rows.items():
             kernel.rows = var, _unit(var, max(x.lanes for x in rows))
+            choose_tiles(kernel, target)
         chains += [[kernel] for kernel in before] + [list(rows)] * bool(rows)
         for kernel in (*before, *rows):
             del waiting[kernel]
@@ -74,14 +74,6 @@ def _unit(var: Var, lanes: int) -> int:
 def _has_large_weight(kernel: Kernel) -> bool:
     """It is better kept in parts, one in each core's cache, than read whole by all."""
     return any(buffer.role == "state" and buffer.nbytes > costs.LARGE_WEIGHT_BYTES for buffer in kernel.buffers)
-
-
-def _keeps_its_weight(kernel: Kernel, updated: set[Buffer]) -> bool:
-    """A first layer's weight is used only once a step, so it can stay in parts while the layer's results travel."""
-    weights = sum(buffer.nbytes for buffer in kernel.buffers if buffer in updated)
-    return (
-        weights - sum(store.buffer.nbytes for store in kernel.stores)
-    ) / costs.BYTES_PER_CYCLE > costs.HANDOVER_CYCLES
 
 
 def _is_small_update(kernel: Kernel) -> bool:
@@ -143,7 +135,8 @@ def _own_rows(kernel: Kernel, var: Var, axes: dict[Buffer, int]) -> dict[Buffer,
     return new
 
 
-def share_out(kernels: list[Kernel], chains: list[list[Kernel]], last: list[Kernel], threads: int) -> list[Round]:
+def share_out(kernels: list[Kernel], target: Processor, threads: int) -> list[Round]:
+    chains, last = _find_chains(kernels, target)
     if threads == 1:
         return _apart(kernels, threads)
     rounds = []

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .. import costs
 from ..kernels import Buffer, Expr, Kernel, Store, round_up, variables
 
@@ -62,33 +60,20 @@ def allocate(rounds: list[list[Kernel]], lasting: list[Buffer], end: int) -> int
     for buffer in sorted(lasting, key=lambda buffer: (not buffer.outside, buffer.nbytes)):
         end = append(buffer)
     end = round_up(end, costs.LINE)
-    last_use = {load.buffer: kernel for kernels in rounds for kernel in kernels for load in kernel.loads}
-    ending: dict[Kernel, list[tuple[Buffer, Any]]] = {}
-    dead: dict[Any, list[int]] = {}
+    last_use = {
+        load.buffer: number for number, kernels in enumerate(rounds) for kernel in kernels for load in kernel.loads
+    }
+    ending: dict[int, list[Buffer]] = {}  # by the number of the last round that uses them
+    dead: dict[tuple[int, int | None], list[int]] = {}
     for number, kernels in enumerate(rounds):
-        ended: dict[Any, list[int]] = {}
-        for kernel in kernels:
-            for store in kernel.stores:
-                if (buffer := store.buffer).role != "temporary" or buffer.offset:
-                    continue
-                # Within a round, one core may be ahead of another, so each may reuse only its own rows.
-                kind = (buffer.nbytes, buffer.cut, number if _is_cut_into_runs(kernel, store) else None)
-                spare = (kind[-1] is not None and ended.get(kind)) or dead.get(kind[:-1])
-                if spare and not buffer.bordered:
+        for buffer in (store.buffer for kernel in kernels for store in kernel.stores):
+            if buffer.role == "temporary" and not buffer.offset:
+                if (spare := dead.get((buffer.nbytes, buffer.cut))) and not buffer.bordered:
                     buffer.offset = spare.pop()
                 else:
                     end = append(buffer)
                 if not buffer.bordered:
-                    ending.setdefault(last_use.get(buffer, kernel), []).append((buffer, kind))
-            for buffer, kind in ending.pop(kernel, []):
-                ended.setdefault(kind, []).append(buffer.offset)
-        for kind, offsets in ended.items():
-            dead.setdefault(kind[:-1], []).extend(offsets)
+                    ending.setdefault(last_use.get(buffer, number), []).append(buffer)
+        for buffer in ending.pop(number, []):  # not sooner: within a round, one core may be ahead of another
+            dead.setdefault((buffer.nbytes, buffer.cut), []).append(buffer.offset)
     return round_up(end, costs.LINE)
-
-
-def _is_cut_into_runs(kernel: Kernel, store: Store) -> bool:
-    """In a chain, is each core's part of the buffer one run of bytes, in proportion to its rows?"""
-    var = kernel.rows and kernel.rows[0]
-    places = zip(store.index, store.buffer.byte_strides, strict=True)
-    return any(var and at.bare == var and stride * var.size == store.buffer.nbytes for at, stride in places)

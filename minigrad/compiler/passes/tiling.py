@@ -11,12 +11,13 @@ from ..processor import Processor
 from .vectorize import can_stage, is_scattered, reuse, vector_factor
 
 
-def mark_minor(kernels: list[Kernel]) -> None:
+def tile_all(kernels: list[Kernel], target: Processor) -> None:
     """Unrolling the smallest kernels would cost more in compiling than it ever saves."""
     allowance = costs.MINOR_SHARE * sum(kernel.cycles for kernel in kernels)
     for kernel in sorted(kernels, key=lambda kernel: kernel.cycles):
         allowance -= kernel.cycles
         kernel.minor = allowance > 0
+        choose_tiles(kernel, target)
 
 
 def choose_tiles(kernel: Kernel, target: Processor) -> None:

@@ -8,6 +8,7 @@ import functools
 import numpy as np
 
 from ...graph import Graph
+from .. import costs
 from ..codegen import native
 from ..codegen.entry_points import CALLBACK, module_text
 from ..kernels import Kernel
@@ -34,7 +35,7 @@ class Executable:
         self.scan = ctypes.CFUNCTYPE(word, pointer, word, word)(self.library.address("scan"))
         rounds = self.plan.steady_rounds
         shareable = [int(x.cycles) for x in rounds if x.parallel]
-        self.tuner = SharingTuner(shareable, 20 + sum(x.cycles + 20 for x in rounds))
+        self.tuner = SharingTuner(shareable, sum(x.cycles for x in rounds) + costs.CALL_CYCLES * (1 + len(rounds)))
         self.switchboard = Switchboard([_callout(kernel) for kernel in self.plan.kernels if kernel.call])
 
     def new_arena(self) -> np.ndarray:
