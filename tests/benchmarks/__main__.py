@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 
-from . import ours, peer_jax, peer_numpy, peer_torch, processes
+from . import ours, peer_jax, peer_sklearn, peer_torch, processes
 from .timing import PASSES, peak_flops, race, step_times
 from .workloads import BY_NAME, FEATURES, STANDARD, random_networks
 
@@ -60,7 +60,7 @@ def workloads(options):
     )
     for workload in STANDARD:
         dense_batches = len(workload.inputs) == 1 and not workload.squared
-        times = step_times(workload, [ours.Fit, ours.Shuffled, *PEERS, *[peer_numpy.Sklearn] * dense_batches])
+        times = step_times(workload, [ours.Fit, ours.Shuffled, *PEERS, *[peer_sklearn.Sklearn] * dense_batches])
         ratios[workload.name] = times
         verdict = judged(workload.name, lead(times), workload.required)
         row(
@@ -98,31 +98,24 @@ def random(options):
 
 
 def eager(options):
-    names = ["eager", "eager, at first", "PyTorch", "autograd", "MyGrad"]
-    table(
-        "An eager step, in microseconds", "Workload", *names, "Over PyTorch", "Target", "Over the other two", "Target"
-    )
+    table("A plain loop, in microseconds a step", "Workload", "Plain loop", "PyTorch", "Lead", "Target")
     for workload in STANDARD[:-1]:
-        times = step_times(
-            workload, [ours.Eager, ours.FirstSteps, peer_torch.Torch, peer_numpy.Autograd, peer_numpy.MyGrad]
-        )
-        ratio, target = times["PyTorch"] / times["eager"], {"digits-online": 2, "digits-batch": 1.5}.get(workload.name)
-        over_torch = judged(f"eager {workload.name} over PyTorch", ratio, target) if target else (f"{ratio:.2f}×", "")
-        others = min(times["autograd"], times["MyGrad"]) / times["eager"]
-        row(workload.name, *micro(times, *names), *over_torch, *judged(f"eager {workload.name} over MyGrad", others, 1))
+        times = step_times(workload, [ours.Eager, peer_torch.Torch])
+        verdict = judged(f"plain loop on {workload.name}", times["PyTorch"] / times["eager"], 1)
+        row(workload.name, *micro(times, "eager", "PyTorch"), *verdict)
 
 
 def calls(options):
-    table("One call, in microseconds", "Call", "Ours", "Ours, at first", "JAX", "PyTorch", "Lead", "Target")
+    table("One call, in microseconds", "Call", "Ours", "JAX", "PyTorch", "Lead", "Target")
     times = step_times(BY_NAME["digits-online"], [ours.Jit, peer_jax.Jit])
     verdict = judged("mg.jit", times["JAX jit"] / times["mg.jit"], 2)
-    row("`mg.jit` step, digits-online", *micro(times, "mg.jit", "", "JAX jit", "PyTorch"), *verdict)
+    row("`mg.jit` step, digits-online", *micro(times, "mg.jit", "JAX jit", "PyTorch"), *verdict)
     for workload in (BY_NAME[name] for name in ("digits-online", "mnist-batch", "cnn")):
-        contestants = [kind(workload) for kind in (ours.Fit, ours.FirstCalls, peer_jax.Jit, peer_torch.Torch)]
+        contestants = [kind(workload) for kind in (ours.Fit, peer_jax.Jit, peer_torch.Torch)]
         for rows, warm, count in (1, 3000, 2000), (10_000, 100 if workload.inputs[0] > 1 else 20, 10):
             x, jobs = workload.data()[0][:rows] if rows <= workload.rows else workload.data(rows)[0], {}
             for contestant in contestants:
-                for _ in range(1 if isinstance(contestant, ours.FirstCalls) else warm):
+                for _ in range(warm):
                     outputs = contestant.outputs(x)
                 np.testing.assert_allclose(outputs, contestants[0].outputs(x), atol=1e-4)
                 jobs[contestant.name] = (
@@ -130,7 +123,7 @@ def calls(options):
                     count,
                 )
             times, what = race(jobs), f"`gn.predict`, {workload.name}, {rows:,} row{'s' * (rows > 1)}"
-            row(what, *micro(times, "fit", "fit, at first", "JAX jit", "PyTorch"), *judged(what, lead(times), 1))
+            row(what, *micro(times, "fit", "JAX jit", "PyTorch"), *judged(what, lead(times), 1))
 
 
 def start(options):

@@ -15,7 +15,7 @@ import warnings
 ROUNDS, LATER_FITS = 3, 2
 # name: hidden nodes, activator, optimizer, rate, batch size, epochs
 CASES = {
-    "our default": (64, "relu", "adam", 0.003, 32, 34),
+    "small batches": (64, "relu", "adam", 0.003, 32, 34),
     "scikit-learn's default": (100, "relu", "adam", 0.001, 200, 200),
     "one row a step": (55, "sigmoid", "sgd", 0.1, 1, 10),
 }

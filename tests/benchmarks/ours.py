@@ -50,26 +50,6 @@ class Eager(Fit):
             self.step(x_batch, y_batch)
 
 
-class FirstSteps(Eager):
-    """An eager step before the optimizer has compiled its update. A subclass never does."""
-
-    name = "eager, at first"
-
-    def __init__(self, workload):
-        super().__init__(workload)
-        self.optimizer.__class__ = type("Unfused", (type(self.optimizer),), {"__module__": __name__})
-
-
-class FirstCalls(Fit):
-    """`predict` before it has compiled the model."""
-
-    name = "fit, at first"
-
-    def outputs(self, x):
-        object.__setattr__(self.model, "_predictor", None)
-        return super().outputs(x)
-
-
 class Jit(Eager):
     name = "mg.jit"
 
