@@ -44,4 +44,5 @@ def __dir__() -> list[str]:
     return [*import_module(".nn", __name__).__all__, *_HOMES]
 
 
-__builds_on_minigrad__ = True  # so that detect_anomaly blames the line that called a layer, not the layer
+# detect_anomaly blames the line that called us, and the compiler trusts these parts to change nothing but tensors.
+__builds_on_minigrad__ = ("nn", "training")

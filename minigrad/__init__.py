@@ -39,11 +39,12 @@ from .transforms.trees import leaves_of, map_leaves, with_leaves
 # fmt: on
 
 if TYPE_CHECKING:
-    from .compiler import jit, scan, stages
+    from .compiler import Repeater, jit, scan, stages
     from .show import draw, explain, printable
 
 # Loaded on first use, so that importing the engine needs NumPy alone.
-_LATER = dict.fromkeys(["jit", "scan", "stages"], "compiler") | dict.fromkeys(["draw", "explain", "printable"], "show")
+_LATER = dict.fromkeys(["Repeater", "jit", "scan", "stages"], "compiler")
+_LATER |= dict.fromkeys(["draw", "explain", "printable"], "show")
 
 
 def __getattr__(name: str) -> Any:

@@ -97,6 +97,7 @@ class Recorder(Observer):
         self.positions: dict[int, int] = {}  # by node serial: holding the nodes would keep every array alive
         self.values: dict[int, Any] = {}
         self.state: dict[int, tuple[Tensor, Node]] = {}  # older tensors that were used, each with its first node
+        self.latest: dict[Tensor, Node] = {}  # what was last assigned to those
         self.cells: dict[GradCell, tuple[Any, bool]] = {}  # first content, and whether that was read
         self.refusal: tuple[str, str] | None = None
 
@@ -153,7 +154,10 @@ class Recorder(Observer):
             self.positions[tensor.node.serial] = self._add("constant", tensor.node.value)
 
     def assigned(self, tensor: Tensor, node: Node, source: Tensor) -> None:
-        self.position(tensor)
+        if self.position(tensor) in self.state or tensor in self.latest:
+            self.latest[tensor] = node
+            if self.sketch and node.op is None:  # another thread may be looking, and must not see zeros
+                node.value = tensor.node.value
         self.positions[node.serial] = self.position(source)
 
     def grad_touched(self, cell: GradCell, read: bool) -> None:
@@ -164,7 +168,7 @@ class Recorder(Observer):
 
     def going_back(self, nodes: list[Node], step: Step) -> Step:
         if any(node.op and node.serial < self.start for node in nodes):
-            self.refuse("backward() reaches a tensor computed outside", "Compute it inside, or .detach() it")
+            self.refuse("backward() reaches a tensor computed outside", "Compute it inside")
         return step
 
     def _record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
@@ -211,9 +215,9 @@ class Recorder(Observer):
             return Result(len(results) - 1, tensor.requires_grad)
 
         returned = map_leaves(add_result, returned)
-        changed = {at: tensor for at, (tensor, first) in self.state.items() if tensor.node is not first}
+        changed = {at: tensor for at, (tensor, _) in self.state.items() if tensor in self.latest}
         if any(x.node.op or x.requires_grad != self.state[at][1].requires_grad for at, x in changed.items()):
-            refuse("it changes whether an outside tensor needs a gradient", "Use .detach() on what you store there")
+            refuse("it changes whether an outside tensor needs a gradient", "Run it without compiling")
         trained = {tensor.node.cell for tensor in changed.values()}
         final_grads: list[FinalGrad] = []
         for cell, (first, read) in self.cells.items():
@@ -233,7 +237,8 @@ class Recorder(Observer):
 
     def undo(self) -> None:
         for tensor, first in self.state.values():
-            tensor.node = first
+            if tensor.node is self.latest.get(tensor):  # or else another thread has assigned to it
+                tensor.node = first
         for cell, (content, _) in self.cells.items():
             cell.grad = content
 

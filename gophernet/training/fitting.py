@@ -11,7 +11,7 @@ import numpy as np
 import minigrad as mg
 
 from ..nn.checks import number, whole
-from ..nn.layers.normalization import BatchNorm1d
+from ..nn.layers.normalization import BatchNorm
 from ..nn.losses import CrossEntropyLoss, Loss, MSELoss
 from ..nn.module import Module
 from ..nn.optim.optimizers import Adam, Optimizer
@@ -89,7 +89,7 @@ def fit(
     optimizer = _checked_optimizer(optimizer, model, loss)
     clip_norm = None if clip_norm is None else number("clip_norm", clip_norm)
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
-    smallest_batch = 2 if any(isinstance(module, BatchNorm1d) for module in model.modules()) else 1
+    smallest_batch = 2 if any(isinstance(module, BatchNorm) for module in model.modules()) else 1
     history = History(compiled=bool(compile))
     run = Run(
         model,
@@ -121,6 +121,7 @@ def fit(
             stack.callback(run.progress.close)
         learning = [module for module in model.modules() if module.training]
         own_schedule = run.schedule is not None and type(run.schedule) not in map(type, SCHEDULES.values())
+        run.keeps_grads = any(not str(getattr(x, "__module__", "")).startswith("gophernet.") for x in callbacks)
         run.may_hurry = not (callbacks or keeper or run.stopping or own_schedule) and held_out is None
         while history.epochs < epochs and not history.stopped_early:
             if not run.train_short_epochs():
@@ -128,6 +129,7 @@ def fit(
             for callback in callbacks:
                 answer = callback(history)
                 history.stopped_early |= answer is True or answer is np.True_
+                samples.reread()
             if not model.training:  # a callback called eval() to measure something
                 for module in learning:
                     module.training = True

@@ -1,10 +1,10 @@
 """Running a trained model."""
 
-import math
 import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> np.ndarray:
     if predictor is None:
         predictor = _Predictor(model)
         object.__setattr__(model, "_predictor", predictor)
-    with predictor.lock:
+    with predictor.lock, in_mode(model, training=False), mg.no_grad():
         if x.ndim < 2 or len(x) <= size:  # a lone vector may be one row
             return predictor.run(x[None])[0].copy()
         full = len(x) - len(x) % size
@@ -58,8 +58,7 @@ class _Predictor:
 
     def __init__(self, model: Module) -> None:
         def forward(x: mg.Tensor) -> mg.Tensor:
-            with in_mode(model, training=False), mg.no_grad():
-                output = model(x)
+            output = model(x)
             if not isinstance(output, mg.Tensor):
                 raise TypeError(
                     f"To predict or validate, the model must return one tensor, not a {type(output).__name__}. Join "
@@ -68,8 +67,12 @@ class _Predictor:
             return output
 
         self.forward, self.lock = forward, threading.RLock()
-        self.fast: Any = None
+        self.traced: set[tuple[Any, ...]] = set()
         self.spent: dict[tuple[Any, ...], float] = {}
+
+    @cached_property
+    def fast(self) -> "mg.Repeater":
+        return mg.Repeater(self.forward)
 
     def run(self, batches: np.ndarray, weight: int = 1) -> list[np.ndarray]:
         """The outputs, in read-only parts. The cost counts `weight` times towards compiling."""
@@ -77,18 +80,19 @@ class _Predictor:
         spent = self.spent[kind] = self.spent.get(kind, 0) + weight * (
             len(batches) + batches.size / _VALUES_LIKE_A_CALL
         )
-        if spent > _CALLS_LIKE_COMPILING:
+        parts = []
+        while len(batches) and spent > _CALLS_LIKE_COMPILING and self.fast.skipping:
+            traces = self.fast.traces
             try:
-                self.fast = self.fast or mg.jit(self.forward)
-                if len(batches) == 1:
-                    return [self.fast(batches[0, ...]).numpy()]
-                outputs = self.fast.scan(batches).numpy()
-                return [outputs.reshape(-1, *outputs.shape[2:])]
-            except mg.TraceError:
-                self.spent[kind] = -math.inf
+                count, outputs = self.fast.advance(batches)
             except IndexError:
-                pass  # the layers say better what was wrong
-        return [self.forward(mg.Tensor(batch, copy=False)).numpy() for batch in batches]
+                break  # the layers say better what was wrong
+            if self.fast.traces > traces:
+                self.spent[kind] = 0 if kind in self.traced else spent  # a model that keeps changing earns each trace
+                self.traced.add(kind)
+            batches = batches[count:]
+            parts.append(outputs.numpy()[0] if count == 1 else outputs.numpy().reshape(-1, *outputs.shape[2:]))
+        return parts + [self.forward(mg.Tensor(batch, copy=False)).numpy() for batch in batches]
 
 
 def as_array(name: str, values: Any) -> np.ndarray:
@@ -108,9 +112,11 @@ def as_array(name: str, values: Any) -> np.ndarray:
 def in_mode(model: Module, training: bool) -> Iterator[None]:
     """Put every module in one mode, and each back in its own afterwards."""
     with _switching:
-        modules = [x for x in model.modules() if x.training != training or (id(x), training) in _holders]
+        others = [x for x in model.modules() if x.training != training or (id(x), training) in _holders]
+        if any(x.training != training for x in others):
+            model.train(training)
+        modules = [x for x in others if x.training == training]  # a module's own `train` may keep it as it is
         for module in modules:
-            vars(module)["training"] = training
             _holders[id(module), training] += 1
     try:
         yield

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import minigrad as mg
-
 from ..nn.module import Module
 from ..nn.optim.optimizers import Optimizer
 from ..nn.optim.schedules import Schedule
@@ -41,6 +39,7 @@ class Run:
     history: History
     progress: Progress | None = None
     may_hurry: bool = False  # does nothing look at the model between epochs, as a user's schedule might?
+    keeps_grads: bool = False  # for a callback to see
     best: dict[str, Any] = field(default_factory=dict)  # the weights of the best epoch
 
     def __post_init__(self) -> None:
@@ -87,7 +86,7 @@ class Run:
         scales = [self._scales(history.epochs + i) for i in range(count)]
         try:
             losses = self._take_epochs(scales)
-        except (IndexError, mg.TraceError):
+        except IndexError:
             losses = [math.nan]
         if not (all(map(math.isfinite, losses)) and all_finite(self.optimizer.parameters)):
             for tensor, earlier in before:
@@ -137,7 +136,9 @@ class Run:
         order, steps, rows, total = self._order(), 0, 0, 0.0
         for count, size in self.spans:
             batches = order[rows : rows + count * size].reshape(count, size)
-            for taken, summed in self.stepper.run(batches, None if scales is None else scales[steps : steps + count]):
+            factors = None if scales is None else scales[steps : steps + count]
+            keep_grads = self.keeps_grads and steps + count == self.steps_per_epoch
+            for taken, summed in self.stepper.run(batches, factors, keep_grads):
                 steps, rows, total = steps + taken, rows + taken * size, total + summed * size
                 if not math.isfinite(total):
                     return total

@@ -27,6 +27,13 @@ class Samples:
         self.weights = None
         if sample_weight is not None or class_weight is not None:
             self.weights = self._weights(sample_weight, class_weight)
+        self._arrays = [array for array in (self.x, self.y, self.weights) if array is not None]
+        self.tensors = [mg.Tensor(array, copy=False) for array in self._arrays]
+
+    def reread(self) -> None:
+        """A callback may have changed the arrays in place, and compiled code may hold a copy."""
+        for tensor, array in zip(self.tensors, self._arrays, strict=True):
+            tensor.data = mg.Tensor(array, copy=False)
 
     def __len__(self) -> int:
         return len(self.x)

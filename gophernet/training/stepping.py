@@ -15,7 +15,7 @@ from .samples import Samples
 
 # Steps are run in chunks, between which progress is shown and the loss is checked. A compiled chunk must be long enough
 # to repay entering native code. Its length never depends on the clock, so that results cannot either.
-_CHUNK_STEPS, _CHUNK_ROWS, _EAGER_CHUNK_STEPS = 256, 32_768, 16
+_CHUNK_STEPS, _CHUNK_ROWS = 256, 32_768
 
 
 def parameters_of(*parts: Any) -> list[mg.Tensor]:
@@ -35,8 +35,7 @@ def make_step(
 
     The compiler watches everything in its closure, so that holds only what a step needs.
     """
-    inputs, targets = mg.Tensor(samples.x, copy=False), mg.Tensor(samples.y, copy=False)
-    weights = None if samples.weights is None else mg.Tensor(samples.weights, copy=False)
+    inputs, targets, weights = [*samples.tensors, None][:3]
     parameters = list({id(x): x for x in (*optimizer.parameters, *parameters_of(model, loss))}.values())
 
     def step(rows: mg.Tensor, scale: Any = None) -> mg.Tensor:
@@ -47,59 +46,46 @@ def make_step(
         value.backward()
         if clip_norm is not None:
             clip_grad_norm_(optimizer.parameters, clip_norm)
-        optimizer.step(scale)
+        optimizer.step() if scale is None else optimizer.step(scale=scale)
         return value.detach()
 
     return step
 
 
 class Stepper:
-    """Runs `step` over batches. If the compiler refuses, it says why once, notes that in `history`, and goes on."""
+    """Runs `step` over batches. If its Python may not be skipped, it says why once, and notes that in `history`."""
 
     def __init__(self, step: Callable[..., mg.Tensor], history: History, compile: bool) -> None:
-        self.step, self.history = step, history
-        self.fast = mg.jit(step) if compile else None
+        self.repeater, self.history = mg.Repeater(step, compile), history
 
-    def run(self, batches: np.ndarray, scales: np.ndarray | None) -> Iterator[tuple[int, float]]:
+    def run(self, batches: np.ndarray, scales: np.ndarray | None, keep_grads: bool) -> Iterator[tuple[int, float]]:
         """Take one step for each row of `batches`. Yields each chunk's number of steps and summed loss."""
         done, (total, batch_size) = 0, batches.shape
+        longest = max(_CHUNK_STEPS, _CHUNK_ROWS // batch_size)
         while done < total:
-            longest = _EAGER_CHUNK_STEPS if self.fast is None else max(_CHUNK_STEPS, _CHUNK_ROWS // batch_size)
-            count = total - done if total - done < 2 * longest else longest
-            chunk = [sequence[done : done + count] for sequence in (batches, scales) if sequence is not None]
-            try:
-                with np.errstate(all="ignore"):  # a loss that overflows is reported once, as divergence
-                    summed = self._run_chunk(chunk)
-            except mg.TraceError as refusal:
-                if self.fast is None:
-                    raise
-                self._go_eager(" ".join(str(refusal).split()))
-                continue
+            end = total if total - done < 2 * longest else done + longest
+            chunk = [sequence[done:end] for sequence in (batches, scales) if sequence is not None]
+            with np.errstate(all="ignore"):  # a loss that overflows is reported once, as divergence
+                count, losses = self.repeater.advance(*chunk, keep_grads=keep_grads and end == total)
+                summed = float(_totals(losses, 1)[0])
+            if self.repeater.refusal and self.history.eager_reason is None:
+                self.history.compiled, self.history.eager_reason = False, self.repeater.refusal
+                print(f"Training eagerly, which is slower. {self.repeater.refusal}", file=sys.stderr)
             done += count
             yield count, summed
 
-    def _run_chunk(self, chunk: list[np.ndarray]) -> float:
-        if self.fast is not None:
-            return float(_totals(self.fast.scan(*chunk), 1)[0])
-        return sum(self.step(mg.Tensor(rows, copy=False), *scale).item() for rows, *scale in zip(*chunk, strict=True))
-
     def can_run_epochs(self, rows: int) -> bool:
         """Only if each span is one chunk are its losses added up just as `run` does it."""
-        return self.fast is not None and rows <= _CHUNK_ROWS
+        return self.repeater.skipping and rows <= _CHUNK_ROWS
 
     def state(self) -> list[tuple[mg.Tensor, mg.Tensor]]:
         """Each tensor that the compiled step changes, with its present value."""
-        assert self.fast is not None
-        return [(tensor, tensor.detach()) for tensor in self.fast.assigns_to]
+        return [(tensor, tensor.detach()) for tensor in self.repeater.assigns_to]
 
     def run_epochs(self, spans: list[list[np.ndarray]], epochs: int) -> list[np.ndarray]:
         """Each span has its batches, and perhaps scales, for all the epochs. Returns its summed loss in each."""
-        assert self.fast is not None
-        return [_totals(losses, epochs) for losses in self.fast.scan_in_turns(spans, epochs)]
-
-    def _go_eager(self, reason: str) -> None:
-        self.fast, self.history.compiled, self.history.eager_reason = None, False, reason
-        print(f"Training eagerly, which is slower. {reason}", file=sys.stderr)
+        losses = self.repeater.in_turns(spans, epochs)
+        return [_totals(x, epochs) for x in losses] if losses else [np.full(epochs, np.nan)] * len(spans)
 
 
 def _totals(losses: mg.Tensor, epochs: int) -> np.ndarray:

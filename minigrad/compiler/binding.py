@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,8 +25,8 @@ from .runtime.tuner import ALONE
 
 def _graph_is_gone(*_: Any) -> None:
     raise RuntimeError(
-        "A compiled function's result has no graph behind it. Call backward() or mg.grad inside the function, or "
-        ".detach() the result if it is meant as a constant."
+        "A compiled function's result has no graph behind it. Call backward() or mg.grad inside the function, or do "
+        "not compile it."
     )
 
 
@@ -44,24 +45,27 @@ def _plain(array: np.ndarray) -> np.ndarray:
 class Resident(Node):
     """A leaf whose value is in memory that compiled code updates in place, in that code's own layout.
 
-    Reading `value` takes a copy, once. The next step then gives the tensor a new node, so values still never change.
-    While nobody reads, steps cost no copying at all.
+    Reading `value` takes a copy, once, between native calls. The next one then gives the tensor a new node, so values
+    still never change. While nobody reads, steps cost no copying at all.
     """
 
-    __slots__ = ("copy", "storage")
+    __slots__ = ("copy", "lock", "storage")
     copy: np.ndarray | None
-    storage: Any
 
-    def __init__(self, storage: np.ndarray, old: Node) -> None:
+    def __init__(self, storage: np.ndarray, old: Node, lock: threading.RLock) -> None:
         Node.__init__(self, None, old.requires_grad)
-        self.name, self.cell, self.storage = old.name, old.cell, storage
+        self.name, self.cell, self.lock = old.name, old.cell, lock  # held by the program that writes to the storage
+        self.storage: Any = storage
         if isinstance(old, Resident):
             old.storage = None
 
     @property
     def value(self) -> Any:
-        if self.copy is None:
-            self.copy = self.storage.copy()
+        while self.copy is None:
+            with (lock := self.lock):
+                copy = None if (storage := self.storage) is None else storage.copy()
+                if self.lock is lock and self.copy is None:  # or another program took over meanwhile
+                    self.copy = copy
         return self.copy
 
     @value.setter
@@ -107,6 +111,7 @@ class Binding:
         written = {state for state, _ in recording.graph.updates}
         self.slots = [Slot(holder, plan.sources.get(at), at in written) for at, holder in recording.holders.items()]
         self.assigns_to = {slot.holder for slot in self.slots if slot.written}
+        self.written, self.lock = [slot for slot in self.slots if slot.written], threading.RLock()
         self.carries_grads = recording.carries_grads
         self.reads_grads = bool(recording.empty_grads) or any(type(x) is GradCell for x in recording.holders.values())
         self.returned, self.empty_grads, self.final_grads = (
@@ -129,8 +134,6 @@ class Binding:
                 if _kind(node) != slot.kind:
                     return False
                 self._place(slot, slot.tensor)
-            elif slot.written and node.copy is not None:
-                slot.node = tensor.node = Resident(slot.storage, node)  # type: ignore[union-attr]
         return True
 
     def _place(self, slot: Slot, tensor: Tensor) -> None:
@@ -145,9 +148,21 @@ class Binding:
                 slot.storage = _view(threads.aligned_zeros(buffer.nbytes, next(_skews)), 0, buffer)
                 slot.storage[...] = node.value
             self.words[buffer.offset // 8] = slot.storage.ctypes.data
-        if slot.written and (resident is not slot.storage or node.copy is not None):  # type: ignore[attr-defined]
-            tensor.node = Resident(slot.storage, node)
+        if slot.written and resident is not slot.storage:
+            tensor.node = Resident(slot.storage, node, self.lock)
         slot.node = tensor.node
+
+    def _writing(self, run: Callable[..., Any], *args: Any) -> Any:
+        """Make a native call. Other threads wait to read what it writes, and whatever was read is then out of date."""
+        with self.lock:
+            for slot in self.written:
+                slot.node.lock = self.lock
+            try:
+                return run(*args)
+            finally:
+                for slot in self.written:
+                    if slot.node.copy is not None and (tensor := slot.tensor).node is slot.node:
+                        slot.node = tensor.node = Resident(slot.storage, slot.node, self.lock)
 
     def _run(self, entry: Callable[..., int], steps: int, *args: int) -> int:
         tuner, started = self.program.tuner, time.perf_counter()
@@ -171,7 +186,8 @@ class Binding:
         for i, word in self.borrowed:
             arrays[i] = _plain(arrays[i])
             self.words[word] = arrays[i].ctypes.data
-        if not (self.program.once(self.address) if self.threads == 1 else self._run(self.program.once, 1)):
+        once = self.program.once
+        if not (self._writing(once, self.address) if self.threads == 1 else self._writing(self._run, once, 1)):
             raise self.program.switchboard.failure(self.words)
         return self._deliver([*map(np.ndarray.copy, self.results)])
 
@@ -186,7 +202,7 @@ class Binding:
             self.words[STREAMS // 8 : STREAMS // 8 + len(streams)] = addresses
             while done < end:
                 stop = min(done + self.program.tuner.next_steps, end)
-                if (done := self._run(self.program.scan, stop - done, done, stop)) < stop:
+                if (done := self._writing(self._run, self.program.scan, stop - done, done, stop)) < stop:
                     raise self.program.switchboard.failure(self.words)
             yield self._deliver(results, stacked=True) if end == steps else None
 

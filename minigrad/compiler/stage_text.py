@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..graph import Graph
+from ..purity import Survey
 from .codegen import native
 from .codegen.entry_points import module_text
-from .compiled import Compiled, trace
-from .guards import Snapshot
 from .kernels import Affine, Expr, Kernel, Store, Var
 from .passes.plan import Plan
 from .pipeline import make_plan
 from .runtime.executable import machine
+from .trace.compiled import Compiled
+from .trace.tracing import trace
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "less_equal": "<=", "equal": "=="}
 
@@ -35,7 +36,7 @@ class Stages(NamedTuple):
 def stages(function: Callable[..., Any], *args: Any) -> Stages:
     """Take `function(*args)` through the compiler and return each stage as text. No tensor is changed."""
     function, exact = (function.function, function.exact) if isinstance(function, Compiled) else (function, False)
-    graph = trace(function, args, Snapshot(function)).graph
+    graph = trace(function, args, Survey(function)).graph
     plan = make_plan(graph, *machine(exact))
     kernels = "\n".join(_kernel_text(number, kernel) for number, kernel in enumerate(plan.kernels))
     for together in (x for x in plan.rounds if x.shares):

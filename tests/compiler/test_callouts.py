@@ -29,13 +29,10 @@ def test_an_unknown_primitive_runs_amid_generated_code(primitive):
 
 
 def test_each_step_of_a_scan_calls_with_its_own_values(primitive):
-    seen, total = [], mg.zeros(3)
-    noted = primitive(lambda x: seen.append(x) or x + 1)
-    step = mg.jit(lambda x: total.assign(noted(total + x)))
+    total, increment = mg.zeros(3), primitive(lambda x: x + 1)
+    step = mg.jit(lambda x: total.assign(increment(total + x)))
     step.scan(np.zeros((1, 3)))
-    seen.clear()
-    step.scan(np.ones((3, 3)))
-    assert_same(seen, [np.full(3, x) for x in (2.0, 4.0, 6.0)])
+    assert_same(list(step.scan(np.ones((3, 3)))), [np.full(3, x) for x in (3.0, 5.0, 7.0)])
 
 
 @pytest.mark.parametrize("error", [np.linalg.LinAlgError("Singular matrix"), KeyboardInterrupt()])

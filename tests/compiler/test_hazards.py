@@ -20,7 +20,6 @@ import pytest
 
 import gophernet as gn
 import minigrad as mg
-from minigrad.compiler import guards
 
 from ..engine.checks import assert_same, leaf, normal, quiet
 
@@ -68,7 +67,7 @@ def script(source):
         ("k = 2", "k", "k = 3"),
         ("k = 0.0", "np.copysign(1, k)", "k = -0.0"),
         ("k = 1", "(type(k) is int)", "k = 1.0"),
-        ("", "globals().get('late', 1) + (late if 'late' in globals() else 0)", "late = 3"),
+        ("o = types.SimpleNamespace(k1=2); n = 1", "getattr(o, f'k{n}')", "o.k1 = 3"),
         ("def outer(k): return lambda: k\ng = outer(2)", "g()", "g.__closure__[0].cell_contents = 3"),
         ("def g(): return k\nk = 2", "g()", "k = 3"),
         ("def g(): return 2", "g()", "def g(): return 3"),
@@ -426,30 +425,25 @@ def test_a_negative_label_or_an_unused_bad_index_raises():
 @pytest.mark.parametrize(
     ("setup", "body", "cause", "untouched"),
     [
-        ("count = 0", "global count; count += 1", "changes count", "count == 0"),
-        ("", "global last; last = x", "changes last", "'last' not in globals()"),
-        ("log = []", "log.append(x)", "changes log", "log == []"),
-        ("d = {}", "d['n'] = d.get('n', 0) + 1", "changes d", "d == {}"),
-        ("o = types.SimpleNamespace(h=w)", "o.h = o.h + x", "changes o.h", "o.h is w"),
-        ("class C: n = 0", "C.n += 1", "changes C.n", "C.n == 0"),
-        ("class C: pass", "C.last = x", "changes C.last", "not hasattr(C, 'last')"),
-        ("a = np.zeros(2)", "a[0] += 1", "changes a", "not a.any()"),
-        (
-            "np.random.seed(0)",
-            "np.random.normal()",
-            "np.random",
-            "np.random.normal() == np.random.RandomState(0).normal()",
-        ),
-        (
-            "g = np.random.default_rng(0)",
-            "g.random()",
-            "generator g",
-            "g.random() == np.random.default_rng(0).random()",
-        ),
-        ("random.seed(0)", "random.random()", "random module", "random.random() == random.Random(0).random()"),
-        ("", "return x * np.random.default_rng().random()", "two runs", "True"),
-        ("", "return x * time.perf_counter_ns()", "two runs", "True"),
-        ("rates = itertools.cycle([1, 1, 2])", "return x * next(rates)", "iterator rates", "next(rates) == 1"),
+        ("count = 0", "global count; count += 1", "changes count", "count == 1"),
+        ("", "global last; last = x", "changes last", "last.tolist() == [1, 2, 3]"),
+        ("log = []", "log.append(x)", "changes log", "len(log) == 1"),
+        ("d = {}", "d['n'] = d.get('n', 0) + 1", "changes d", "d == {'n': 1}"),
+        ("o = types.SimpleNamespace(h=w)", "o.h = o.h + x", "changes o.h", "o.h is not w"),
+        ("class C: n = 0", "C.n += 1", "changes C.n", "C.n == 1"),
+        ("class C: pass", "C.last = x", "changes C", "hasattr(C, 'last')"),
+        ("a = np.zeros(2)", "a[0] += 1", "changes a", "a[0] == 1"),
+        ("", "np.random.normal()", "generator np.random.normal", "True"),
+        ("g = np.random.default_rng(0)", "g.random()", "generator g", "True"),
+        ("", "random.random()", "generator random.random", "True"),
+        ("", "return x if np.random.default_rng().random() < 2 else -x", r"default_rng\(\)", "True"),
+        ("seed = None", "return x * np.random.default_rng(seed).random()", "two runs", "True"),
+        ("", "return x * (time.time() > 0)", "time.time", "True"),
+        ("import os", "return x * len(os.environ)", "os.environ", "True"),
+        ("", "return x * len(open('settings').read())", "open", "True"),
+        ("", "return x * len(globals())", "globals", "True"),
+        ("a = np.array([1, None])", "return x * a[0]", "a \\(numpy.ndarray", "True"),
+        ("rates = itertools.cycle([1, 1, 2])", "return x * next(rates)", "rates", "next(rates) == 1"),
         ("", "return x if x.sum() > 0 else -x", "`if`", "True"),
         ("", "return x.sum().item()", r"\.item\(\)", "True"),
         ("", "print(x)", "print", "True"),
@@ -463,7 +457,7 @@ def test_a_negative_label_or_an_unused_bad_index_raises():
         ("", "try: float(x[0])\n except Exception: return x", "reads a tensor's value", "True"),
     ],
 )
-def test_a_refusal_names_its_cause_and_changes_nothing(setup, body, cause, untouched):
+def test_a_refusal_names_its_cause_and_changes_no_tensor(setup, body, cause, untouched):
     work = "(w * x + mg.random.normal()).sum().backward()\n w.data -= w.grad"
     space = script(f"w = leaf(X)\n{setup}\ndef step(x, items):\n {work}\n {body}")
     stream = mg.random.get_state()
@@ -486,7 +480,17 @@ def test_fit_trains_eagerly_after_a_refusal():
     )  # fmt: skip
     assert not history.compiled
     assert "CALLS" in history.eager_reason
-    assert CALLS[-4:] == [2] * 4
+    assert CALLS == [2] * 4
+
+
+@pytest.mark.parametrize("library", ["torch", "pandas"])
+def test_an_object_that_cannot_be_seen_into_is_refused_by_name(library):
+    library = pytest.importorskip(library)
+    foreign = library.ones(3) if hasattr(library, "ones") else library.DataFrame(X)
+    with pytest.raises(mg.TraceError, match=f"an argument .{library.__name__}.{type(foreign).__name__}"):
+        mg.jit(lambda x: mg.Tensor(x) * 2)(foreign)
+    with pytest.raises(mg.TraceError, match=f"foreign .{library.__name__}"):
+        mg.jit(lambda: mg.Tensor(foreign) * 2)()
 
 
 def test_scan_refuses_sequences_of_unequal_or_no_length():
@@ -508,6 +512,9 @@ def test_a_trace_leaves_out_large_products_without_that_showing():
     np.testing.assert_allclose(cached().numpy(), big)
 
 
-@pytest.fixture(autouse=True, params=[guards.HOT_CHECKS, 1], ids=["guard", "unrolled guard"])
-def either_guard(request, monkeypatch):
-    monkeypatch.setattr(guards, "HOT_CHECKS", request.param)
+def test_exact_code_refuses_what_it_could_round_differently():
+    x = np.float32([0.1, 0.7, 3e-30])
+    assert mg.jit(lambda x: x * x - 0.01, exact=True)(x).numpy().tobytes() == (x * x - 0.01).tobytes()
+    for function in mg.exp, mg.sum, lambda x: x @ x:
+        with pytest.raises(mg.TraceError, match="exact=True"):
+            mg.jit(function, exact=True)(x)

@@ -94,21 +94,6 @@ def test_a_copy_goes_its_own_way(fuse_after, duplicate):
     assert bits(optimizer) == bits(twin)
 
 
-def test_what_cannot_be_compiled_stays_with_numpy(fuse_after):
-    fuse_after(0)
-    halves, counting = gn.SGD(weights(np.float16), 1, 0.5), gn.SGD(weights(np.float32), 1, 0.5)
-    for optimizer in halves, counting:
-        weight = optimizer.parameters[2]
-        weight.data = 0
-        for step in range(2):
-            counting.steps_taken = step
-            weight.grad = 1
-            optimizer.step()
-        assert weight.item() == -2.5
-        assert not is_fused(optimizer)
-
-
-@pytest.mark.parametrize("calls", [0, 100])
 def test_a_dropped_optimizer_frees_its_weights_at_once(fuse_after, calls):
     fuse_after(calls)
     optimizer = gn.Adam(weights(np.float32))

@@ -387,6 +387,6 @@ def test_predict_compiles_when_it_is_used_often_and_still_follows_the_model(monk
         model[2].negative_slope = turn / 10
         for rows in X[:1], X[:23]:
             np.testing.assert_allclose(gn.predict(model, rows, batch_size=5), by_hand(rows), atol=1e-5)
-    assert model._predictor.fast._traces
+    assert model._predictor.fast.traces
     assert model[1].training
     assert_array_equal(gn.predict(copy.deepcopy(model), X), gn.predict(model, X))

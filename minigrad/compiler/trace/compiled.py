@@ -10,62 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import GradCell
-from ..graph import Recording, is_argument, record, refuse
-from ..hooks.modes import current
-from ..ops.shapes import stack
-from ..tensor import Tensor, as_tensor
-from ..transforms.trees import map_leaves
-from .binding import Binding
-from .draws import Positions
-from .guards import PLAIN, Snapshot, plain_key
+from ...graph import Recording, is_argument
+from ...hooks.modes import current
+from ...ops.shapes import stack
+from ...purity import PLAIN, Survey, plain_key
+from ...tensor import Tensor, as_tensor
+from ...transforms.trees import map_leaves
+from ..binding import Binding
+from .tracing import trace
 
 MAX_TRACES = 16  # kept for one function; the machine code has a cache of its own
-MAX_DOUBTS = 10  # traces that are taken again because another thread may have drawn random numbers meanwhile
-
-
-def trace(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapshot) -> Recording:
-    """Record `function`, and make sure that the recording tells the whole story. Nothing is left changed."""
-    try:
-        return _trace_twice(function, args, snapshot, sketch=True)
-    except IndexError:  # perhaps an index was computed from a result that was left out
-        return _trace_twice(function, args, snapshot, sketch=False)
-
-
-def _trace_twice(function: Callable[..., Any], args: tuple[Any, ...], snapshot: Snapshot, sketch: bool) -> Recording:
-    recordings: list[Recording] = []
-    doubts = 0
-    while len(recordings) < 2:
-        positions = Positions(snapshot.generators, snapshot.names_random)
-        try:
-            recording = record(function, *args, sketch=sketch)
-        finally:
-            drawn, doubtful = positions.undo_draws()
-            changed = drawn + snapshot.undo_changes()
-        doubts += bool(doubtful)
-        if not doubtful:
-            recordings.append(recording)
-        if changed := changed + doubtful * (doubts > MAX_DOUBTS):
-            refuse(
-                f"it changes {', '.join(changed[:3])}, which machine code would not do again",
-                "Keep changing values in tensors, assign to those in place, and draw from mg.random",
-            )
-    first, second = recordings
-    if not (
-        (first.graph, first.returned) == (second.graph, second.returned)
-        and all(
-            np.asarray(x).tobytes() == np.asarray(second.values[at]).tobytes()
-            for at, x in first.values.items()
-            if at not in first.holders
-        )
-    ):
-        refuse(
-            "two runs on the same input differed, so it depends on a clock, an iterator or a random generator",
-            "Pass such values as arguments, and draw from mg.random",
-        )
-    if not {x.grad for x in second.holders.values() if type(x) is GradCell}.isdisjoint(snapshot.tensors):
-        refuse("it reaches one gradient both as .grad and by another name", "Keep a .copy() under that name")
-    return second
 
 
 class Compiled:
@@ -75,8 +29,8 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self.function, self.exact = function, exact
         self._lock = threading.RLock()
-        self._latest: dict[Any, tuple[Snapshot, Binding]] = {}  # by the arguments' signature
-        self._traces: list[tuple[Any, Snapshot, Binding]] = []
+        self._latest: dict[Any, tuple[Survey, Binding]] = {}  # by the arguments' signature
+        self._traces: list[tuple[Any, Survey, Binding]] = []
 
     @property
     def assigns_to(self) -> set[Tensor]:
@@ -84,7 +38,7 @@ class Compiled:
         return {x for _, _, binding in self._traces for x in binding.assigns_to if isinstance(x, Tensor)}
 
     def _traced_function(self) -> Callable[..., Any]:
-        """All that guards need to see of us, when another compiled function calls this one."""
+        """All that a survey needs to see of us, when another compiled function calls this one."""
         return self.function
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -131,32 +85,38 @@ class Compiled:
         with self._lock:
             scans = []
             for part in arrays:
-                rows = tuple([array[0, ...] for array in part])
-                binding = self._prepare((mode.grad, True, _describe(rows, [], [], [])), rows, {}, [])
+                binding = self._prepare_for_rows(part)
                 if binding.reads_grads if len(parts) > 1 else binding.carries_grads:  # these pass through Python
                     return _row_by_row(self, arrays, turns)
                 scans.append(binding.scan(part, turns))
             return [[*map(next, scans)] for _ in range(turns)][-1]
 
+    def _prepare_for_rows(self, sequences: Sequence[np.ndarray]) -> Binding:
+        rows = tuple([array[0, ...] for array in sequences])
+        return self._prepare((current.mode.grad, True, _describe(rows, [], [], [])), rows, {}, [])
+
     def _prepare(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], others: list[Any]) -> Binding:
         latest = self._latest.get(signature)
         if latest and latest[0].holds() and latest[1].connect():
             return latest[1]
-        snapshot = Snapshot(self.function, *others)
-        key = (signature, snapshot.key())
-        binding = next(
-            (binding for known, _, binding in reversed(self._traces) if known == key and binding.connect()), None
-        )
+        survey = Survey(self.function, *others)
+        key = (signature, survey.key())
+        traces = [] if survey.unseen else reversed(self._traces)
+        binding = next((binding for known, _, binding in traces if known == key and binding.connect()), None)
         if binding is None:
-            recording = trace(lambda args, kwargs: self.function(*args, **kwargs), (args, kwargs), snapshot)
-            binding = Binding(recording, self.exact)
+            binding = Binding(self._trace(args, kwargs, survey), self.exact)
             binding.connect()
-            self._traces.append((key, snapshot, binding))
+            if survey.changes():  # another thread did that, so the trace is not of the state in the key
+                return binding
+            self._traces.append((key, survey, binding))
             if len(self._traces) > MAX_TRACES:
                 dropped = self._traces.pop(0)[2]
                 self._latest = {known: pair for known, pair in self._latest.items() if pair[1] is not dropped}
-        self._latest[signature] = snapshot, binding
+        self._latest[signature] = survey, binding
         return binding
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], survey: Survey) -> Recording:
+        return trace(lambda args, kwargs: self.function(*args, **kwargs), (args, kwargs), survey)
 
 
 def _describe(tree: Any, arrays: list[Any], others: list[Any], tensors: list[Tensor]) -> Any:

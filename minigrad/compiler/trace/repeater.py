@@ -1,0 +1,127 @@
+"""Running a function on many rows for someone who did not ask for compilation, and must not be able to tell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ...autograd import GradCell
+from ...graph import Recording, TraceError, refuse
+from ...hooks.modes import current
+from ...purity import Survey
+from ...tensor import Tensor
+from ...transforms.trees import map_leaves
+from .compiled import Compiled
+from .tracing import require_sight, require_unchanged, trace
+
+
+class Repeater:
+    """Calls `function(xs[i], ts[i], ...)` row after row, with exactly the results and side effects of plain Python.
+
+    It skips the Python, as `scan` does, only where that is known to make no difference.
+
+    Attributes:
+        skipping: Whether it does. Once False, this stays so.
+        refusal: Why not, unless it was told not to `compile`.
+    """
+
+    def __init__(self, function: Callable[..., Any], compile: bool = True) -> None:
+        self.function, self.skipping = function, compile
+        self.refusal: str | None = None
+        self._compiled = _Rehearsed(function)
+
+    @property
+    def traces(self) -> int:
+        """How often the function has been traced."""
+        return self._compiled.count
+
+    def advance(self, *sequences: np.ndarray, keep_grads: bool = False) -> tuple[int, Any]:
+        """Take every row in one native loop, or else the first in Python. Returns their number and stacked results.
+
+        With `keep_grads`, the last row's gradients stay in `.grad`. That row is then left for a call of its own.
+        """
+        compiled, count = self._compiled, len(sequences[0])
+        if self.skipping and not current.mode.observer:
+            count -= keep_grads and count > 1
+            with compiled._lock:
+                compiled.outcome = None
+                try:
+                    compiled._prepare_for_rows(sequences)
+                except TraceError as error:
+                    self.skipping, self.refusal = False, " ".join(str(error).split())
+                    if compiled.outcome:
+                        return 1, _as_rows(*compiled.outcome)
+                else:
+                    grads = self._gradients(sequences) if keep_grads and len(sequences[0]) == 1 else {}
+                    results = compiled.scan(*[x[:count] for x in sequences])
+                    for cell, gradient in grads.items():
+                        cell.grad = gradient
+                    return count, results
+        return 1, _as_rows(self.function(*[Tensor(x[0, ...], copy=False) for x in sequences]))
+
+    def in_turns(self, parts: Sequence[Sequence[np.ndarray]], turns: int) -> list[Any] | None:
+        """As `scan_in_turns`, or None, with nothing done, unless the parts' traces are at hand."""
+        with self._compiled._lock, suppress(TraceError):
+            self._compiled.may_trace = False
+            try:
+                return self._compiled.scan_in_turns(parts, turns) if self.skipping else None
+            finally:
+                self._compiled.may_trace = True
+        return None
+
+    @property
+    def assigns_to(self) -> set[Tensor]:
+        return self._compiled.assigns_to
+
+    def _gradients(self, sequences: Sequence[np.ndarray]) -> dict[GradCell, Any]:
+        """Machine code keeps none, so they come from a run in Python that is taken back."""
+        before = _TensorStates(Survey(self.function).tensors)
+        try:
+            self.function(*[Tensor(x[0, ...], copy=False) for x in sequences])
+            return {cell: cell.grad for cell in before.grads}
+        finally:
+            before.restore()
+
+
+class _Rehearsed(Compiled):
+    """Refuses whatever has an effect. A function that may write is first run in earnest, to see if it does."""
+
+    count, may_trace = 0, True
+    outcome: tuple[Any] | None = None  # of a rehearsal that changed something, and so has to count
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], survey: Survey) -> Recording:
+        require_sight(survey)
+        if survey.effects or not self.may_trace:
+            refuse(", and ".join([*dict.fromkeys(survey.effects)][:2]), "Machine code would not do that at every step")
+        if survey.may_write:
+            before = _TensorStates(survey.tensors)
+            self.outcome = (self.function(*[Tensor(x, copy=False) for x in args]),)
+            require_unchanged(survey)
+            self.outcome = None
+            before.restore()
+        self.count += 1
+        try:
+            return trace(self.function, args, survey, rehearsed=True)
+        except TraceError:
+            raise
+        except Exception as error:  # if Python fails too, it says why itself
+            refuse(f"it raises {type(error).__name__} ({error})", "Run it with compile=False to compare")
+
+
+class _TensorStates:
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self.nodes = [(tensor, tensor.node) for tensor in tensors]
+        self.grads = {node.cell: node.cell.grad for _, node in self.nodes if node.cell}
+
+    def restore(self) -> None:
+        for tensor, node in self.nodes:
+            tensor.node = node
+        for cell, gradient in self.grads.items():
+            cell.grad = gradient
+
+
+def _as_rows(result: Any) -> Any:
+    return map_leaves(lambda x: x.detach().reshape(1, *x.shape) if isinstance(x, Tensor) else x, result)
