@@ -1,6 +1,5 @@
 """scikit-learn estimators that train by the command line's recipes, as native code."""
 
-import re
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -9,7 +8,7 @@ import numpy as np
 
 from .experiments.evaluation import probabilities
 from .experiments.learning import train
-from .experiments.recipes import PRESETS, Recipe, checked
+from .experiments.recipes import FIELDS, PRESETS, Recipe
 from .extras import require
 from .training import predict
 
@@ -24,7 +23,6 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 __all__ = ["Classifier", "Network", "Regressor"]
 
 _FLOATS = [np.float64, np.float32]
-_RECIPE_FIELDS = Recipe().to_dict().keys()
 
 
 class Network(BaseEstimator):
@@ -92,29 +90,25 @@ class Network(BaseEstimator):
         self.image_shape, self.scale, self.random_state, self.verbose = image_shape, scale, random_state, verbose
 
     def _recipe(self) -> Recipe:
-        given = {name: value for name, value in vars(self).items() if name in _RECIPE_FIELDS and value is not None}
+        given = {name: value for name, value in vars(self).items() if name in FIELDS and value is not None}
         state: Any = self.random_state
         seed = int(state) if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1)
-        return replace(PRESETS[checked("preset", self.preset)], **given, seed=seed)
+        return replace(PRESETS[FIELDS["preset"].checked(self.preset)], **given, seed=seed)
 
     def _train(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, classes: int) -> None:
         self._measure(x, weights)
-        try:
-            recipe = self._recipe()
-            if (recipe.channels or recipe.augment) and self.image_shape is None:
-                raise ValueError("Convolutions and augment need image_shape=(channels, height, width).")
-            self.model_, self.recipe_, self.history_, _ = train(
-                recipe,
-                self._scaled(x),
-                y,
-                classes=classes,
-                image_shape=self.image_shape,
-                sample_weight=weights,
-                progress=self.verbose,
-            )
-        except ValueError as error:  # the recipes' messages name the command line's flags
-            error.args = (re.sub(r"(?<!\S)--?([a-z][a-z-]+)", lambda flag: flag[1].replace("-", "_"), str(error)),)
-            raise
+        recipe = self._recipe()
+        if (recipe.channels or recipe.augment) and self.image_shape is None:
+            raise ValueError("Convolutions and augment need image_shape=(channels, height, width).")
+        self.model_, self.recipe_, self.history_, _ = train(
+            recipe,
+            self._scaled(x),
+            y,
+            classes=classes,
+            image_shape=self.image_shape,
+            sample_weight=weights,
+            progress=self.verbose,
+        )
         self.n_iter_ = self.history_.epochs
 
     def _measure(self, x: np.ndarray, weights: np.ndarray | None) -> None:

@@ -26,3 +26,9 @@ def go_folder():
 @pytest.fixture(scope="session")
 def mnist_folder():
     return outside_data("mnist")
+
+
+@pytest.fixture
+def accepted():
+    """For `tests.fuzzing.accepts_some`."""
+    return []

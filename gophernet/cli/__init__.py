@@ -12,7 +12,9 @@ from typing import Any
 
 import click
 
-from .printing import note, plain
+from gophernet.wording import OPTION_SPELLING
+
+from .printing import flag, note, plain
 
 # Each command's module and function. A module loads only when its command runs, which keeps start-up short.
 _COMMANDS = {
@@ -33,7 +35,8 @@ _INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Show errors that are the user's to mend, and warnings, as one line each."""
+    """Show errors that are the user's to mend, and warnings, as one line each, with options spelled as flags."""
+    spelling = OPTION_SPELLING.set(flag)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
@@ -51,6 +54,8 @@ def plain_errors() -> Iterator[None]:
     except KeyboardInterrupt as error:
         note("\nInterrupted. Finished runs and trials are kept.")
         raise click.exceptions.Exit(_INTERRUPTED) from error
+    finally:
+        OPTION_SPELLING.reset(spelling)
 
 
 def with_two_dashes(args: list[str], params: list[click.Parameter]) -> list[str]:

@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
-from gophernet.experiments.recipes import PRESETS, flag, spell
+from gophernet.experiments.recipes import PRESETS
 from gophernet.experiments.runs import Run, best_run, list_runs, runs_called
+from gophernet.wording import spell
 
 from .options import data_flags, json_option, name_argument, out_option
-from .printing import note, say, say_json, say_table
+from .printing import flag, note, say, say_json, say_table
 
 _USUAL_COLUMNS = ("preset", "activator", "epochs", "rate", "seed")
 
@@ -90,7 +91,7 @@ def _changes(run: Run) -> list[str]:
 
 def command_for(run: Run) -> str:
     """The command that repeats a run. It spells out every field, so it holds even if a preset changes."""
-    settings = [f"{flag(name)}={spell(value)}" for name, value in vars(run.recipe).items() if value is not None]
+    settings = [flag(name, value) for name, value in vars(run.recipe).items() if value is not None]
     return shlex.join(["gophernet", "train", *data_flags(run.source), *settings])
 
 

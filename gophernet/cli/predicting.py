@@ -134,8 +134,13 @@ def evaluate(run: Run, file: Path | None, encoding: str | None, as_json: bool) -
     """
     tell = note if as_json else say
     tell(f"Using run {run.summary}")
-    table = run.encoder.read_table(file, encoding=encoding) if file else None
-    x, y, lines = run.test_rows() if table is None else run.encoder.encode_table(table, labelled=True)
+    if file:
+        x, y, lines = run.encoder.encode_table(run.encoder.read_table(file, encoding=encoding), labelled=True)
+    else:
+        try:
+            x, y, lines = run.test_rows()
+        except (ValueError, FileNotFoundError) as error:
+            raise ValueError(f"{error} To score another labelled file, give --file.") from error
     assert y is not None
     tell("\n".join([*lines, f"Scoring {len(y):,} rows of {file or 'its test data'}"]))
     figures = evaluation.evaluate(run.outputs_for(x), y, run.encoder)

@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from gophernet.wording import spell
+
 
 def plain(text: str) -> str:
     """The text without anything that could steer a terminal."""
@@ -19,6 +21,14 @@ def say(text: str = "", *, err: bool = False, bold: bool = False) -> None:
     """Print a result. It is bold only on a terminal."""
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     click.secho(plain(text).encode(encoding, "replace").decode(encoding), err=err, bold=bold or None)
+
+
+def flag(name: str, value: Any = None) -> str:
+    """An option of the library, and perhaps its value, as typed on the command line."""
+    if name == "header" and value is not None:
+        return "--header" if value else "--no-header"
+    name = {"inputs": "input", "outputs": "output", "run_id": "run"}.get(name, name).replace("_", "-")
+    return f"--{name}" if value is None else f"--{name}={spell(value)}"
 
 
 def note(text: str) -> None:
@@ -41,13 +51,16 @@ def say_csv(text: str) -> None:
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, left: int = 1) -> None:
     """Print aligned columns: the first `left` hold words, and the rest numbers."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
-        cells = (
-            cell.ljust(width) if index < left else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        say("  ".join(cells).rstrip(), bold=row is header)
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(title), justify="left" if at < left else "right") for at, title in enumerate(header))
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    for at, line in enumerate(Console(width=10**6).render_lines(table, pad=False)):  # no line is ever folded
+        say("".join(piece.text for piece in line).rstrip(), bold=at == 0)
 
 
 def shows_progress() -> bool:

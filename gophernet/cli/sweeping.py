@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gophernet.experiments.recipes import spell
-from gophernet.experiments.sources import Source
+from gophernet.data import load_problem
+from gophernet.experiments.recipes import usual_preset
+from gophernet.wording import spell
 
 from .browsing import as_record
 from .options import data_options, json_option, out_option, recipe_options
@@ -29,14 +30,15 @@ if TYPE_CHECKING:
 @out_option
 @json_option
 def sweep(
-    source: Source,
+    data: str,
+    options: dict[str, Any],
     trials: int | None,
     seeds: int,
     jobs: int | None,
     scheduler: str | None,
     top: int,
     preset: str | None,
-    seed: int,
+    seed: int | None,
     out: Path,
     as_json: bool,
     **settings: tuple[list[Any], ...],
@@ -56,40 +58,40 @@ def sweep(
     from gophernet.experiments.sweep.journal import plan_sweep, refit_winner, run_trials
 
     tell = note if as_json else say
-    problem = source.load()
+    problem = load_problem(data, **options)
     tell("\n".join(problem.lines))
     space = {name: [value for values in lists for value in values] for name, lists in settings.items() if lists}
-    preset = preset or source.usual_preset(problem)
-    plan = plan_sweep(problem, space, out, preset=preset, trials=trials, seeds=seeds, seed=seed)
-    done, total = len(plan.outcomes), len(plan.recipes) * seeds
+    preset = preset or usual_preset(problem)
+    journal = plan_sweep(problem, space, out, preset=preset, trials=trials, seeds=seeds, seed=seed or 0)
+    done, total = len(journal.outcomes), len(journal.recipes) * seeds
     tell(f"Sweeping {total:,} trials" + (f", resuming after {done:,}" if done else ""))
     if scheduler:  # Dask logs tracebacks for faults that end in an error message of ours
         logging.disable(logging.ERROR)
         click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
     with counting("Trials", done, total) as advance:
-        run_trials(plan, problem, source, jobs=jobs, scheduler=scheduler, advance=advance)
-    ranking = plan.ranking()
+        run_trials(journal, problem, jobs=jobs, scheduler=scheduler, advance=advance)
+    ranking = journal.ranking()
     if not as_json:
-        _say_ranking(plan, ranking, top)
-    run = refit_winner(plan, problem, source, progress=shows_progress())
+        _say_ranking(journal, ranking, top)
+    run = refit_winner(journal, problem, progress=shows_progress())
     if as_json:
         standings = [standing._asdict() | {"recipe": standing.recipe.to_dict()} for standing in ranking]
-        say_json({"id": plan.id, "metric": plan.metric, "ranking": standings, "winner": as_record(run)})
+        say_json({"id": journal.id, "metric": journal.plan.metric, "ranking": standings, "winner": as_record(run)})
     else:
         say("The winner, refitted on all training rows:")
         say_trained(run)
 
 
-def _say_ranking(plan: "Sweep", ranking: list["Standing"], top: int) -> None:
+def _say_ranking(journal: "Sweep", ranking: list["Standing"], top: int) -> None:
     def figure(value: float | None) -> str:
-        return "diverged" if value is None else f"{value:.2f}%" if plan.metric == "accuracy" else f"{value:.4g}"
+        return "diverged" if value is None else f"{value:.2f}%" if journal.plan.metric == "accuracy" else f"{value:.4g}"
 
-    header = ["rank", *(name.replace("_", "-") for name in plan.varied), f"validation {plan.metric}"]
+    header = ["rank", *(name.replace("_", "-") for name in journal.plan.varied), f"validation {journal.plan.metric}"]
     rows = [
         [str(rank), *map(spell, standing.settings.values()), figure(standing.mean)]
-        + ([f"± {figure(standing.spread)}" if standing.mean is not None else ""] if plan.seeds > 1 else [])
+        + ([f"± {figure(standing.spread)}" if standing.mean is not None else ""] if journal.plan.seeds > 1 else [])
         for rank, standing in enumerate(ranking[:top], 1)
     ]
     say()
-    say_table(header + (["over seeds"] if plan.seeds > 1 else []), rows, left=0)
+    say_table(header + (["over seeds"] if journal.plan.seeds > 1 else []), rows, left=0)
     say(f"and {len(ranking) - top:,} more: --top lists them\n" if len(ranking) > top else "")

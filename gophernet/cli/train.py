@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
+from gophernet.data import load_problem, write_data
 from gophernet.experiments.evaluation import describe
-from gophernet.experiments.recipes import PRESETS, spell
+from gophernet.experiments.recipes import PRESETS, usual_preset
 from gophernet.experiments.runs import Run
-from gophernet.experiments.sources import Source
+from gophernet.wording import spell
 
 from .browsing import as_record
 from .options import data_options, json_option, out_option, recipe_options
@@ -22,7 +23,7 @@ from .printing import note, say, say_json, shows_progress
 @data_options
 @out_option
 @json_option
-def train(source: Source, preset: str | None, out: Path, as_json: bool, **settings: Any) -> None:
+def train(data: str, options: dict[str, Any], preset: str | None, out: Path, as_json: bool, **settings: Any) -> None:
     """Train a network on DATA, test it and save the run.
 
     DATA is a table, an IDX folder or a name. A name means NAME.data in the working folder, or else one of the built-in
@@ -37,15 +38,17 @@ def train(source: Source, preset: str | None, out: Path, as_json: bool, **settin
     """
     from gophernet.experiments.learning import train_run
 
-    problem = source.load(settings["input_range"])
+    problem = load_problem(data, input_range=settings["input_range"], **options)
     (note if as_json else say)("\n".join(problem.lines))
     given = {name: value for name, value in settings.items() if value is not None}
-    recipe = replace(PRESETS[preset or source.usual_preset(problem)], **given)
-    run = train_run(recipe, problem, source, out, progress=shows_progress())
+    recipe = replace(PRESETS[preset or usual_preset(problem)], **given)
+    run = train_run(recipe, problem, out, progress=shows_progress())
     if as_json:
         say_json(as_record(run))
     else:
         say_trained(run)
+        if run.recipe.preset == "default" and not preset and problem.image_shape:
+            note("These are images: --preset cnn takes longer, and makes far fewer mistakes.")
 
 
 def say_trained(run: Run) -> None:
@@ -59,7 +62,7 @@ def say_trained(run: Run) -> None:
 @data_options
 @click.option("-o", "--to", type=click.Path(dir_okay=False, path_type=Path), help="[default: NAME.data]")
 @click.option("--force", is_flag=True, help="Replace files that exist.")
-def prepare(source: Source, to: Path | None, force: bool) -> None:
+def prepare(data: str, options: dict[str, Any], to: Path | None, force: bool) -> None:
     """Write DATA in Gophernet's .data form: inputs scaled to 0-1, then one-hot targets.
 
     Test rows, if DATA has them or --test or --holdout asks for them, go to data/test/ beside the file.
@@ -69,9 +72,7 @@ def prepare(source: Source, to: Path | None, force: bool) -> None:
       gophernet prepare data/raw/fishing.data
       gophernet prepare iris.csv --target species --holdout .2
     """
-    from gophernet.data import write_data
-
-    problem = Source(source.location, {"holdout": 0, **source.options}).load(input_range=(0, 1))
+    problem = load_problem(data, input_range=(0, 1), **{"holdout": 0, **options})
     say("\n".join(problem.lines))
     path = to or Path(f"{problem.name}.data")
     test_path = path.parent / "data" / "test" / path.name
@@ -80,7 +81,7 @@ def prepare(source: Source, to: Path | None, force: bool) -> None:
         files[test_path] = problem.x_test, problem.y_test
     elif test_path.exists():
         note(f"Warning: {test_path} is from before, and training on {path} will test on it.")
-    read = [Path(each).resolve() for each in (source.location, source.options.get("test", source.location))]
+    read = [Path(each).resolve() for each in (data, options.get("test", data))]
     for file in files:
         if file.resolve() in read:
             raise ValueError(f"{file} is the file being read. Name another with -o.")

@@ -3,20 +3,28 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import numpy as np
+
+from gophernet.schema import restore
+from gophernet.wording import count_of, listing
 
 from .encode.features import Category, Number, Target
 from .encode.treatments import Block, Columns
-from .read.cells import clean, count_of, find_names, listing
-from .read.limits import MAX_COLUMNS
-from .read.table import Table
+from .infer.column_kinds import label_beside_pixels
+from .infer.roles import Roles
+from .read.cells import find_names
+from .read.formats import is_data_file, read_tables
+from .read.go_formats import as_prepared
+from .read.queries import query_table
+from .read.table import Hints, Table
+from .read.unpacking import WESTERN
 
 _FORMAT = 2
-_Record = TypeVar("_Record", Number, Category, Block, Target)
 
 
 class Rows(NamedTuple):
@@ -59,6 +67,20 @@ class Encoder:
         block = Block(inputs, float(high - low), float(low), 0.0, 1.0, (), shape, picture or "")
         return cls(block, Target("label", tuple(labels), tuple(map(str, range(len(labels))))))
 
+    @classmethod
+    def fitted(
+        cls, table: Table, roles: Roles, treatment: Columns | Block, target: Target, encoding: str | None
+    ) -> "Encoder":
+        """The encoder for files like `table`."""
+        names = dict(zip(roles.inputs, treatment.names, strict=True)) | {roles.target: target.name}
+        if isinstance(treatment, Columns) or treatment.header:
+            columns = tuple(names.get(index, name) for index, name in enumerate(table.names))
+        elif roles.target == table.target and not roles.left_out:
+            columns = ()
+        else:
+            columns = tuple(names.get(index, f"unused {index + 1}") for index in range(len(table.columns)))
+        return cls(treatment, target, columns, table.decimal, encoding or "")
+
     @property
     def task(self) -> str:
         """Either "classification" or "regression"."""
@@ -78,6 +100,11 @@ class Encoder:
     def inputs(self) -> int:
         """How many inputs the network takes."""
         return len(self.scale)
+
+    @property
+    def input_names(self) -> list[str]:
+        """What each input stands for, such as `area` or `town=York`."""
+        return self.treatment.input_names
 
     @property
     def outputs(self) -> int:
@@ -105,10 +132,8 @@ class Encoder:
 
     def encode_query(self, text: str) -> np.ndarray:
         """One row of inputs from `5.1,3.5,red` or `length=5.1,width=3.5,colour=red`."""
-        from .read.queries import query_table
-
         table = query_table(text, self._accepted_names(), self.decimal, self.format == 1)
-        indices, _ = self.match(table, "query")
+        indices, _ = self._match(table, "query")
         return self.treatment.encode(table, indices, strict=True)[0]
 
     def encode_file(self, path: str | os.PathLike[str], *, labelled: bool = False) -> Rows:
@@ -119,20 +144,19 @@ class Encoder:
         """
         return self.encode_table(self.read_table(Path(path), every_row=not labelled), labelled=labelled)
 
-    def read_table(self, path: Path, every_row: bool = False, **options: Any) -> Table:
-        """Read a file that should be like the training file. Of a set with a test part, that part."""
-        from .read.formats import is_data_file, read_tables
-        from .read.go_formats import as_prepared
-
-        first, test = read_tables(
-            path,
+    def hints(self) -> Hints:
+        """What can be expected of a file that is like the training file."""
+        return Hints(
             known=self._accepted_names(),
             usual_decimal=self.decimal,
             usual_encoding=self.encoding,
-            every_row=every_row and isinstance(self.treatment, Columns),
             literal=self.format == 1,
-            **options,
         )
+
+    def read_table(self, path: Path, every_row: bool = False, **told: Any) -> Table:
+        """Read a file that should be like the training file. Of a set with a test part, that part."""
+        every_row = every_row and isinstance(self.treatment, Columns)
+        first, test = read_tables(path, replace(self.hints(), every_row=every_row, **told))
         table = test or first
         has_targets = len(table.columns) >= self.inputs + self.outputs
         if is_data_file(path) and isinstance(self.treatment, Block) and not self.file_columns and has_targets:
@@ -141,8 +165,8 @@ class Encoder:
 
     def encode_table(self, table: Table, *, labelled: bool) -> Rows:
         """As `encode_file`, for a table that has been read."""
-        indices, target = self.match(table, "labelled" if labelled else "file")
-        x, notes = self.treatment.encode(table, indices, strict=False)
+        indices, target = self._match(table, "labelled" if labelled else "file")
+        x, notes = self.treatment.encode(table, indices)
         if not labelled or target is None:
             return Rows(x, None, table.notes + notes)
         values = self.target.read(table, target)
@@ -151,13 +175,13 @@ class Encoder:
         if gaps.any():
             x, values = x[~gaps], values[~gaps]
             notes.append(f"Left out {count_of(int(gaps.sum()), 'row')} without a target")
-        return Rows(x, self.target.finish(values), table.notes + notes)
+        return Rows(x, self.target.encode(values), table.notes + notes)
 
     def doubts(self, table: Table) -> dict[int, str]:
         """For each row of a table to predict whose answer deserves less trust, the reason."""
         if isinstance(self.treatment, Block):
             return {}
-        return self.treatment.doubts(table, self.match(table, "file")[0])
+        return self.treatment.doubts(table, self._match(table, "file")[0])
 
     def encode_picture(self, path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
         """One row of inputs from a drawing or photo, and the image that the network sees (0–1, ink is 1)."""
@@ -171,10 +195,16 @@ class Encoder:
         image = read_picture(Path(path), block.picture, block.image_shape)
         return block.scaled(block.low + image.reshape(1, -1) * (block.high - block.low)), image.mean(axis=0)
 
+    def match_labelled(self, table: Table) -> tuple[list[int], int]:
+        """Where a table holds each needed column, and the target."""
+        indices, target = self._match(table, "labelled")
+        assert target is not None
+        return indices, target
+
     def _accepted_names(self) -> list[str]:
         return list(self.file_columns) or [*self.treatment.names, self.target.name]
 
-    def match(self, table: Table, purpose: str) -> tuple[list[int], int | None]:
+    def _match(self, table: Table, purpose: str) -> tuple[list[int], int | None]:
         """Where the table holds each needed column, and the target if it has one."""
         needed, target = self.treatment.names, self.target.name
         named = isinstance(self.treatment, Columns) or bool(self.treatment.header)
@@ -199,8 +229,6 @@ class Encoder:
         if count == len(needed) + 1 and purpose != "query":
             at = table.target
             if at is None and self.image_shape and not self.file_columns:
-                from .infer.column_kinds import label_beside_pixels
-
                 at = label_beside_pixels(table, range(count))
                 if at is None:  # MNIST's CSV has the label first, optdigits has it last
                     at = 0 if len(needed) == 784 else count - 1
@@ -222,77 +250,26 @@ class Encoder:
 
     def to_dict(self) -> dict[str, Any]:
         """The encoder as plain data that `json` can write."""
-        parts = self.treatment.features if isinstance(self.treatment, Columns) else [self.treatment]
-        return {
-            "format": self.format,
-            "inputs": [{"kind": type(part).__name__.lower(), **_plain(part)} for part in parts],
-            "target": _plain(self.target),
-            "file_columns": list(self.file_columns),
-            "decimal": self.decimal,
-            "encoding": self.encoding,
-        }
+        parts: list[Any] = [self.treatment] if isinstance(self.treatment, Block) else list(self.treatment.features)
+        stored = _StoredEncoder(self.format, parts, self.target, self.file_columns, self.decimal, self.encoding)
+        return msgspec.to_builtins(stored)
 
     @classmethod
     def from_dict(cls, stored: Any) -> "Encoder":
         """The encoder that `to_dict` described. Raises ValueError if the description is damaged or too new."""
-        version = stored.get("format") if isinstance(stored, dict) else None
-        if isinstance(version, int) and version > _FORMAT:
-            raise ValueError(
-                f"The model's encoder has format {version}, newer than this release reads. Upgrade gophernet."
-            )
-        try:
-            kinds: dict[str, Any] = {"number": Number, "category": Category, "block": Block}
-            parts = [_record(kinds[part["kind"]], part) for part in stored["inputs"]]
-            encoder = cls(
-                parts[0] if isinstance(parts[0], Block) else Columns(tuple(parts)),
-                _record(Target, stored["target"]),
-                _checked(stored["file_columns"], tuple[str, ...]),
-                stored["decimal"],
-                _checked(stored.get("encoding", "cp1252"), str),
-                _checked(version, int),
-            )
-            if version not in (1, _FORMAT) or not encoder._is_consistent(parts):
-                raise ValueError("its parts disagree")
-        except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
-            raise ValueError(f"The model's encoder is damaged ({error!r}). Train the model again.") from error
+        record = restore(stored, _StoredEncoder, _FORMAT, "The model's encoder", "Train the model again.")
+        first, features = record.inputs[0], tuple(part for part in record.inputs if not isinstance(part, Block))
+        treatment = first if isinstance(first, Block) else Columns(features)
+        encoder = cls(treatment, record.target, record.file_columns, record.decimal, record.encoding, record.format)
+        if not {*treatment.names, record.target.name} <= set(encoder._accepted_names()):
+            raise ValueError("The model's encoder is damaged: its columns disagree. Train the model again.")
         return encoder
 
-    def _is_consistent(self, parts: list[Any]) -> bool:
-        from .pictures.styles import STYLES
 
-        for part in parts:
-            if part.scale <= 0 or not 0 < part.width <= MAX_COLUMNS:
-                return False
-            if isinstance(part, Category) and not (all(part.categories) and 0 <= part.fill < len(part.categories)):
-                return False
-            if isinstance(part, Block):
-                shape = part.image_shape
-                is_image = len(shape) == 3 and min(shape) > 0 and math.prod(shape) == part.width
-                fits = is_image and part.picture in ("", *STYLES) if shape else not part.picture
-                if len(parts) > 1 or not fits or len(part.header) not in (0, part.width):
-                    return False
-        return (
-            self.decimal in (".", ",")
-            and self.target.deviation > 0
-            and len(self.target.labels) == len(self.target.spellings)
-            and {*self.treatment.names, self.target.name} <= set(self._accepted_names())
-        )
-
-
-def _plain(record: Number | Category | Block | Target) -> dict[str, Any]:
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(record).items()}
-
-
-def _record(kind: type[_Record], stored: dict[str, Any]) -> _Record:
-    return kind(**{field.name: _checked(stored[field.name], field.type) for field in fields(kind)})
-
-
-def _checked(value: Any, kind: Any) -> Any:
-    """A value from JSON as the type that a field declares."""
-    if get_args(kind) and isinstance(value, list):
-        return tuple(_checked(item, get_args(kind)[0]) for item in value)
-    if kind is float and type(value) in (int, float) and math.isfinite(value):
-        return float(value)
-    if kind is not float and type(value) is kind:
-        return clean(value) if kind is str else value
-    raise TypeError(f"{value!r:.40} is of the wrong type")
+class _StoredEncoder(msgspec.Struct):
+    format: int
+    inputs: Annotated[list[Number | Category | Block], msgspec.Meta(min_length=1)]
+    target: Target
+    file_columns: tuple[str, ...]
+    decimal: Annotated[str, msgspec.Meta(pattern="^[.,]$")]
+    encoding: str = WESTERN  # as format 1 read every code page

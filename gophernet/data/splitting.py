@@ -4,6 +4,10 @@ import numpy as np
 
 import minigrad as mg
 
+from .read.table import Table
+
+_FEWEST_TO_SPLIT = 25  # below this, every row is needed to learn from, and a score on the rest would be noise
+
 
 def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted indices of the rows to keep and of the `share` to hold out.
@@ -23,3 +27,20 @@ def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
         starts = np.unique(targets[order], return_index=True)[1]
     taken[starts[np.logical_and.reduceat(taken, starts)]] = False
     return np.sort(order[~taken]), np.sort(order[taken])
+
+
+def hold_out(
+    table: Table, y: np.ndarray, classes: bool, one_hot: list[int], share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the rows with a target `y`, those to train on and the `share` to test on."""
+    rows = np.flatnonzero(~np.isnan(y))
+    if not share or len(rows) < _FEWEST_TO_SPLIT:
+        return rows, rows[:0]
+    kept, held = (rows[part] for part in split(y[rows].astype(np.int64) if classes else y[rows], share))
+    # A category that occurred only in held-out rows would be unknown to the model, though it is in the user's file.
+    returning = np.zeros(len(held), dtype=bool)
+    for index in one_hot:
+        codes = table.columns[index].categories[1]
+        found, first = np.unique(codes[held], return_index=True)
+        returning[first[(found >= 0) & ~np.isin(found, codes[kept])]] = True
+    return np.sort(np.append(kept, held[returning])), held[~returning]

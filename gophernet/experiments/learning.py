@@ -5,24 +5,22 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import minigrad as mg
 from gophernet import nn
+from gophernet.data import Encoder, Problem
 from gophernet.training import DivergenceError, History, fit, predict
+from gophernet.wording import option
 
 from . import networks
 from .evaluation import score
 from .probes import Probe
 from .recipes import Recipe
-from .runs.record import Run, save_run
+from .runs.record import Run, new_id, save_run
 from .runs.run_log import update_log
-from .sources import Source
-
-if TYPE_CHECKING:
-    from gophernet.data import Encoder, Problem
 
 
 class Trained(NamedTuple):
@@ -97,21 +95,19 @@ def seeded(seed: int) -> Iterator[None]:
         mg.random.set_state(state)
 
 
-def score_model(model: nn.Module, x: np.ndarray, y: np.ndarray, encoder: "Encoder") -> dict[str, float]:
+def score_model(model: nn.Module, x: np.ndarray, y: np.ndarray, encoder: Encoder) -> dict[str, float]:
     """A model's headline figures on these rows. Raises DivergenceError if its outputs have overflowed."""
     with np.errstate(all="ignore"):
         outputs = predict(model, x)
     if not np.isfinite(outputs).all():
-        raise DivergenceError("Training diverged: the outputs are not finite. Lower --rate.")
+        raise DivergenceError(f"Training diverged: the outputs are not finite. Lower {option('rate')}.")
     return score(outputs, y, encoder)
 
 
-def train_run(
-    recipe: Recipe, problem: "Problem", source: Source, out: Path, *, progress: bool = False, sweep: str | None = None
-) -> Run:
-    """Train on `problem`, which is `source` as read with the recipe's input range; test, save in `out` and log."""
+def train_run(recipe: Recipe, problem: Problem, out: Path, *, progress: bool = False, sweep: str | None = None) -> Run:
+    """Train on `problem`, test, save in `out` and log."""
     _require_writable(out)
-    start = time.perf_counter()
+    problem, start = problem.scaled_to(recipe.input_range), time.perf_counter()
     trained = train(
         recipe,
         problem.x,
@@ -126,16 +122,16 @@ def train_run(
         scores = score_model(trained.model, problem.x_test, problem.y_test, problem.encoder)
     run = save_run(
         out,
-        problem.name,
         trained.model,
         problem.encoder,
-        trained.recipe,
-        source,
+        name=problem.name,
+        recipe=trained.recipe,
+        source=problem.contents.source,
         scores=scores,
         seconds=seconds,
         fingerprint=problem.fingerprint,
         origin="sweep" if sweep else "train",
-        run_id=sweep,
+        id=sweep or new_id(),
         sweep=sweep,
         history=trained.history.to_dict(),
         probes=trained.probes,
@@ -150,4 +146,6 @@ def _require_writable(out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()
     except OSError as error:
-        raise OSError(f"Runs cannot be saved in {out} ({error.strerror}). Name another folder with --out.") from error
+        raise OSError(
+            f"Runs cannot be saved in {out} ({error.strerror}). Name another folder with {option('out')}."
+        ) from error

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from gophernet import nn
+from gophernet.wording import option
 from minigrad import Tensor
 
 from .recipes import Recipe
@@ -30,18 +31,20 @@ def check_fit(recipe: Recipe, rows: int, inputs: int, outputs: int, image_shape:
     """Refuse a recipe that does not suit this data or is too large, before any memory is spent on it."""
     if (recipe.channels or recipe.augment) and (not image_shape or min(image_shape[1:]) < _SMALLEST_SIDE):
         raise ValueError(
-            f"Convolutions and --augment need images of at least {_SMALLEST_SIDE}×{_SMALLEST_SIDE} pixels, and these "
-            "rows are not. Use --preset mlp."
+            f"Convolutions and {option('augment')} need images of at least {_SMALLEST_SIDE}×{_SMALLEST_SIDE} pixels, "
+            f"and these rows are not. Use {option('preset', 'mlp')}."
         )
     widths = _dense_widths(recipe, inputs, outputs, image_shape)
     parameters = sum(before * after for before, after in pairwise(widths)) + 50 * recipe.channels**2
     if parameters > MAX_PARAMETERS:
         raise ValueError(
             f"This network would have about {parameters:,} weights, and the limit is {MAX_PARAMETERS:,}. "
-            "Lower --hidden or --layers."
+            f"Lower {option('hidden')} or {option('layers')}."
         )
     if min(recipe.batch_size, rows) * (sum(widths) + 3 * recipe.channels * inputs) > MAX_ACTIVATIONS:
-        raise ValueError(f"A batch would hold over {MAX_ACTIVATIONS:,} values in this network. Lower --batch-size.")
+        raise ValueError(
+            f"A batch would hold over {MAX_ACTIVATIONS:,} values in this network. Lower {option('batch_size')}."
+        )
 
 
 def build_network(recipe: Recipe, inputs: int, outputs: int, image_shape: Sequence[int] | None = None) -> nn.Sequential:

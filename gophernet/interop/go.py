@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from gophernet.data import Encoder
-from gophernet.data.read.cells import name_key, quote, read_number
+from gophernet.data import DataOptions, Encoder, Source, load_source
+from gophernet.data.read.cells import name_key, read_number
 from gophernet.data.read.unpacking import encoding_of
 from gophernet.experiments.networks import MAX_PARAMETERS, build_network
-from gophernet.experiments.recipes import PRESETS, Recipe
+from gophernet.experiments.recipes import FIELDS, PRESETS, Recipe
 from gophernet.experiments.runs import Run, new_id, run_path, save_run
 from gophernet.experiments.runs.run_log import GO_COLUMNS, LOG_NAME, Sheet, update_log
-from gophernet.experiments.sources import Source
+from gophernet.wording import quote
 
 _MARK = b"\x01\x00\x00\x00GFA\x00"  # gonum since June 2018: version 1, a general, fully stored matrix
 _GONN_FILES = ("hweights.model", "oweights.model")
@@ -78,7 +78,7 @@ def _import_gonn(folder: Path, out: Path) -> Run:
     encoder = Encoder.plain(784, list("0123456789"), input_range=_GONN_RANGE, picture="mnist")
     ended = (folder / _GONN_FILES[0]).stat().st_mtime
     facts = {"scores": {}, "seconds": 0, "fingerprint": "", "origin": "gonn", "ended": max(ended, 0)}
-    return _save(out, "mnist", [first, second], recipe, encoder, Source("mnist"), facts)
+    return _save(out, "mnist", [first, second], recipe, encoder, Source("mnist", built_in=True), facts)
 
 
 def _import_gophernet(folder: Path, out: Path) -> Iterator[Run]:
@@ -108,7 +108,7 @@ def _import_row(row: dict[str, str], weight_files: dict[str, Path], out: Path, f
         hidden=hidden,
         epochs=epochs,
         rate=_number(row, "LR") or 0.00005,  # the log rounds it to four places
-        activator=row["activator"].lower(),
+        activator=FIELDS["activator"].checked(row["activator"].lower()),
         targets=(0, 1),
     )
     names = [f"{row['name']}-{ended}-{layer}.wgt" for layer in range(layers - 1)]
@@ -141,10 +141,10 @@ def _number(row: dict[str, str], column: str, whole: bool = False) -> float:
 def _find_data(folder: Path, name: str, inputs: int, labels: tuple[str, ...]) -> _Data:
     """The data beside a Gophernet `data/out`, or else the built-in set of that name, with an encoder for it."""
     home = folder.resolve().parent.parent
-    source = Source(str(home / name), {"inputs": inputs, "labels": list(labels)})
+    source = Source(str(home / name), options=DataOptions(inputs=inputs, labels=labels))
     if (home / f"{name}.data").is_file():
         try:
-            problem = source.load()
+            problem = load_source(source)
         except ValueError as error:
             warnings.warn(f"Imported {quote(name)} without its data: {error}", stacklevel=2)
         else:
@@ -153,7 +153,7 @@ def _find_data(folder: Path, name: str, inputs: int, labels: tuple[str, ...]) ->
                 return source, problem.encoder, problem.fingerprint
     *sizes, picture = _BUILT_IN.get(name, (None,))
     if sizes == [inputs, len(labels)]:
-        return replace(source, location=name), Encoder.plain(inputs, labels, picture=picture), ""
+        return Source(name, True, source.options), Encoder.plain(inputs, labels, picture=picture), ""
     return source, Encoder.plain(inputs, labels), ""
 
 
@@ -172,4 +172,4 @@ def _save(
         return Run.read(path)
     model = build_network(recipe, encoder.inputs, encoder.outputs)
     model.load_state_dict(dict(zip(model.state_dict(), weights, strict=True)))
-    return save_run(out, name, model, encoder, recipe, source, run_id=run_id, **facts)
+    return save_run(out, model, encoder, source, id=run_id, name=name, recipe=recipe, **facts)

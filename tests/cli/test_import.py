@@ -58,7 +58,7 @@ def test_an_import_that_hides_other_runs_says_so():
     ok("import go")
     result = invoke("predict pets -query=.2,.9,.5")
     assert "from Go Gophernet" in result.stdout
-    assert f"--run {own}" in result.stderr
+    assert f"--run={own}" in result.stderr
     assert "--file" in refused("evaluate pets")
 
 

@@ -125,14 +125,12 @@ def test_workers_do_not_outlive_a_killed_sweep():
     assert "Traceback" not in finish(process)[2]  # this waits for the worker, which shares the pipe
 
 
-def test_a_dead_worker_is_reported(monkeypatch):
-    def doomed():
-        process = start_worker()
-        process.kill()
-        return process
+def die(*_):
+    os._exit(1)
 
-    start_worker = workers._start_worker
-    monkeypatch.setattr(workers, "_start_worker", doomed)
+
+def test_a_dead_worker_is_reported(monkeypatch):
+    monkeypatch.setattr(workers, "_settle_in", die)
     assert "again to resume" in refused(LONGER)
 
 

@@ -1,6 +1,7 @@
 """Damaged, oversized and random input is refused with a ValueError, and nothing else."""
 
 import contextlib
+import csv
 import gzip
 import io
 import json
@@ -9,12 +10,13 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from gophernet.data import Encoder, load_problem
 from gophernet.data.read import limits
+from tests.fuzzing import accepts_some
 
 from .samples import MIXED, NUMERIC, PREPARED, RAW, idx, npz, text
 
@@ -89,11 +91,12 @@ def only_our_refusals(*names):
             raise
 
 
-def check_readable_or_refused(source, **options):
+def check_readable_or_refused(accepted, source, **options):
     problem = None
     with only_our_refusals(source):
         problem = load_problem(source, **options)
     if problem:
+        accepted.append(source)
         assert np.isfinite(problem.x).all()
         assert np.isfinite(problem.y).all()
         assert len(problem.x) == len(problem.y)
@@ -112,6 +115,7 @@ def damaged(draw, *originals):
     return bytes(content)
 
 
+TARGETS = st.lists(st.integers(0, 2) | st.floats(), min_size=5, max_size=6)
 CELLS = st.sampled_from(
     [
         "",
@@ -140,6 +144,7 @@ CELLS = st.sampled_from(
 GRIDS = st.integers(1, 5).flatmap(lambda width: st.lists(st.lists(CELLS, min_size=width, max_size=width), max_size=8))
 
 
+@accepts_some
 @given(
     GRIDS,
     st.sampled_from(",;\t |"),
@@ -147,54 +152,84 @@ GRIDS = st.integers(1, 5).flatmap(lambda width: st.lists(st.lists(CELLS, min_siz
     st.sampled_from(["t.csv", "t.data"]),
     st.sampled_from([1, 9]),
 )
-def test_random_tables(write, rows, separator, target, name, copies):
-    check_readable_or_refused(write(text(rows * copies, separator), name), target=target)
+def test_random_tables(accepted, write, rows, separator, target, name, copies):
+    check_readable_or_refused(accepted, write(text(rows * copies, separator), name), target=target)
 
 
+@accepts_some
 @given(damaged(text(MIXED).encode(), text(NUMERIC, ";").encode(), gzip.compress(text(NUMERIC).encode(), mtime=0)))
-def test_damaged_tables(write, content):
-    check_readable_or_refused(write(content), target="last")
+def test_damaged_tables(accepted, write, content):
+    check_readable_or_refused(accepted, write(content), target="last")
 
 
+@accepts_some
 @given(damaged(text(PREPARED, " ").encode(), RAW.encode()))
-def test_damaged_go_files(write, content):
-    check_readable_or_refused(write(content, "t.data"))
+def test_damaged_go_files(accepted, write, content):
+    check_readable_or_refused(accepted, write(content, "t.data"))
 
 
-@given(damaged(npz(**ARRAYS), npz_that_claims((4, 2))))
-def test_damaged_npz(write, content):
-    check_readable_or_refused(write(content, "t.npz"))
+@accepts_some
+@given(damaged(npz(**ARRAYS), npz_that_claims((4, 2))) | st.builds(npz, x=st.just(ARRAYS["x"]), y=TARGETS))
+def test_damaged_npz(accepted, write, content):
+    check_readable_or_refused(accepted, write(content, "t.npz"))
 
 
+@accepts_some
 @given(damaged(idx(ARRAYS["x"])), damaged(idx(ARRAYS["y"])) | st.just(idx(ARRAYS["y"])))
-def test_damaged_idx(write, images, labels):
+def test_damaged_idx(accepted, write, images, labels):
     write(images, "folder/train-images-idx3-ubyte")
     write(labels, "folder/train-labels-idx1-ubyte")
-    check_readable_or_refused("folder")
+    check_readable_or_refused(accepted, "folder")
 
 
+@accepts_some
 @given(
     damaged(*map(picture, ["PNG", "JPEG", "GIF", "BMP", "WEBP"])), st.sampled_from([(784, "mnist"), (64, "optdigits")])
 )
-def test_damaged_pictures(write, content, kind):
+def test_damaged_pictures(accepted, write, content, kind):
     with only_our_refusals("t.png"):
         x, _ = Encoder.plain(kind[0], "ab", picture=kind[1]).encode_picture(write(content, "t.png"))
         assert 0 <= x.min() <= x.max() <= 1
+        accepted.append(x)
 
 
-@given(st.lists(CELLS | st.sampled_from(["age=3", "=", "Zürich", "yes"]), max_size=5), st.sampled_from(",; "))
-def test_random_queries(write, cells, separator):
+@accepts_some
+@given(st.lists(CELLS | st.sampled_from(["age=3", "=", "yes"]), max_size=2), st.integers(0, 4), st.sampled_from(",; "))
+def test_random_queries(accepted, write, strays, at, separator):
+    cells = ["30", "Zürich", "0.5", "yes"]
+    cells[at : at + len(strays)] = strays
     encoder = load_problem(write(text(MIXED)), target="kind").encoder
     with only_our_refusals("query"):
         assert np.isfinite(encoder.encode_query(separator.join(cells))).all()
+        accepted.append(cells)
 
 
+@accepts_some
+@settings(max_examples=150)
 @given(st.sampled_from(["fishing", "digits"]), st.data())
-def test_damaged_encoders(name, data):
+def test_damaged_encoders(accepted, name, data):
     stored = load_problem(name).encoder.to_dict()
     record = data.draw(st.sampled_from([stored, stored["target"], stored["inputs"][0]]))
     scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3)
-    record[data.draw(st.sampled_from(sorted(record)))] = data.draw(scalars | st.lists(scalars, max_size=3))
+    record[data.draw(st.sampled_from(sorted(record)))] = data.draw(
+        st.floats(0, 2) | scalars | st.lists(scalars, max_size=3)
+    )
     with only_our_refusals("encoder", "query"):
         encoder = Encoder.from_dict(stored)
         assert np.isfinite(encoder.encode_query(",".join("1" * encoder.inputs))).all()
+        accepted.append(stored)
+
+
+@given(
+    st.lists(st.tuples(st.floats(-1e6, 1e6), st.sampled_from(["red", "dark blue", "a,b"])), min_size=2, max_size=30),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_every_sound_table_is_read_exactly(write, rows, separator, quoting):
+    rows = [(0.25, "red"), (7.5, "a,b"), *rows] * 2
+    table = csv.writer(content := io.StringIO(), delimiter=separator, quoting=quoting)
+    table.writerows([("size", "label"), *rows])
+    problem = load_problem(write(content.getvalue()), holdout=0, input_range=(0, 1))
+    sizes = np.array([size for size, _ in rows])
+    np.testing.assert_allclose(problem.x[:, 0], (sizes - sizes.min()) / np.ptp(sizes), atol=1e-6)
+    assert [problem.labels[label] for label in problem.y] == [label for _, label in rows]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gophernet.data import load_problem
-from gophernet.data.read.cells import figure, name_key
+from gophernet.data.read.cells import name_key
+from gophernet.wording import figure
 
 from .samples import MIXED, NUMERIC, text
 
@@ -149,7 +150,7 @@ def test_another_code_page_needs_its_name(write, encoding, labels):
     problem = load_problem(file, encoding=encoding)
     assert problem.labels == labels
     assert problem.encoder.encode_file(file, labelled=True).y.tolist() == [0, 1] * 20
-    with pytest.raises(ValueError, match="takes a name"):
+    with pytest.raises(ValueError, match="another `encoding`"):
         load_problem(file, encoding="rot13")
 
 

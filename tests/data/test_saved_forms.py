@@ -106,7 +106,7 @@ def test_a_saved_form_reads_as_the_clean_file(write, sample, form):
 
 def test_a_mark_that_could_be_decimal_or_thousands_needs_the_option(write):
     file = write("size;label\n1.234;a\n5.678;b\n")
-    with pytest.raises(ValueError, match=r"line 2.*'1\.234'.*--decimal"):
+    with pytest.raises(ValueError, match=r"line 2.*'1\.234'.*`decimal="):
         load_problem(file)
     assert load_problem(file, decimal=",").encoder.treatment.features[0].low == 1234
     assert load_problem(file, decimal=".").encoder.treatment.features[0].low == 1.234

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gophernet.data import load_problem, parse_ordered, problem_name, split
+from gophernet.data import load_problem, problem_name, split
 
 from .samples import MIXED, NUMERIC, text
 
@@ -32,7 +32,7 @@ def test_categories_gaps_and_orders(write):
     file = write(
         "size,colour,heat,label\n1,red,Cold,a\n?,blue,warm,b\n3,NA,Hot,a\n11,Red,,b\n5,red,Hot,\n4,None,Hot,a\n"
     )
-    problem = load_problem(file, ordered=parse_ordered(["HEAT=cold, warm, hot"]), input_range=(0, 1))
+    problem = load_problem(file, ordered={"HEAT": ["cold", " warm", "hot"]}, input_range=(0, 1))
     expected = [
         [0, 0, 0, 1, 0, 0],
         [0.25, 1, 0, 0, 0, 0.5],
@@ -99,7 +99,7 @@ def test_an_evident_target_is_found(write, rows, target):
 
 
 def test_otherwise_it_asks(write):
-    with pytest.raises(ValueError, match="--target: age, home town, balance, member, kind"):
+    with pytest.raises(ValueError, match="`target`: age, home town, balance, member, kind"):
         load_problem(write(text(MIXED)))
     assert load_problem("table.csv", target="4").labels == ["no", "yes"]
     assert load_problem("table.csv", target="HomeTown").labels == ["New York", "São Paulo", "Zürich"]

@@ -7,26 +7,27 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gophernet as gn
 from gophernet.cli.browsing import as_record
+from gophernet.data import load_problem
 from gophernet.experiments.learning import train_run
 from gophernet.experiments.recipes import Recipe
 from gophernet.experiments.runs import Run
 from gophernet.experiments.runs.run_log import GO_COLUMNS, Sheet, as_text
-from gophernet.experiments.sources import Source
 from gophernet.experiments.sweep.journal import Sweep, plan_sweep
 from gophernet.interop.go import import_folder, read_matrix
 from tests.cli.test_import import ROW, W, write_matrix
+from tests.fuzzing import accepts_some
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
     max_leaves=4,
 )
-SOURCE = Source("fishing", {"labels": ["yes", "no"], "holdout": 0.2})
+FISHING = load_problem("fishing", labels=["yes", "no"], holdout=0.3)
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +37,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(folder):
-    return train_run(Recipe(epochs=1), SOURCE.load(), SOURCE, folder / "out")
+    return train_run(Recipe(epochs=1), FISHING, folder / "out")
 
 
 @pytest.fixture(scope="module")
 def plan(folder):
-    return json.loads(plan_sweep(SOURCE.load(), {"hidden": [2, 3]}, folder).path.read_text())
+    return json.loads(plan_sweep(FISHING, {"hidden": [2, 3]}, folder).path.read_text())
 
 
 def places(tree):
@@ -60,8 +61,9 @@ def each_change(tree, value):
         yield changed
 
 
+@accepts_some
 @given(value=JSON)
-def test_run_records(run, value):
+def test_run_records(accepted, run, value):
     metadata = gn.read_metadata(run.path)
     for record in each_change(metadata["run"], value):
         with pytest.MonkeyPatch.context() as patch, suppress(ValueError):
@@ -69,20 +71,23 @@ def test_run_records(run, value):
             opened = Run.read(run.path)
             assert opened.id in opened.summary
             json.dumps(as_record(opened), allow_nan=False)
+            accepted.append(True)
 
 
+@accepts_some
 @given(value=JSON, line=JSON | st.lists(JSON, min_size=3, max_size=3), garbage=st.binary())
-def test_sweep_journals(folder, plan, value, line, garbage):
+def test_sweep_journals(accepted, folder, plan, value, line, garbage):
     path = folder / "journal.jsonl"
     for changed in each_change({**plan, "base": {"rate": 0.1}}, value):
         path.write_bytes(f"{json.dumps(changed)}\n[0, 50.0, 1.0]\n{json.dumps(line)}\n".encode() + garbage)
         with suppress(ValueError):
             sweep = Sweep.read(path)
             assert len(sweep.ranking()) <= len(sweep.recipes)
+            accepted.append(True)
 
 
 def test_a_newer_journal_is_refused(folder, plan):
-    (path := folder / "newer.jsonl").write_text(json.dumps(plan | {"format": 2}))
+    (path := folder / "newer.jsonl").write_text(json.dumps(plan | {"format": 3}))
     with pytest.raises(ValueError, match="Upgrade"):
         Sweep.read(path)
 
@@ -97,21 +102,28 @@ def test_matrices_in_both_layouts(folder, rows, columns, marked, cut):
         read_matrix(path)
 
 
-@given(sizes=st.tuples(*[st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2)] * 2), body=st.binary(max_size=32))
+@given(
+    sizes=st.tuples(*[st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2)] * 2), body=st.integers(0, 32).map(bytes)
+)
 def test_matrices_that_claim_any_size(folder, sizes, body):
     (path := folder / "matrix").write_bytes(struct.pack("<qq", *sizes) + body)
-    with suppress(ValueError):
+    if min(sizes) > 0 and 8 * sizes[0] * sizes[1] == len(body):
         assert read_matrix(path).shape == sizes
+    else:
+        with pytest.raises(ValueError, match="not a whole"):
+            read_matrix(path)
 
 
+@accepts_some
 @given(content=st.binary(), after_header=st.booleans())
-def test_logs_of_any_bytes(folder, content, after_header):
+def test_logs_of_any_bytes(accepted, folder, content, after_header):
     (path := folder / "log.csv").write_bytes(b"Name,Activator\n" * after_header + content)
     with suppress(ValueError):
         sheet = Sheet.read(path)
         count = len(list(sheet.records()))
         sheet.add([{"Name": "x", "Activator": "tanh"}])
         assert len(list(sheet.records())) == count + 1
+        accepted.append(True)
 
 
 @given(names=st.lists(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1), min_size=1, max_size=3))
@@ -125,8 +137,10 @@ def test_the_log_reads_back_any_name(folder, names):
 
 
 @pytest.mark.filterwarnings("ignore:Skipped")
-@given(column=st.integers(0, 12), cell=st.text(max_size=6) | st.floats().map(str) | st.integers().map(str))
-def test_go_logs_with_any_cell(folder, column, cell):
+@accepts_some
+@settings(max_examples=100)
+@given(column=st.integers(0, 12), cell=st.text(max_size=6) | (st.floats() | st.integers() | st.integers(1, 9)).map(str))
+def test_go_logs_with_any_cell(accepted, folder, column, cell):
     (go := folder / "go").mkdir(exist_ok=True)
     for layer, matrix in enumerate(W):
         write_matrix(go / f"pets-1700000000-{layer}.wgt", matrix)
@@ -135,3 +149,4 @@ def test_go_logs_with_any_cell(folder, column, cell):
     (go / "analysis.csv").write_text(f"{','.join(GO_COLUMNS)}\n{','.join(cells)}\n", encoding="utf-8")
     with suppress(ValueError):
         assert [run.outputs for run in import_folder(go, folder / "imported")] == [2]
+        accepted.append(True)

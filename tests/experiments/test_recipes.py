@@ -57,7 +57,7 @@ def test_the_output_follows_from_the_rest(preset, changes, expected):
 
 def test_a_regression_has_a_plain_output():
     assert PRESETS["classic"].settled(100, regression=True).output_activator == "none"
-    with pytest.raises(ValueError, match="--loss"):
+    with pytest.raises(ValueError, match="`loss`"):
         Recipe(loss="cross-entropy").settled(100, regression=True)
 
 

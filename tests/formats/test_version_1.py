@@ -77,7 +77,7 @@ def test_the_log_takes_a_new_row_and_keeps_its_own():
 
 def test_a_sweep_keeps_its_trials():
     sweep = load_sweep(list_runs("out")[0])
-    assert (sweep.metric, sweep.varied, sweep.seeds) == ("accuracy", ["hidden"], 2)
+    assert (sweep.plan.metric, sweep.plan.varied, sweep.plan.seeds) == ("accuracy", ["hidden"], 2)
     assert [(standing.settings, standing.scores) for standing in sweep.ranking()] == [
         ({"hidden": 4}, [100, 100]),
         ({"hidden": 2}, [100, 40]),

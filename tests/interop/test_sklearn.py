@@ -95,8 +95,8 @@ def test_no_seed_gives_a_new_network_each_time():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"batch_size": 0}, "^batch_size must be a whole number"),
-        ({"preset": "big"}, "^preset must be one of"),
+        ({"batch_size": 0}, "^`batch_size` must be a whole number"),
+        ({"preset": "big"}, "^`preset` must be one of"),
         ({"preset": "cnn"}, "need image_shape"),
         ({"image_shape": (1, 2, 2)}, "with product 2"),
         ({"loss": "cross-entropy"}, "the loss is squared"),

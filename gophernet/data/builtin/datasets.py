@@ -13,11 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gophernet.data.read.cells import listing, quote
+from gophernet.data.problem import Contents, Problem
 from gophernet.data.read.idx_npz import array_table, parse_idx
 from gophernet.data.read.table import Table, TextColumn
 from gophernet.data.read.unpacking import read_bytes
+from gophernet.data.sources import Source
 from gophernet.data.splitting import split
+from gophernet.wording import listing, quote
 
 NAMES = ("digits", "fishing", "mnist", "fashion-mnist")
 """The names that `load` takes."""
@@ -36,14 +38,9 @@ _DIGITS_TRAINING_ROWS = 3823
 
 def load(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """A built-in set as `x, y, x_test, y_test`: flat float32 rows in 0–1, and int64 labels."""
-    from gophernet.data.encode.measuring import fit_table
-    from gophernet.data.infer.roles import Choices
-
-    train, test = tables(name)
-    fitted = fit_table(train, Choices())
-    x_test, y_test, _ = fitted.encoder.encode_table(test, labelled=True)
-    assert y_test is not None
-    return fitted.x, fitted.y, x_test, y_test
+    problem = Problem.of(Contents(name, Source(name, built_in=True), *tables(name)))
+    assert problem.x_test is not None and problem.y_test is not None
+    return problem.x, problem.y, problem.x_test, problem.y_test
 
 
 def is_built_in(source: str | os.PathLike[str]) -> bool:

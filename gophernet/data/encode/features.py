@@ -1,30 +1,41 @@
 """How one column becomes inputs, and how the target becomes outputs. Each is plain data, saved with the model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta, Struct
 
-from gophernet.data.read.cells import category_key, listing, quote
+from gophernet.data.read.cells import positions_of
 from gophernet.data.read.table import Table
+from gophernet.schema import Finite
+from gophernet.wording import listing, quote
 
 MISSING = "(missing)"
 """The category of the gaps, in a column that had some in training."""
 
 
-@dataclass(frozen=True)
-class Number:
+Scale = Annotated[float, Meta(gt=0, le=1e308)]
+
+
+class Stored(Struct, frozen=True, tag_field="kind", tag=str.lower):
+    """A part of an encoder's stored form, which names its class."""
+
+
+class Number(Stored, frozen=True):
     """A numeric column: `value * scale + offset`. Gaps get `fill`. Training saw values from `low` to `high`."""
 
     name: str
-    scale: float
-    offset: float
-    fill: float
-    low: float
-    high: float
+    scale: Scale
+    offset: Finite
+    fill: Finite
+    low: Finite
+    high: Finite
     unit: str
 
-    width = 1
+    @property
+    def input_names(self) -> list[str]:
+        """What each input that the column makes stands for."""
+        return [self.name]
 
     def read(self, table: Table, index: int, strict: bool) -> np.ndarray:
         """The column before scaling, one row a sample, with NaN in the gaps."""
@@ -41,22 +52,27 @@ class Number:
         return values[:, None]
 
 
-@dataclass(frozen=True)
-class Category:
+class Category(Stored, frozen=True):
     """A column of categories: one input each, or one input in all, spread over 0–1, if they are `ordered`."""
 
     name: str
-    scale: float
-    offset: float
-    fill: float
+    scale: Scale
+    offset: Finite
+    fill: Finite
     """The position of the category that gaps get."""
-    categories: tuple[str, ...]
+    categories: tuple[Annotated[str, Meta(min_length=1)], ...]
     ordered: bool
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.fill < len(self.categories):
+            raise ValueError("gaps get no category")
+
     @property
-    def width(self) -> int:
-        """How many inputs the column makes."""
-        return 1 if self.ordered else len(self.categories)
+    def input_names(self) -> list[str]:
+        """What each input that the column makes stands for."""
+        if self.ordered:
+            return [f"{self.name} (0 to 1: {', '.join(self.categories)})"]
+        return [f"{self.name}={category}" for category in self.categories]
 
     def read(self, table: Table, index: int, strict: bool) -> np.ndarray:
         """Each row's position among the categories, with NaN in the gaps.
@@ -79,24 +95,27 @@ class Category:
         """The inputs that filled positions stand for, before scaling."""
         if self.ordered:
             return np.where(values < 0, self.fill, values)[:, None] / max(len(self.categories) - 1, 1)
-        return values[:, None] == np.arange(self.width)
+        return values[:, None] == np.arange(len(self.categories))
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """The column to predict: classes if there are `labels`, or else a number, standardised."""
 
     name: str
     labels: tuple[str, ...] = ()
     spellings: tuple[str, ...] = ()
     """How files write each class, which differs from `labels` where the user has renamed them."""
-    mean: float = 0.0
-    deviation: float = 1.0
+    mean: Finite = 0.0
+    deviation: Scale = 1.0
+
+    def __post_init__(self) -> None:
+        if len(self.labels) != len(self.spellings):
+            raise ValueError("the labels and their spellings disagree")
 
     def read(self, table: Table, index: int) -> np.ndarray:
-        """Each row's class or standardised number, with NaN in the gaps."""
+        """Each row's class or number, with NaN in the gaps."""
         if not self.labels:
-            return (table.numbers(index) - self.mean) / self.deviation
+            return table.numbers(index)
         if table.prepared and table.labels:  # one-hot targets go by position
             return table.numbers(index)
         positions = positions_in(self.spellings, table, index)
@@ -104,18 +123,13 @@ class Target:
         refuse_unknown(positions, table, index, f"label. Use one of {listing(self.labels)}")
         return positions
 
-    def finish(self, values: np.ndarray) -> np.ndarray:
+    def encode(self, values: np.ndarray) -> np.ndarray:
         """Values from `read` in the form that training takes."""
-        return values.astype(np.int64) if self.labels else values.astype(np.float32)[:, None]
-
-
-def positions_of(texts: Sequence[str], categories: Sequence[str]) -> list[int]:
-    """Each text's position among `categories`, or -1. A loose spelling counts where it fits only one."""
-    exact = {category: position for position, category in enumerate(categories)}
-    loose: dict[str, int] = {}
-    for position, key in enumerate(map(category_key, categories)):
-        loose[key] = -1 if key in loose else position
-    return [exact[text] if text in exact else loose.get(category_key(text), -1) for text in texts]
+        return (
+            values.astype(np.int64)
+            if self.labels
+            else ((values - self.mean) / self.deviation).astype(np.float32)[:, None]
+        )
 
 
 def positions_in(categories: tuple[str, ...], table: Table, index: int) -> np.ndarray:

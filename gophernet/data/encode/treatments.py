@@ -1,15 +1,20 @@
 """The two ways in which a table's columns become a network's inputs: each on its own, or all on one scale."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
-from gophernet.data.read.cells import count_of, figure, listing, quote
-from gophernet.data.read.limits import check_size
+from gophernet.data.pictures.styles import STYLES
+from gophernet.data.read.limits import MAX_COLUMNS, check_size
 from gophernet.data.read.table import Table
+from gophernet.schema import Finite
+from gophernet.wording import count_of, figure, listing, quote
 
-from .features import Category, Number
+from .features import Category, Number, Scale, Stored
 
 # The darkest pixel in the published files of the sets that are trained on in 0–1.
 _PUBLISHED_TOPS = {"mnist": 255, "object": 255, "optdigits": 16}
@@ -26,22 +31,27 @@ class Columns:
         """The columns that are needed."""
         return [feature.name for feature in self.features]
 
+    @property
+    def input_names(self) -> list[str]:
+        """What each input stands for."""
+        return [name for feature in self.features for name in feature.input_names]
+
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale and the offset of each input."""
-        widths = [feature.width for feature in self.features]
+        widths = [len(feature.input_names) for feature in self.features]
         return (
             np.repeat([feature.scale for feature in self.features], widths),
             np.repeat([feature.offset for feature in self.features], widths),
         )
 
     def encode(
-        self, table: Table, indices: Sequence[int], *, strict: bool, checked: bool = True
+        self, table: Table, indices: Sequence[int], *, strict: bool = False, checked: bool = True
     ) -> tuple[np.ndarray, list[str]]:
         """The inputs for every row, and notes on what was filled in.
 
         `strict` refuses unknown categories; `checked` refuses numbers on another scale.
         """
-        width = sum(feature.width for feature in self.features)
+        width = len(self.input_names)
         check_size(f"{table.source}, once encoded,", len(table), width)
         x = np.empty((len(table), width), dtype=np.float32)
         gaps, strangers, typical = {}, {}, []
@@ -56,8 +66,8 @@ class Columns:
                 present = np.sort(values[~missing])
                 typical.append((feature, float(present[len(present) // 2])))
             inputs = feature.spread(np.where(missing, feature.fill, values)) * feature.scale + feature.offset
-            x[:, start : start + feature.width] = inputs.clip(-1e30, 1e30)
-            start += feature.width
+            x[:, start : start + inputs.shape[1]] = inputs.clip(-1e30, 1e30)
+            start += inputs.shape[1]
         _refuse_other_scale(table.source, typical)
         notes = _tally("Filled {} ({})", "missing cell", gaps)
         return x, notes + _tally("Ignored {} with a category that training never saw ({})", "cell", strangers)
@@ -98,33 +108,45 @@ def _refuse_other_scale(source: str, typical: list[tuple[Number, float]]) -> Non
         )
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(Stored, frozen=True):
     """Inputs that share one scale, as pixels and prepared rows do. Training saw values from `low` to `high`."""
 
-    width: int
-    scale: float
-    offset: float
-    low: float
-    high: float
+    width: Annotated[int, Meta(gt=0, le=MAX_COLUMNS)]
+    scale: Scale
+    offset: Finite
+    low: Finite
+    high: Finite
     header: tuple[str, ...] = ()
     image_shape: tuple[int, ...] = ()
     picture: str = ""
     """How a picture is made to look like these rows: one of `pictures.STYLES`."""
+
+    features = ()  # no column has a treatment of its own
+
+    def __post_init__(self) -> None:
+        shape = self.image_shape
+        is_image = len(shape) == 3 and min(shape) > 0 and math.prod(shape) == self.width
+        fits = is_image and self.picture in ("", *STYLES) if shape else not self.picture
+        if not fits or len(self.header) not in (0, self.width):
+            raise ValueError("the sizes disagree")
 
     @property
     def names(self) -> list[str]:
         """The columns that are needed."""
         return list(self.header) or [f"column {position}" for position in range(1, self.width + 1)]
 
+    input_names = names
+
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale and the offset of each input."""
         return np.full(self.width, self.scale), np.full(self.width, self.offset)
 
-    def encode(self, table: Table, indices: Sequence[int], *, strict: bool) -> tuple[np.ndarray, list[str]]:
+    def encode(
+        self, table: Table, indices: Sequence[int], *, strict: bool = False, checked: bool = True
+    ) -> tuple[np.ndarray, list[str]]:
         """As `Columns.encode`. There are no categories here to be `strict` about."""
         values = complete_block(table, indices)
-        if table.divisor > 1 and self.high == 1:
+        if (table.divisor > 1 and self.high == 1) or not checked:
             return self.scaled(values, table.divisor), []
         low, high = float(values.min()), float(values.max())
         top = _PUBLISHED_TOPS.get(self.picture, 0)

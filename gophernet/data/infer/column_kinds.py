@@ -7,19 +7,16 @@ from itertools import islice
 
 import numpy as np
 
-from gophernet.data.read.cells import find_names, listing, name_key, quote
+from gophernet.data.read.cells import IDENTIFIER, find_names, name_key
 from gophernet.data.read.limits import MAX_CLASSES
 from gophernet.data.read.table import Column, Table
+from gophernet.wording import listing, option, quote
 
 NUMBER, CATEGORY = "number", "category"
 
 _TARGET_NAMES = frozenset({"target", "label", "labels"})
 _TARGET_NAMES_AT_AN_END = frozenset({"class", "y", "outcome", "species", "diagnosis", "digit", "result"})
 _CLASS_NAMES = frozenset({"label", "labels", "class", "digit"})
-_IDENTIFIER = (
-    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(names?|number)?|no\.?|nr\.?|#|unnamed: ?\d+"
-    r"|zip|(zip|post|postal)[ _-]?code)|.*[a-z]I[dD]"
-)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
@@ -28,7 +25,7 @@ _DATE = (
 _FEW = 20  # distinct whole numbers that still look like classes
 
 
-def column_called(table: Table, name: str, flag: str) -> int:
+def column_called(table: Table, name: str, purpose: str) -> int:
     """The column that a user means by a name, a position counted from 1, "first" or "last"."""
     count = len(table.columns)
     [index] = find_names([name], table.names)
@@ -38,7 +35,7 @@ def column_called(table: Table, name: str, flag: str) -> int:
         index = {"first": 0, "last": count - 1}.get(name.lower())
     if index is None:
         raise ValueError(
-            f"{table.source} has no column {quote(name)} for {flag}. Give one of {listing(table.names)}, "
+            f"{table.source} has no column {quote(name)} for {option(purpose)}. Give one of {listing(table.names)}, "
             f"or a position from 1 to {count}."
         )
     return index
@@ -69,7 +66,9 @@ def find_target(table: Table, indices: Sequence[int]) -> int:
         if classes == [last] or (classes == [first] and not table.header):
             return classes[0]
     choices = listing(table.names, 40) if table.header else f"a position from 1 to {len(keys)}"
-    raise ValueError(f"It is not evident which column of {table.source} to predict. Name it with --target: {choices}.")
+    raise ValueError(
+        f"It is not evident which column of {table.source} to predict. Name it with {option('target')}: {choices}."
+    )
 
 
 def label_beside_pixels(table: Table, indices: Sequence[int]) -> int | None:
@@ -130,16 +129,6 @@ def kind_of_values(column: Column) -> str:
     return NUMBER if 4 * words <= numbers or (strays <= 3 and len(names) - strays > _FEW) else CATEGORY
 
 
-def is_index(table: Table) -> bool:
-    """Whether the first column only numbers the rows."""
-    numbers = table.columns[0].numbers
-    if len(numbers) < 2 or not (np.isfinite(numbers) & (numbers == np.round(numbers))).all():
-        return False
-    if table.header and (not table.header[0] or re.fullmatch(_IDENTIFIER, table.header[0])):
-        return len(set(numbers.tolist())) == len(numbers)
-    return len(numbers) >= 10 and bool((np.diff(numbers) == 1).all()) and (numbers[0] in (0, 1) or len(numbers) > 200)
-
-
 def treatment_of(table: Table, index: int) -> str:
     """NUMBER, CATEGORY, or the reason to leave the column out."""
     column, name = table.columns[index], table.names[index]
@@ -158,7 +147,7 @@ def treatment_of(table: Table, index: int) -> str:
         if distinct > MAX_CLASSES or (2 * distinct > filled and distinct > _FEW) or distinct == filled > 5:
             return "identifier or free text"
         return CATEGORY
-    if re.fullmatch(_IDENTIFIER, name) and (present == np.round(present)).all():
+    if re.fullmatch(IDENTIFIER, name) and (present == np.round(present)).all():
         return "identifier" if 2 * distinct > filled or distinct > 100 else CATEGORY
     return NUMBER
 

@@ -1,31 +1,16 @@
 """Combining what the user said with what a table shows, into a role for each column."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from gophernet.data.encode.features import Target, positions_of
-from gophernet.data.read.cells import clean, listing
+from gophernet.data.read.cells import clean, positions_of
 from gophernet.data.read.limits import MAX_CLASSES
 from gophernet.data.read.table import Table
+from gophernet.data.sources import DataOptions
+from gophernet.wording import listing, option
 
-from . import column_kinds as inference
+from . import column_kinds
 from .column_kinds import CATEGORY, NUMBER, column_called
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What the user has said about a table. `load_problem` describes each field."""
-
-    target: str | None = None
-    task: str | None = None
-    labels: Sequence[str] | None = None
-    ordered: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    ignore: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    numeric: Sequence[str] = ()
-    input_range: Sequence[float] | None = None
-    holdout: float = 0.0
-    encoding: str = ""
 
 
 @dataclass
@@ -38,29 +23,43 @@ class Roles:
     left_out: dict[int, str]
     """The reason for each unused column."""
     orders: dict[int, tuple[str, ...]]
-    one_scale: bool = False
-    image_shape: tuple[int, ...] = ()
+    one_scale: bool
+    image_shape: tuple[int, ...]
+    target_name: str
+    labels: tuple[str, ...]
+    """The classes; empty for a regression."""
+    spellings: tuple[str, ...]
+    """How the file writes each class."""
+
+    @property
+    def one_hot(self) -> list[int]:
+        """The columns of categories without an order."""
+        return [index for index, kind in self.inputs.items() if kind == CATEGORY and index not in self.orders]
+
+    def reasons(self, table: Table) -> str:
+        """The unused columns, each with its reason."""
+        return listing((f"{table.names[index]} ({reason})" for index, reason in sorted(self.left_out.items())), 40)
 
 
-def assign_roles(table: Table, choices: Choices) -> Roles:
+def assign_roles(table: Table, options: DataOptions) -> Roles:
     """Decide on the target, and on how each other column is used."""
     if len(table.columns) < 2:
         raise ValueError(
             f"{table.source} has only one column. It needs inputs and a target, separated by commas or tabs."
         )
-    ordered = (*table.ordered.items(), *choices.ordered.items())
-    orders = {column_called(table, name, "--ordered"): _distinct(order, "--ordered") for name, order in ordered}
+    ordered = (*table.ordered.items(), *(options.ordered or {}).items())
+    orders = {column_called(table, name, "ordered"): _distinct(order, "ordered") for name, order in ordered}
     forced = dict.fromkeys(orders, CATEGORY)
-    forced |= {column_called(table, name, "--categorical"): CATEGORY for name in choices.categorical}
-    forced |= {column_called(table, name, "--numeric"): NUMBER for name in choices.numeric}
-    left_out = {column_called(table, name, "--ignore"): "as asked" for name in choices.ignore}
-    if 0 not in forced and not table.prepared and inference.is_index(table):
+    forced |= {column_called(table, name, "categorical"): CATEGORY for name in options.categorical}
+    forced |= {column_called(table, name, "numeric"): NUMBER for name in options.numeric}
+    left_out = {column_called(table, name, "ignore"): "as asked" for name in options.ignore}
+    if 0 not in forced and not table.prepared and table.numbers_its_rows:
         left_out.setdefault(0, "identifier")
     rest = [index for index in range(len(table.columns)) if index not in left_out]
     target = (
-        inference.find_target(table, rest)
-        if choices.target is None
-        else column_called(table, choices.target, "--target")
+        column_kinds.find_target(table, rest)
+        if options.target is None
+        else column_called(table, options.target, "target")
     )
     left_out.pop(target, None)
     rest = [index for index in rest if index != target]
@@ -68,60 +67,53 @@ def assign_roles(table: Table, choices: Choices) -> Roles:
         forced[0], rest = NUMBER, [0]
         del left_out[0]
 
-    if rest and forced.keys().isdisjoint(rest):
-        shape = inference.image_shape_of(table, rest)
-        if shape or table.prepared:
-            return Roles(target, dict.fromkeys(rest, NUMBER), left_out, orders, True, shape)
-    kinds = {index: forced.get(index) or inference.treatment_of(table, index) for index in rest}
+    unforced = bool(rest) and forced.keys().isdisjoint(rest)
+    shape = column_kinds.image_shape_of(table, rest) if unforced else ()
+    one_scale = unforced and (bool(shape) or table.prepared)
+    kinds = {i: NUMBER if one_scale else forced.get(i) or column_kinds.treatment_of(table, i) for i in rest}
     inputs = {index: kind for index, kind in kinds.items() if kind in (NUMBER, CATEGORY)}
-    return Roles(target, inputs, left_out | {index: kinds[index] for index in rest if index not in inputs}, orders)
+    left_out |= {index: kinds[index] for index in rest if index not in inputs}
+    labels, spellings = _classes(table, target, options, bool(shape))
+    named = table.header is not None and (table.header[target] or table.target is None)
+    name = table.names[target] if named else column_kinds.spare_name("label" if labels else "target", table.names)
+    return Roles(target, inputs, left_out, orders, one_scale, shape, name, labels, spellings)
 
 
-def choose_target(table: Table, at: int, choices: Choices, images: bool) -> Target:
-    """The target's name and classes. A number's scale is left to be fitted."""
-    labels, spellings = _classes(table, at, choices, images)
-    named = table.header is not None and (table.header[at] or table.target is None)
-    return Target(
-        table.names[at] if named else inference.spare_name("label" if labels else "target", table.names),
-        labels,
-        spellings,
-    )
-
-
-def _classes(table: Table, at: int, choices: Choices, images: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _classes(table: Table, at: int, options: DataOptions, images: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The label of each class and its spelling in the file. Both are empty for regression."""
-    if choices.task == "regression":
-        if table.labels or choices.labels:
+    if options.task == "regression":
+        if table.labels or options.labels:
             raise ValueError(
-                f"{table.source} has classes as its target, which cannot be regressed. Leave out --task or --labels."
+                f"{table.source} has classes as its target, which cannot be regressed. "
+                f"Leave out {option('task')} or {option('labels')}."
             )
         return (), ()
-    if not (choices.task or choices.labels or inference.is_classification(table, at, images)):
+    if not (options.task or options.labels or column_kinds.is_classification(table, at, images)):
         return (), ()
     column = table.columns[at]
-    if not (choices.task or choices.labels) and inference.kind_of_values(column) == NUMBER:
-        table.numbers(at, "Correct it, or pass --task classification if it is a class.")
+    if not (options.task or options.labels) and column_kinds.kind_of_values(column) == NUMBER:
+        table.numbers(at, f"Correct it, or give {option('task', 'classification')} if it is a class.")
     found = tuple(table.labels or column.categories[0])
-    if len(found) > MAX_CLASSES or (len(found) == len(table) > 20 and not choices.task):
+    if len(found) > MAX_CLASSES or (len(found) == len(table) > 20 and not options.task):
         raise ValueError(
             f"{table.source}: {table.names[at]} has {len(found):,} different values in {len(table):,} rows, too many "
-            f"for classes (the limit is {MAX_CLASSES:,}). Choose another --target."
+            f"for classes (the limit is {MAX_CLASSES:,}). Choose another {option('target')}."
         )
-    if not choices.labels:
+    if not options.labels:
         return found, found
-    given = _distinct(choices.labels, "--labels")
+    given = _distinct(options.labels, "labels")
     if len(set(positions_of(found, given)) - {-1}) == len(found):
         return given, given
-    if len(given) == len(found) and inference.kind_of_values(column) == NUMBER:
+    if len(given) == len(found) and column_kinds.kind_of_values(column) == NUMBER:
         return given, found
     raise ValueError(
-        f"--labels gives {listing(given)}, but {table.source} has {len(found)} classes: {listing(found)}. "
+        f"{option('labels')} gives {listing(given)}, but {table.source} has {len(found)} classes: {listing(found)}. "
         "Correct it or leave it out."
     )
 
 
-def _distinct(texts: Sequence[str], flag: str) -> tuple[str, ...]:
+def _distinct(texts: Sequence[str], purpose: str) -> tuple[str, ...]:
     names = tuple(clean(str(text)) for text in texts)
     if not all(names) or len(set(names)) < max(len(names), 1):
-        raise ValueError(f"{flag} has an empty or repeated value: {listing(names)}. Give each value once.")
+        raise ValueError(f"{option(purpose)} has an empty or repeated value: {listing(names)}. Give each value once.")
     return names

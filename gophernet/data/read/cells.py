@@ -6,6 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from gophernet.wording import listing, quote, spell
+
 _MISSING = frozenset(
     {"", "?", "na", "n/a", "nan", "null", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
@@ -16,6 +18,10 @@ _NO_NUMBER = (
     r"|undefined|tbd|error|\(?(blank|empty|null)\)?|no data|not (available|applicable)"
 )
 _QUOTED = r"""(?:b|=)?('+|"+|`)(.*)\1|'([-+]?[0-9.,]+)"""
+IDENTIFIER = (
+    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row ?(names?|number)?|no\.?|nr\.?|#|unnamed: ?\d+"
+    r"|zip|(zip|post|postal)[ _-]?code)|.*[a-z]I[dD]"
+)
 _COLOUR_CODE = r"\x1b\[[0-9;]*[A-Za-z]"
 _TYPOGRAPHY = str.maketrans("‘’“”−–—", "''\"\"---")
 # Sign or accountant's bracket, currency, digits with any marks, exponent, and a unit of up to two words.
@@ -80,11 +86,6 @@ def is_number(text: str) -> bool:
     return any(math.isfinite(read_number(text, decimal)[0]) for decimal in ".,")
 
 
-def spell(number: float) -> str:
-    """A number as a label: 3.0 is "3"."""
-    return repr(float(number) + 0.0).removesuffix(".0")
-
-
 def tidy_label(text: str) -> str:
     """A cleaned cell as a category. Plain numbers get one spelling, so that 1, 1.0 and 1,0 agree."""
     if re.fullmatch(r"[-+]?[0-9]{1,15}(?:\.[0-9]*|,[0-9]{1,2})?(?:[eE][-+][0-9]{1,2})?", text):
@@ -92,9 +93,14 @@ def tidy_label(text: str) -> str:
     return text
 
 
+def sorting_key(label: str) -> str:
+    """A category without its case and its full stop."""
+    return tidy_label(label).casefold().removesuffix(".")
+
+
 def category_key(text: str) -> str:
     """What two spellings of one category share."""
-    return tidy_label(unquoted(clean(text))).casefold().removesuffix(".")
+    return sorting_key(unquoted(clean(text)))
 
 
 def name_key(text: str) -> str:
@@ -121,31 +127,15 @@ def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     return [find(name) for name in wanted]
 
 
-def figure(value: float, error: float = math.inf) -> str:
-    """A quantity to seven digits, or to as many more as show a tenth of its `error`."""
-    needed = math.ceil(math.log10(abs(value) / error)) + 2 if value and 0 < error < abs(value) < math.inf else 0
-    if 1e7 <= abs(value) < 1e16:
-        needed = max(needed, len(f"{abs(value):.0f}"))
-    return f"{value:.{min(max(needed, 7), 17)}g}"
-
-
-def quote(text: str) -> str:
-    """Users' text for a message: quoted, printable and short."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def listing(items: Iterable[object], most: int = 12) -> str:
-    """The first few items, and a count of the rest."""
-    texts = [clean(str(item))[:60] for item in items]
-    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + rest
-
-
 def repeated(items: Iterable[str]) -> list[str]:
     """The items that occur more than once."""
     return [item for item, count in Counter(items).items() if count > 1]
 
 
-def count_of(count: int, noun: str) -> str:
-    """A count with its noun: 1 row, or 1,200 rows."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def positions_of(texts: Sequence[str], categories: Sequence[str]) -> list[int]:
+    """Each text's position among `categories`, or -1. A loose spelling counts where it fits only one."""
+    exact = {category: position for position, category in enumerate(categories)}
+    loose: dict[str, int] = {}
+    for position, key in enumerate(map(category_key, categories)):
+        loose[key] = -1 if key in loose else position
+    return [exact[text] if text in exact else loose.get(category_key(text), -1) for text in texts]

@@ -3,15 +3,17 @@
 import math
 import re
 from array import array
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
-from .cells import clean, count_of, is_no_number, is_number, listing, quote, read_number, repeated, unquoted
-from .headers import Layout, Row, find_layout, is_remark, split_rows
+from gophernet.wording import count_of, listing, option, quote
+
+from .cells import clean, is_no_number, is_number, read_number, repeated, unquoted
+from .headers import Row, TextLayout, find_layout, is_remark, split_rows
 from .limits import MAX_TEXT_CELLS, check_size
-from .table import Table, TextColumn
+from .table import Hints, Table, TextColumn
 
 _TOTALS = frozenset({"total", "totals", "grand total", "subtotal"})
 _SUMMARIES = frozenset({"sum", "average", "mean"})  # these could be categories too
@@ -19,36 +21,22 @@ _CHUNK_CELLS = 100_000
 _PIXELS = 64  # the fewest in an image
 
 
-def read_delimited(
-    lines: list[str],
-    source: str,
-    *,
-    header: bool | None = None,
-    known: Collection[str] = (),
-    decimal: str | None = None,
-    usual_decimal: str | None = None,
-    every_row: bool = False,
-    literal: bool = False,
-) -> Table:
-    """Read the table in `lines`.
-
-    `decimal` forces the decimal mark; `usual_decimal` only settles a file that could be read both ways. With
-    `every_row`, a row with few values or none is kept, since it awaits an answer. `literal` is as for `TextColumn`.
-    """
-    lines = _unwrapped(lines) if literal else _requoted(_unwrapped(lines))
-    layout = find_layout(lines, source, header, known, every_row)
+def read_delimited(lines: list[str], source: str, hints: Hints) -> Table:
+    """Read the table in `lines`."""
+    lines = _unwrapped(lines) if hints.literal else _requoted(_unwrapped(lines))
+    layout = find_layout(lines, source, hints)
     body = lines[layout.first_line - 1 :]
     check_size(source, len(body), layout.width)
-    table = _read_plain_numbers(
-        body, layout, source, fractions=layout.separator != ";" and "," not in (decimal, usual_decimal)
-    )
-    if table is None or (layout.width < _PIXELS and (every_row or _spelling_matters(table, body, layout))):
+    fractions = layout.separator != ";" and "," not in (hints.decimal, hints.usual_decimal)
+    table = _read_plain_numbers(body, layout, source, fractions)
+    if table is None or (layout.width < _PIXELS and (hints.every_row or _spelling_matters(table, body, layout))):
         check_size(source, len(body), layout.width, MAX_TEXT_CELLS)
-        table = _read_cells(body, layout, source, every_row, literal)
-        _settle_decimal(table, layout.separator, decimal, usual_decimal)
+        table = _read_cells(body, layout, source, hints)
+        _settle_decimal(table, layout.separator, hints.decimal, hints.usual_decimal)
     if twice := repeated(table.names):
         raise ValueError(
-            f"{source} has several columns called {listing(twice)}. Rename them, or pass --no-header if line 1 is data."
+            f"{source} has several columns called {listing(twice)}. Rename them, or give "
+            f"{option('header', False)} if line 1 is data."
         )
     if layout.skipped:
         where = f"line{'s' * (len(layout.skipped) > 1)} {listing(layout.skipped)}"
@@ -74,7 +62,7 @@ def _requoted(lines: list[str]) -> list[str]:
     return [line.replace('\\"', '""') if '\\"' in line and escaped.search(line) else line for line in lines]
 
 
-def _read_plain_numbers(body: list[str], layout: Layout, source: str, fractions: bool) -> Table | None:
+def _read_plain_numbers(body: list[str], layout: TextLayout, source: str, fractions: bool) -> Table | None:
     """The quick and lean way, for a body of nothing but numbers. None if it is anything else.
 
     Without `fractions`, 1.234 might be a thousand, so only bytes are taken.
@@ -104,7 +92,7 @@ def _read_plain_numbers(body: list[str], layout: Layout, source: str, fractions:
     return table
 
 
-def _spelling_matters(table: Table, body: list[str], layout: Layout) -> bool:
+def _spelling_matters(table: Table, body: list[str], layout: TextLayout) -> bool:
     """Whether plain numbers may be codes that their values cannot tell apart: 250.1 and 250.10, or very long ones."""
     assert table.matrix is not None
     sample = [line for line in body[:: 1 + len(body) // 2000] if not line.isspace()]
@@ -112,11 +100,11 @@ def _spelling_matters(table: Table, body: list[str], layout: Layout) -> bool:
     return bool((np.abs(table.matrix[:100]) >= 2**53).any()) or any(TextColumn.of(cells).are_codes for cells in columns)
 
 
-def _read_cells(body: list[str], layout: Layout, source: str, every_row: bool, literal: bool) -> Table:
+def _read_cells(body: list[str], layout: TextLayout, source: str, hints: Hints) -> Table:
     spellings: list[dict[str, int]] = [{} for _ in range(layout.width)]
     codes = [array("i") for _ in range(layout.width)]
     line_numbers = array("i")
-    rows = _data_rows(body, layout, source, every_row)
+    rows = _data_rows(body, layout, source, hints.every_row)
     while chunk := list(islice(rows, 1 + _CHUNK_CELLS // layout.width)):
         line_numbers.extend(number for number, _ in chunk)
         for seen, column, cells in zip(spellings, codes, zip(*(cells for _, cells in chunk), strict=True), strict=True):
@@ -130,13 +118,16 @@ def _read_cells(body: list[str], layout: Layout, source: str, every_row: bool, l
         used = list(range(used[0], used[-1] + 1))  # an empty column in between still holds its position
     return Table(
         source,
-        [TextColumn(list(spellings[index]), np.frombuffer(codes[index], np.intc), literal=literal) for index in used],
+        [
+            TextColumn(list(spellings[index]), np.frombuffer(codes[index], np.intc), literal=hints.literal)
+            for index in used
+        ],
         layout.header and [header[index] for index in used],
         line_numbers,
     )
 
 
-def _data_rows(body: list[str], layout: Layout, source: str, every_row: bool) -> Iterator[Row]:
+def _data_rows(body: list[str], layout: TextLayout, source: str, every_row: bool) -> Iterator[Row]:
     """The rows at the table's width. Remarks, repeated headers, totals and footnotes go to `layout.skipped`."""
     footer: list[Row] = []  # held back until a later row shows that they were not the end
     totals_are_data = False
@@ -177,7 +168,7 @@ def _may_be_footer(first: str, cells: list[str], above: str, width: int) -> bool
     return " " in first and (width > 2 or len(cells) < width) and not any(cells[1:]) and not is_number(first)
 
 
-def _at_width(row: Row, layout: Layout, source: str) -> Row:
+def _at_width(row: Row, layout: TextLayout, source: str) -> Row:
     number, cells = row
     width = layout.width
     needed = max((index for index, name in enumerate(layout.header or [], 1) if name), default=width)
@@ -204,7 +195,7 @@ def _settle_decimal(table: Table, separator: str, forced: str | None, usual: str
             place = table.place(int((column.codes == column.spellings.index(doubtful)).argmax()))
             raise ValueError(
                 f"{place}: in {quote(doubtful)} ({name}) the mark could set off decimals or thousands. "
-                "Name the decimal mark with --decimal . or --decimal ,"
+                f"Name the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}"
             )
         column.decimal = mark or shared or "."
     table.decimal = shared or "."

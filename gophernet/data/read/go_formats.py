@@ -1,21 +1,13 @@
 """Gophernet's two text formats: prepared `.data` rows, and the raw file that declares its categories."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from gophernet.data.infer.column_kinds import is_index
-from gophernet.files import write_atomically
+from gophernet.wording import count_of, option
 
-from .cells import clean, count_of, figure
+from .cells import clean
 from .headers import split_rows
 from .limits import MAX_CLASSES
 from .table import Column, Table, TextColumn
-
-if TYPE_CHECKING:
-    from gophernet.data.encoder import Encoder
 
 
 def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table | None:
@@ -23,28 +15,27 @@ def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table 
 
     Either size settles where the targets start. Without one, they are the fewest last columns that are one-hot.
     """
-    first = int(is_index(table))
+    sizes = f"{option('inputs')}, {option('outputs')} or {option('labels')}"
+    first = int(table.numbers_its_rows)
     width = len(table.columns) - first
     if width < 2 or any(2 * column.words.sum() > len(table) for column in table.columns):
         return None
     if inputs and outputs and inputs + outputs != width:
         raise ValueError(
             f"{table.source} has {width} values a row, but {inputs} inputs and {outputs} outputs make "
-            f"{inputs + outputs}. Correct --input, --output or --labels, or leave them out."
+            f"{inputs + outputs}. Correct {sizes}, or leave them out."
         )
     matrix = table.block(range(first, first + width))
     outputs = outputs or (width - inputs if inputs else _count_targets(matrix))
     if outputs is None:
         return None
     if not 0 < outputs < width:
-        raise ValueError(
-            f"{table.source} has only {width} values a row. Correct --input, --output or --labels, or leave them out."
-        )
+        raise ValueError(f"{table.source} has only {width} values a row. Correct {sizes}, or leave them out.")
     targets = matrix[:, -outputs:]
     if outputs > 1 and (wrong := ~_is_one_hot(targets)).any():
         raise ValueError(
             f"{table.place(int(wrong.argmax()))}: the last {outputs} values are not a one-hot target. "
-            "Correct the row, or --input, --output or --labels."
+            f"Correct the row, or {sizes}."
         )
     target = Column(targets.argmax(axis=1) if outputs > 1 else targets[:, 0])
     prepared = Table.of_arrays(table.source, matrix[:, :-outputs], target)
@@ -123,22 +114,3 @@ def read_declared(lines: list[str], source: str) -> Table | None:
         labels=labels,
         ordered={cells[0]: cells[2:] for cells in attributes},
     )
-
-
-def write_data(path: str | os.PathLike[str], x: np.ndarray, y: np.ndarray, encoder: "Encoder") -> None:
-    """Write encoded rows in Gophernet's `.data` form: the inputs, then one-hot targets, separated by spaces.
-
-    A regression target is one last value, in its own units.
-    """
-    targets = np.eye(encoder.outputs)[y] if encoder.labels else encoder.decode(y)[:, None]
-    lines, error = [], encoder.target.deviation / 1000
-    for start in range(0, len(x), 1000):
-        rows = x[start : start + 1000]
-        # Images repeat a few values many times, so each distinct one is formatted once.
-        distinct, codes = np.unique(rows, return_inverse=True)
-        texts = np.array([str(value).removesuffix(".0") for value in distinct + np.float32(0)], dtype=object)
-        for row, last in zip(
-            texts[codes.reshape(rows.shape)].tolist(), targets[start : start + 1000].tolist(), strict=True
-        ):
-            lines.append(" ".join([*row, *(figure(value, error) for value in last)]).encode() + b"\n")
-    write_atomically(Path(path), b"".join(lines))

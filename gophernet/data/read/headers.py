@@ -3,12 +3,13 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from .cells import category_key, clean, is_missing, is_no_number, is_number, name_key, unquoted
 from .limits import check_size
+from .table import Hints
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 200_000
@@ -18,7 +19,7 @@ Row = tuple[int, list[str]]  # the line number where it starts, and its cells
 
 
 @dataclass
-class Layout:
+class TextLayout:
     """How a text file holds its table."""
 
     separator: str
@@ -62,10 +63,8 @@ def is_remark(cells: Sequence[str], width: int) -> bool:
     return cells[0].lstrip().startswith(("#", "//", "```")) and (len(cells) != width or not any(cells[1:]))
 
 
-def find_layout(
-    lines: Sequence[str], source: str, header: bool | None, known: Collection[str], every_row: bool
-) -> Layout:
-    """Work out the layout. `known` holds column names that are expected; `header` overrides the guess."""
+def find_layout(lines: Sequence[str], source: str, hints: Hints) -> TextLayout:
+    """Work out the layout."""
     separator, rows = _find_separator(lines, source)
     if not rows:
         raise ValueError(f"{source} is empty.")
@@ -78,19 +77,19 @@ def find_layout(
     while len(rows) > 1 and _is_title(rows[0][1], width, filled):
         titles.append(rows.pop(0))
     skipped += [number for number, _ in titles]
-    at, start = _find_header([cells for _, cells in rows], header, {name_key(name) for name in known})
+    at, start = _find_header([cells for _, cells in rows], hints.header, {name_key(name) for name in hints.known})
     if start >= len(rows):
         raise ValueError(f"{source} has no rows of data.")
     skipped += [number for index, (number, _) in enumerate(rows[:start]) if index != at]
     first_line = rows[start][0]
     width = _usual_width(rows[start:])
-    if every_row:  # the data may start with "New York,," or ",,"
+    if hints.every_row:  # the data may start with "New York,," or ",,"
         if at is None and not is_number(rows[-1][1][0]):
             first_line = min([first_line, *(number for number, cells in titles if len(cells) == width)])
         while first_line > 1 and separator in (above := lines[first_line - 2]) and not above.strip(f'{separator} "\n'):
             first_line -= 1
     names = None if at is None else _fit_header(rows[at][1], rows[start:], width)
-    return Layout(
+    return TextLayout(
         separator, len(names) if names else width, names, first_line, sorted(n for n in skipped if n < first_line)
     )
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .cells import listing
+from gophernet.wording import listing
+
 from .limits import check_size
 from .table import Column, Table, TextColumn
 from .unpacking import check_unpacked, read_bytes

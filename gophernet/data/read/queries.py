@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .cells import clean, find_names, is_number, listing, name_key, quote, read_number, repeated
+from gophernet.wording import listing, quote
+
+from .cells import clean, find_names, is_number, name_key, read_number, repeated
 from .table import Table, TextColumn
 
 
@@ -42,7 +44,7 @@ def _known(typed: list[str], names: Sequence[str]) -> list[str]:
 
 def _split(text: str) -> list[str]:
     if not text.strip():
-        raise ValueError('The query is empty. Give the values separated by commas, as in --query "0,1,0,0".')
+        raise ValueError("The query is empty. Give the values separated by commas, as in 0,1,0,0.")
     separator = next((mark for mark in "\t;," if mark in re.sub('"[^"]*"', "", text)), None)
     if separator is None:
         words = text.split()

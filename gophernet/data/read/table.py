@@ -1,28 +1,48 @@
 """A table as it was read, before anything is decided about its columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from gophernet.wording import listing, quote, spell
+
 from .cells import (
+    IDENTIFIER,
     category_key,
     clean,
     is_missing,
     is_no_number,
     is_spreadsheet_error,
-    listing,
-    quote,
     read_number,
-    spell,
+    sorting_key,
     tidy_label,
     unquoted,
 )
 from .limits import MAX_MAGNITUDE
 from .spellings import in_one_unit, tell_apart
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a file before it is read."""
+
+    header: bool | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    known: Collection[str] = ()
+    """Names that its columns are expected to have."""
+    usual_decimal: str | None = None
+    """Only settles a file that could be read both ways."""
+    usual_encoding: str = ""
+    """Only applies to a file that is not Unicode."""
+    every_row: bool = False
+    """Keep a row with few values or none, since it awaits an answer."""
+    literal: bool = False
+    """As for `TextColumn`."""
 
 
 class Column:
@@ -66,7 +86,7 @@ class Column:
 
     def text(self, row: int) -> str:
         """One cell, for a message."""
-        return spell(self._values[row])
+        return spell(float(self._values[row]))
 
     def merged_spellings(self) -> list[str]:
         """Spellings that are read as another spelling of the same category."""
@@ -167,7 +187,7 @@ class TextColumn(Column):
 
 
 def _numbers_first(name: str) -> tuple[float, str, str]:
-    key = tidy_label(name).casefold().removesuffix(".")
+    key = sorting_key(name)
     value = read_number(key, ".")[0]
     return np.inf if np.isnan(value) else value, key, name
 
@@ -211,6 +231,18 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.columns[0].words)
+
+    @cached_property
+    def numbers_its_rows(self) -> bool:
+        """Whether the first column only numbers the rows."""
+        numbers = self.columns[0].numbers
+        if len(numbers) < 2 or not (np.isfinite(numbers) & (numbers == np.round(numbers))).all():
+            return False
+        if self.header and (not self.header[0] or re.fullmatch(IDENTIFIER, self.header[0])):
+            return len(set(numbers.tolist())) == len(numbers)
+        return (
+            len(numbers) >= 10 and bool((np.diff(numbers) == 1).all()) and (numbers[0] in (0, 1) or len(numbers) > 200)
+        )
 
     def place(self, row: int) -> str:
         """Where a row stands, for a message."""

@@ -1,12 +1,13 @@
 """Getting at a file's content."""
 
-import codecs
 import gzip
 import io
 import math
 import re
 import zlib
 from pathlib import Path
+
+from gophernet.wording import option, quote
 
 from . import limits
 
@@ -60,8 +61,8 @@ def text_lines(content: bytes, path: Path, encoding: str) -> list[str]:
         raise ValueError(f"{path} has over {limits.MAX_ROWS:,} lines, which is the limit. Use a part of it.")
     try:
         lines = io.TextIOWrapper(io.BytesIO(content), encoding).readlines()
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not text in {encoding} ({error}). Name another with --encoding.") from error
+    except (ValueError, LookupError) as error:
+        raise ValueError(f"{path} is not text in {quote(encoding)}. Give another {option('encoding')}.") from error
     return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
 
 
@@ -77,15 +78,6 @@ def encoding_of(content: bytes, path: Path, code_page: str = "") -> str:
     if match is None or (match.encoding == WESTERN != code_page and re.search(_OTHER_SCRIPT, content)):
         raise ValueError(
             f"{path} is not text in UTF-8 or Windows-1252. Save it as UTF-8, or name its encoding, as in "
-            "--encoding cp1251 or --encoding gbk."
+            f"{option('encoding', 'cp1251')} or {option('encoding', 'gbk')}."
         )
     return match.encoding
-
-
-def codec_called(name: str) -> str:
-    """Python's name for a text encoding."""
-    try:
-        "a".encode(name)
-        return codecs.lookup(name).name.replace("-", "_")
-    except (LookupError, ValueError) as error:
-        raise ValueError(f"--encoding takes a name such as utf-8, cp1251 or gbk, not {name!r:.40}.") from error

@@ -13,8 +13,9 @@ from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from gophernet import plots
-from gophernet.experiments.recipes import spell
 from gophernet.experiments.sweep.journal import Standing
+from gophernet.wording import spell
+from minigrad import printable
 
 WEIGHT_COLOURS = colormaps["RdBu_r"]
 SMALL_PANEL = (3.5, 2.6)  # inches, for three abreast
@@ -63,7 +64,7 @@ def predicted_against_true(truth: np.ndarray, predicted: np.ndarray, target: str
         shown = _spread(range(len(truth)), MOST_POINTS)
         axes.plot(truth[shown], predicted[shown], "o", markersize=4, alpha=0.55, markeredgewidth=0)
         axes.axline((truth[0], truth[0]), slope=1, color=plots.COLOURS[-1], linewidth=1)
-        axes.set(title=plots.printable(target), xlabel="true", ylabel="predicted")
+        axes.set(title=printable(target), xlabel="true", ylabel="predicted")
 
     return _chart(paint)
 

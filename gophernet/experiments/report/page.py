@@ -16,11 +16,11 @@ from gophernet.data.encode.features import Category
 from gophernet.data.encode.treatments import Columns
 from gophernet.experiments import probes
 from gophernet.experiments.evaluation import evaluate, probabilities
-from gophernet.experiments.recipes import flag, spell
 from gophernet.experiments.runs.record import Run
 from gophernet.experiments.sweep.journal import Sweep, latest_sweep, load_sweep
 from gophernet.files import write_atomically
 from gophernet.summaries import summary
+from gophernet.wording import option, spell
 
 from . import charts
 from .network_graph import draw_run
@@ -59,7 +59,9 @@ def write_report(run: Run, path: str | os.PathLike[str]) -> list[str]:
     page = template.render(
         run=run,
         date=time.strftime("%Y-%m-%d %H:%M", time.localtime(run.ended)),
-        settings={flag(name): spell(value) for name, value in run.recipe.to_dict().items() if value is not None},
+        settings={
+            option(name).strip("`"): spell(value) for name, value in run.recipe.to_dict().items() if value is not None
+        },
         omissions=omissions,
         curves=charts.curves(run.history),
         test=test,
@@ -131,7 +133,9 @@ def _cells(encoder: Encoder, row: np.ndarray) -> list[str]:
         return [_figure(value) for value in raw[:MOST_COLUMNS]]
     features = encoder.treatment.features[:MOST_COLUMNS]
     cells = []
-    for feature, values in zip(features, np.split(raw, np.cumsum([x.width for x in features])), strict=False):
+    for feature, values in zip(
+        features, np.split(raw, np.cumsum([len(x.input_names) for x in features])), strict=False
+    ):
         if not isinstance(feature, Category):
             cells.append(_figure(values[0]))
         elif feature.ordered:
@@ -139,16 +143,6 @@ def _cells(encoder: Encoder, row: np.ndarray) -> list[str]:
         else:
             cells.append(feature.categories[values.argmax()] if values.max() > 0.5 else "?")
     return cells
-
-
-def _input_names(encoder: Encoder) -> list[str]:
-    if not isinstance(encoder.treatment, Columns):
-        return encoder.treatment.names
-    names = []
-    for feature in encoder.treatment.features:
-        one_hot = isinstance(feature, Category) and not feature.ordered
-        names += [f"{feature.name} = {x}" for x in getattr(feature, "categories", ())] if one_hot else [feature.name]
-    return names
 
 
 def _weights(run: Run) -> dict[str, Any]:
@@ -160,7 +154,7 @@ def _weights(run: Run) -> dict[str, Any]:
     if shape:
         images = (shown if shown.ndim == 4 else shown.reshape(-1, *shape)).mean(axis=1)
         return facts | {"tiles": [charts.weight_picture(image, np.abs(image).max()) for image in images]}
-    names, limit = _input_names(run.encoder), np.abs(shown).max()
+    names, limit = run.encoder.input_names, np.abs(shown).max()
     strongest = np.argsort(-np.square(weights).sum(axis=0), kind="stable")[:MOST_INPUTS]
     strips = [(names[i], charts.weight_picture(shown[None, :, i], limit)) for i in strongest]
     return facts | {"tiles": None, "strips": strips, "inputs": len(names)}
@@ -171,15 +165,15 @@ def _sweep(run: Run, sweep: Sweep | None) -> dict[str, Any] | None:
         return None
     standings = sweep.ranking()
     finished = [standing for standing in standings if standing.mean is not None]
-    metric = "accuracy, %" if sweep.metric == "accuracy" else "RMSE"
+    metric = "accuracy, %" if sweep.plan.metric == "accuracy" else "RMSE"
     return {
         "won": sweep.id == run.sweep,
         "id": sweep.id,
         "metric": metric,
-        "format": "{:.2f}" if sweep.metric == "accuracy" else "{:.5g}",
-        "seeds": sweep.seeds,
+        "format": "{:.2f}" if sweep.plan.metric == "accuracy" else "{:.5g}",
+        "seeds": sweep.plan.seeds,
         "count": len(standings),
-        "varied": [name.replace("_", " ") for name in sweep.varied],
+        "varied": [name.replace("_", " ") for name in sweep.plan.varied],
         "rows": [(x, [spell(value) for value in x.settings.values()]) for x in standings[:MOST_STANDINGS]],
-        "charts": [charts.score_against(name, finished, metric) for name in sweep.varied] if finished else [],
+        "charts": [charts.score_against(name, finished, metric) for name in sweep.plan.varied] if finished else [],
     }

@@ -8,14 +8,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gophernet.data.read.cells import clean, name_key
-from gophernet.experiments.recipes import spell
 from gophernet.files import write_atomically
+from gophernet.wording import spell
 
-if TYPE_CHECKING:
-    from .record import Run
+from .folder import read_runs, run_files
+from .record import Run
 
 LOG_NAME = "analysis.csv"
 MAX_LOG_BYTES = 2**27
@@ -110,8 +109,6 @@ def update_log(out: Path) -> None:
     """
     from filelock import FileLock
 
-    from .record import read_runs, run_files
-
     path = out / LOG_NAME
     try:
         with FileLock(out / f".{LOG_NAME}.lock", timeout=_LOCK_SECONDS):
@@ -124,7 +121,7 @@ def update_log(out: Path) -> None:
         warnings.warn(f"The run is saved, and will be logged with the next one. {error}", stacklevel=2)
 
 
-def _row(run: "Run") -> dict[str, str]:
+def _row(run: Run) -> dict[str, str]:
     recipe, scores = run.recipe, run.scores
     rate = f"{recipe.rate:.4f}"
     go_cells = (

@@ -6,14 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gophernet.experiments.evaluation import merit
-from gophernet.experiments.recipes import LIMITS, PAIRS, Recipe, spell
+from gophernet.experiments.recipes import FIELDS
+from gophernet.schema import Pair
+from gophernet.wording import spell
 
 from .record import Run
 
 _FACTS = ("name", "origin", "inputs", "outputs", "seconds", "ended")
 _SCORES = ("accuracy", "rmse", "r2")
-_FIELDS = ("score", *_SCORES, *_FACTS, *vars(Recipe()))
-_NUMBERS = ("score", *_SCORES, *_FACTS[2:], *LIMITS)
+_FIELDS = ("score", *_SCORES, *_FACTS, *FIELDS)
+_NUMBERS = ("score", *_SCORES, *_FACTS[2:], *(name for name, field in FIELDS.items() if field.kind in (int, float)))
+_PAIRS = [name for name, field in FIELDS.items() if field.kind == Pair]
 _HIGHEST_FIRST = ("score", "accuracy", "r2", "ended")
 _TESTS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "=": operator.eq, "<": operator.lt, ">": operator.gt}
 
@@ -47,13 +50,13 @@ def _value(run: Run, field: str) -> Any:
 
 def _test(condition: str) -> Callable[[Run], bool]:
     if not (match := re.fullmatch(r"(.+?)(<=|>=|!=|<|>|=)=?(.*)", condition)):
-        raise ValueError(f"--where takes a field, a comparison and a value, as in hidden=55, not {condition!r}.")
+        raise ValueError(f"A condition is a field, a comparison and a value, as in hidden=55, not {condition!r}.")
     field, compare, text = _field(match[1]), _TESTS[match[2]], match[3].strip()
     try:
         if field in _NUMBERS:
             number = float(text.removesuffix("%"))
             return lambda run: (value := _value(run, field)) is not None and compare(value, number)
-        wanted = spell([float(end) for end in text.split(",")]) if field in PAIRS and text else text
+        wanted = spell([float(end) for end in text.split(",")]) if field in _PAIRS and text else text
     except ValueError as error:
-        raise ValueError(f"--where compares {field} with numbers, not with {text!r}.") from error
+        raise ValueError(f"The field {field} is compared with numbers, not with {text!r}.") from error
     return lambda run: compare(spell(_value(run, field)).casefold(), wanted.casefold())

@@ -1,30 +1,49 @@
 """Trying many recipes on validation rows, and testing the winner once."""
 
 import json
-import math
 import os
 import statistics
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from gophernet.experiments.recipes import PRESETS, Recipe, checked
-from gophernet.experiments.runs.record import Run, file_stem, new_id, run_path, runs_called
+import msgspec
+
+from gophernet.data import Problem
+from gophernet.experiments.recipes import FIELDS, PRESETS, Recipe, usual_preset
+from gophernet.experiments.runs import Run, file_stem, new_id, run_path, runs_called
 from gophernet.experiments.runs.run_log import update_log
-from gophernet.experiments.sources import Source
 from gophernet.files import write_atomically
+from gophernet.schema import restore
+from gophernet.wording import option
 
 from . import spaces
 from .trials import Outcome, Trial, Validation
 
-if TYPE_CHECKING:
-    from gophernet.data import Problem
-
-FORMAT = 1
+FORMAT = 2
 MAX_JOURNAL_BYTES = 2**27
+
+
+class Plan(msgspec.Struct):
+    """What a sweep tries. `base` is a whole recipe, and each of `settings` changes some of its fields."""
+
+    format: int
+    fingerprint: str
+    encoder: str
+    """A digest of how the rows are encoded."""
+    metric: Literal["accuracy", "rmse"]
+    seeds: int
+    varied: list[str]
+    base: dict[str, Any]
+    settings: list[dict[str, Any]]
+
+    def __post_init__(self) -> None:
+        spaces.check_count(len(self.settings) * self.seeds)
+        if not FIELDS.keys() >= set(self.varied):
+            raise ValueError("it names an unknown field")
 
 
 class Standing(NamedTuple):
@@ -43,11 +62,8 @@ class Sweep:
     """A plan of trials and the outcomes so far. Its journal has the plan on one line, then a line for each outcome."""
 
     path: Path
-    metric: str
-    """Either "accuracy" or "rmse", on the validation rows."""
-    varied: list[str]
+    plan: Plan
     recipes: list[Recipe]
-    seeds: int
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     """By the trial's position in `trials`."""
 
@@ -59,7 +75,9 @@ class Sweep:
     @property
     def trials(self) -> list[Trial]:
         """Each recipe under each seed."""
-        recipes = (replace(recipe, seed=recipe.seed + step) for recipe in self.recipes for step in range(self.seeds))
+        recipes = (
+            replace(recipe, seed=recipe.seed + step) for recipe in self.recipes for step in range(self.plan.seeds)
+        )
         return list(enumerate(recipes))
 
     @classmethod
@@ -68,24 +86,18 @@ class Sweep:
         if path.stat().st_size > MAX_JOURNAL_BYTES:
             raise ValueError(f"{path} is too large: the limit is {MAX_JOURNAL_BYTES:,} bytes. Delete it.")
         first, *lines = path.read_bytes().split(b"\n")
+        remedy = "Delete it."
         try:
-            plan = json.loads(first)
-            if plan["format"] != FORMAT:
-                raise ValueError(f"it has format {plan['format']!r:.20}, and this release reads {FORMAT}")
-            recipes = [Recipe(**plan["base"] | settings) for settings in plan["settings"]]
-            sweep = cls(path, plan["metric"], [*plan["varied"]], recipes, int(plan["seeds"]))
-            spaces.check_count(len(recipes) * sweep.seeds)
-            if not set(sweep.varied) <= set(vars(recipes[0])) or sweep.metric not in ("accuracy", "rmse"):
-                raise ValueError("it names an unknown field")
-        except (KeyError, IndexError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise ValueError(f"{path} cannot be read ({error}). Upgrade gophernet, or delete the file.") from error
+            plan = restore(msgspec.json.decode(first), Plan, FORMAT, path, remedy)
+            recipes = msgspec.convert([plan.base | settings for settings in plan.settings], list[Recipe])
+        except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+            raise ValueError(f"{path} is damaged ({error}). {remedy}") from error
+        sweep = cls(path, plan, recipes)
         for line in lines:
-            try:
-                index, score, seconds = json.loads(line)
-                if index in range(len(recipes) * sweep.seeds) and math.isfinite((score or 0) + seconds):
-                    sweep.outcomes[int(index)] = Outcome(None if score is None else float(score), float(seconds))
-            except (TypeError, ValueError, OverflowError, RecursionError):
-                continue
+            with suppress(msgspec.MsgspecError, UnicodeError, RecursionError):
+                index, score, seconds = msgspec.json.decode(line, type=tuple[int, float | None, float])
+                if index in range(len(recipes) * plan.seeds):
+                    sweep.outcomes[index] = Outcome(score, seconds)
         return sweep
 
     def record(self, index: int, outcome: Outcome) -> None:
@@ -98,13 +110,13 @@ class Sweep:
         """The settings whose trials have all ended, best first. A tie goes to the one listed first."""
         standings = []
         for position, recipe in enumerate(self.recipes):
-            indices = range(position * self.seeds, (position + 1) * self.seeds)
+            indices = range(position * self.plan.seeds, (position + 1) * self.plan.seeds)
             if all(index in self.outcomes for index in indices):
                 scores = [self.outcomes[index].score for index in indices]
                 seconds = sum(self.outcomes[index].seconds for index in indices)
-                settings = {name: getattr(recipe, name) for name in self.varied}
+                settings = {name: getattr(recipe, name) for name in self.plan.varied}
                 standings.append(Standing(settings, scores, *_mean_and_spread(scores), seconds, recipe))
-        sign = -1 if self.metric == "accuracy" else 1
+        sign = -1 if self.plan.metric == "accuracy" else 1
         return sorted(standings, key=lambda standing: (standing.mean is None, sign * round(standing.mean or 0, 12)))
 
 
@@ -116,7 +128,7 @@ def _mean_and_spread(scores: list[float | None]) -> tuple[float | None, float | 
 
 
 def plan_sweep(
-    problem: "Problem",
+    problem: Problem,
     space: spaces.Space,
     out: Path,
     *,
@@ -130,13 +142,15 @@ def plan_sweep(
 
     if not spaces.varied(space) and trials is not None:
         space = {**spaces.GOPHERNET_SPACE, **space}
-    space = {name: space[name] for name in vars(Recipe()) if name in space}  # one plan, whatever the flags' order
+    space = {name: space[name] for name in FIELDS if name in space}  # one plan, whatever the flags' order
     names = spaces.varied(space)
     if not names and seeds == 1:
-        raise ValueError("There is nothing to sweep. List values, as in --hidden=15,30,55, or ask for --trials N.")
+        raise ValueError(
+            f"There is nothing to sweep. List values, as in {option('hidden', [15, 30])}, or give {option('trials')}."
+        )
     points = spaces.grid(space) if trials is None else spaces.sample(space, trials, seed)
     spaces.check_count(len(points) * seeds)
-    checked("seed", seed + seeds - 1)
+    FIELDS["seed"].checked(seed + seeds - 1)
 
     recipes: dict[Recipe, None] = {}
     refusals = []
@@ -156,42 +170,42 @@ def plan_sweep(
     fields = [recipe.to_dict() for recipe in recipes]
     # More fields can differ than were varied: the targets follow from the activator.
     differing = [name for name, value in fields[0].items() if any(each[name] != value for each in fields)]
-    plan = {
-        "format": FORMAT,
-        "fingerprint": problem.fingerprint,
-        "encoder": new_id(json.dumps(problem.encoder.to_dict()).encode()),
-        "metric": "accuracy" if problem.labels else "rmse",
-        "seeds": seeds,
-        "varied": names,
-        "base": fields[0],
-        "settings": [{name: each[name] for name in differing} for each in fields],
-    }
-    content = json.dumps(plan).encode()
+    encoder = new_id(json.dumps(problem.encoder.to_dict()).encode())
+    metric: Literal["accuracy", "rmse"] = "accuracy" if problem.labels else "rmse"
+    settings = [{name: each[name] for name in differing} for each in fields]
+    content = msgspec.json.encode(Plan(FORMAT, problem.fingerprint, encoder, metric, seeds, names, fields[0], settings))
     path = _journal(out, problem.name, new_id(content))
     if not path.exists():
+        # A journal of format 1 has another name for the same plan. Its rows are the same, unless they are a table's.
+        for earlier in () if usual_preset(problem) == "table" else path.parent.glob(f"{file_stem(problem.name)}-*"):
+            with suppress(ValueError):
+                sweep = Sweep.read(earlier)
+                same = (sweep.plan.fingerprint, sweep.plan.seeds, sweep.recipes) == (
+                    problem.fingerprint,
+                    seeds,
+                    [*recipes],
+                )
+                if same and sweep.plan.format == 1:
+                    return sweep
         write_atomically(path, content)
     return Sweep.read(path)
 
 
 def run_trials(
     sweep: Sweep,
-    problem: "Problem",
-    source: Source,
+    problem: Problem,
     *,
     jobs: int | None = None,
     scheduler: str | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> None:
-    """Run the trials that have no outcome yet, in `jobs` local processes or on the Dask cluster at `scheduler`.
-
-    `problem` is `source` as read with no input range.
-    """
+    """Run the trials that have no outcome yet, in `jobs` local processes or on the Dask cluster at `scheduler`."""
     from . import workers
 
     if not (waiting := [trial for trial in sweep.trials if trial[0] not in sweep.outcomes]):
         return
     ranges = {recipe.input_range for _, recipe in waiting}
-    rows = {each: Validation.of(problem if each is None else source.load(each)) for each in ranges}
+    rows = {each: Validation.of(problem.scaled_to(each)) for each in ranges}
     results = workers.on_cluster(waiting, rows, scheduler) if scheduler else workers.locally(waiting, rows, jobs)
     with closing(results):
         for index, outcome in results:
@@ -199,7 +213,7 @@ def run_trials(
             advance()
 
 
-def refit_winner(sweep: Sweep, problem: "Problem", source: Source, *, progress: bool = False) -> Run:
+def refit_winner(sweep: Sweep, problem: Problem, *, progress: bool = False) -> Run:
     """Train the best setting on all the training rows and test it, unless that has been done."""
     from gophernet.experiments.learning import train_run
 
@@ -208,10 +222,8 @@ def refit_winner(sweep: Sweep, problem: "Problem", source: Source, *, progress: 
         update_log(out)
         return Run.read(path)
     if best.mean is None:
-        raise ValueError("Every setting diverged. Sweep lower values of --rate.")
-    if best.recipe.input_range is not None:
-        problem = source.load(best.recipe.input_range)
-    return train_run(best.recipe, problem, source, out, progress=progress, sweep=sweep.id)
+        raise ValueError(f"Every setting diverged. Sweep lower values of {option('rate')}.")
+    return train_run(best.recipe, problem, out, progress=progress, sweep=sweep.id)
 
 
 def load_sweep(run: Run) -> Sweep | None:

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gophernet.experiments.recipes import LIMITS, checked, flag
+from gophernet.experiments.recipes import FIELDS
+from gophernet.wording import option
 
 MAX_TRIALS = 100_000
 
@@ -39,8 +40,8 @@ GOPHERNET_SPACE: Space = {"hidden": [Span(5, 100)], "epochs": [Span(1, 100)], "r
 
 def span(name: str, low: Any, high: Any) -> Span:
     """The span of the field `name` between two values that it can hold."""
-    if name not in LIMITS or (low := checked(name, low)) >= (high := checked(name, high)):
-        raise ValueError(f"A range for {flag(name)} runs from a number to a higher one, as in 10..100.")
+    if FIELDS[name].kind not in (int, float) or low >= high:
+        raise ValueError(f"A range for {option(name)} runs from a number to a higher one, as in 10..100.")
     return Span(low, high)
 
 
@@ -75,12 +76,16 @@ def sample(space: Space, count: int, seed: int) -> list[dict[str, Any]]:
 def check_count(trials: int) -> None:
     """Refuse a sweep of no trials or too many."""
     if not 1 <= trials <= MAX_TRIALS:
-        raise ValueError(f"A sweep has 1 to {MAX_TRIALS:,} trials, not {trials:,}. Draw some at random with --trials.")
+        raise ValueError(
+            f"A sweep has 1 to {MAX_TRIALS:,} trials, not {trials:,}. Draw some at random with {option('trials')}."
+        )
 
 
 def _listed(name: str, value: Any) -> Sequence[Any]:
     if not isinstance(value, Span):
         return [value]
     if not isinstance(value.low, int):
-        raise ValueError(f"A grid cannot hold every value in a range of {flag(name)}. List values, or add --trials.")
+        raise ValueError(
+            f"A grid cannot hold every value in a range of {option(name)}. List values, or add {option('trials')}."
+        )
     return range(value.low, int(value.high) + 1)

@@ -1,22 +1,14 @@
-"""One trial of a sweep, and the worker process that runs them: `python -m gophernet.experiments.sweep.trials`."""
+"""One trial of a sweep."""
 
 import os
-import pickle
-import queue
-import sys
-import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gophernet import data
+from gophernet.data import Encoder, Problem, split
 from gophernet.experiments.recipes import Recipe
-
-if TYPE_CHECKING:
-    from gophernet.data import Encoder, Problem
 
 VALIDATION_SHARE = 0.2
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -39,12 +31,12 @@ class Validation(NamedTuple):
     y: np.ndarray
     x_held: np.ndarray
     y_held: np.ndarray
-    encoder: "Encoder"
+    encoder: Encoder
 
     @classmethod
-    def of(cls, problem: "Problem") -> "Validation":
+    def of(cls, problem: Problem) -> "Validation":
         """Set the validation rows aside."""
-        kept, held = data.split(problem.y, VALIDATION_SHARE)
+        kept, held = split(problem.y, VALIDATION_SHARE)
         if not len(held):
             raise ValueError(f"{problem.name} has too few rows to validate on. Add rows, or use gophernet train.")
         return cls(problem.x[kept], problem.y[kept], problem.x[held], problem.y[held], problem.encoder)
@@ -72,33 +64,3 @@ def run_remote_trial(recipe: Recipe, rows: Validation) -> Outcome:
     """`run_trial` in a process that we did not start. One thread, as in our own workers, gives the same bits."""
     os.environ.update(ONE_THREAD)
     return run_trial(recipe, rows)
-
-
-def serve() -> None:
-    """Take the rows from standard input, then answer each recipe with its outcome or its error."""
-    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def listen() -> None:
-        try:
-            with open(sys.stdin.fileno(), "rb") as pipe:  # exiting would wait for a read from sys.stdin itself
-                while True:
-                    requests.put(pickle.load(pipe))
-        finally:
-            os._exit(0)  # the parent is done or dead, so stop even in the middle of a trial
-
-    replies, sys.stdout = sys.stdout.buffer, sys.stderr
-    threading.Thread(target=listen, daemon=True).start()
-    rows = requests.get()
-    while True:
-        recipe = requests.get()
-        try:
-            reply: object = tuple(run_trial(recipe, rows[recipe.input_range]))
-        except (ValueError, MemoryError) as error:
-            reply = ValueError(str(error) or "A trial ran out of memory. Lower --jobs.")
-        with suppress(BrokenPipeError):
-            pickle.dump(reply, replies)
-            replies.flush()
-
-
-if __name__ == "__main__":
-    serve()

@@ -1,27 +1,33 @@
 """Running a sweep's trials in local processes or on a Dask cluster."""
 
-import contextlib
 import os
 import pickle
-import queue
-import subprocess
-import sys
+import signal
 import threading
 import warnings
 from collections import deque
-from collections.abc import Generator, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, wait
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import islice
+from multiprocessing.connection import Connection, Pipe
+
+import loky
 
 from gophernet.experiments.recipes import Recipe
 from gophernet.extras import require
+from gophernet.wording import option
 
-from .trials import ONE_THREAD, Outcome, RowsByRange, Trial, run_remote_trial
+from .trials import ONE_THREAD, Outcome, RowsByRange, Trial, Validation, run_remote_trial, run_trial
 
 _CONNECT_SECONDS = 10
+_WAKE_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 _RESUME = "Run the same command again to resume."
 
 Results = Generator[tuple[int, Outcome], None, None]
+
+_rows: dict[tuple[float, float] | None, Validation] = {}  # in a worker process
 
 
 def by_shape(trials: Sequence[Trial]) -> list[deque[Trial]]:
@@ -39,67 +45,55 @@ class Dealer:
     def __init__(self, trials: Sequence[Trial]) -> None:
         self._groups = by_shape(trials)
         self._untouched = deque(self._groups)
-        self._lock = threading.Lock()
 
-    def hand(self) -> Generator[Trial, None, None]:
+    def hand(self) -> Iterator[Trial]:
         """One worker's trials, each dealt when it is asked for."""
         group: deque[Trial] = deque()
-        while True:
-            with self._lock:
-                group = group or (self._untouched.popleft() if self._untouched else max(self._groups, key=len))
-                if not group:
-                    return
-                trial = group.popleft()
-            yield trial
+        while group := group or (self._untouched.popleft() if self._untouched else max(self._groups, key=len)):
+            yield group.popleft()
 
 
 def locally(trials: Sequence[Trial], rows: RowsByRange, jobs: int | None = None) -> Results:
     """Each trial's position and outcome as it ends, from `jobs` single-threaded processes (one for each core)."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    dealer = Dealer(trials)
-    replies: queue.SimpleQueue[tuple[int, Outcome] | Exception] = queue.SimpleQueue()
-    with contextlib.ExitStack() as stack:
-        for _ in range(min(jobs or cores, len(trials))):
-            process = _start_worker()
-            feeder = threading.Thread(target=_feed, args=(process, rows, dealer, replies), daemon=True)
-            feeder.start()
-            stack.callback(feeder.join)
-            stack.callback(process.kill)
-        for _ in trials:
-            if isinstance(reply := replies.get(), Exception):
-                raise reply
-            yield reply
+    dealer, running = Dealer(trials), {}
+
+    def deal(worker: loky.ProcessPoolExecutor, hand: Iterator[Trial]) -> None:
+        for index, recipe in islice(hand, 1):
+            running[worker.submit(_run_here, recipe)] = index, worker, hand
+
+    lifeline, held = Pipe(duplex=False)
+    with lifeline, held, ExitStack() as stack:
+        try:
+            for _ in range(min(jobs or loky.cpu_count(), len(trials))):
+                worker = loky.ProcessPoolExecutor(1, initializer=_settle_in, initargs=(rows, lifeline), env=ONE_THREAD)
+                stack.callback(worker.shutdown, kill_workers=True)
+                deal(worker, dealer.hand())
+            while running:
+                for future in wait(running, _WAKE_SECONDS, FIRST_COMPLETED).done:
+                    index, worker, hand = running.pop(future)
+                    deal(worker, hand)
+                    yield index, future.result()
+        except loky.BrokenProcessPool as error:
+            raise OSError(
+                f"A worker process died, perhaps for lack of memory: lower {option('jobs')}. {_RESUME}"
+            ) from error
 
 
-def _start_worker() -> subprocess.Popen[bytes]:
-    # Unlike multiprocessing, this sets the thread count before NumPy loads, never runs the caller's script again,
-    # and keeps the terminal's Ctrl-C for the parent.
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "gophernet.experiments.sweep.trials"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={**os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)},
-        start_new_session=True,
-    )
+def _settle_in(rows: RowsByRange, lifeline: Connection) -> None:
+    """Keep the rows, leave Ctrl-C to the parent, and end when the parent does, even in the middle of a trial."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv()
+        os._exit(0)
+
+    _rows.update(rows)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
-def _feed(
-    process: subprocess.Popen[bytes],
-    rows: RowsByRange,
-    dealer: Dealer,
-    replies: "queue.SimpleQueue[tuple[int, Outcome] | Exception]",
-) -> None:
-    assert process.stdin and process.stdout
-    try:
-        with process:
-            pickle.dump(rows, process.stdin, protocol=pickle.HIGHEST_PROTOCOL)
-            for index, recipe in dealer.hand():
-                pickle.dump(recipe, process.stdin)
-                process.stdin.flush()
-                reply = pickle.load(process.stdout)
-                replies.put(reply if isinstance(reply, Exception) else (index, Outcome(*reply)))
-    except (OSError, EOFError, pickle.UnpicklingError):
-        replies.put(OSError(f"A worker process died, perhaps for lack of memory (--jobs runs fewer). {_RESUME}"))
+def _run_here(recipe: Recipe) -> Outcome:
+    return run_trial(recipe, _rows[recipe.input_range])
 
 
 def on_cluster(trials: Sequence[Trial], rows: RowsByRange, scheduler: str) -> Results:
@@ -111,7 +105,7 @@ def on_cluster(trials: Sequence[Trial], rows: RowsByRange, scheduler: str) -> Re
         raise OSError(f"No Dask scheduler answered at {scheduler}. Start one with: dask scheduler") from error
     with client:
         if not client.nthreads():
-            print(f"Waiting for a worker. Start one with: dask worker {scheduler}", file=sys.stderr)
+            warnings.warn(f"Waiting for a worker. Start one with: dask worker {scheduler}", stacklevel=2)
         with warnings.catch_warnings(action="ignore"):  # Dask advises scattering large data
             # As a task's result, the rows outlive the death of any worker; scattered rows would not.
             shared = {key: client.submit(pickle.loads, pickle.dumps(each), pure=False) for key, each in rows.items()}

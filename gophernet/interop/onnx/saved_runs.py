@@ -8,10 +8,9 @@ import numpy as np
 
 import minigrad as mg
 from gophernet.data import Encoder
-from gophernet.data.encode.features import Category
 from gophernet.data.encode.treatments import Block
-from gophernet.data.read.cells import listing
 from gophernet.experiments.evaluation import probabilities
+from gophernet.wording import listing
 
 from . import export_onnx
 
@@ -35,7 +34,7 @@ def export_run(run: "Run", path: str | os.PathLike[str]) -> None:
             return {"probabilities": mg.as_tensor(probabilities(run.recipe, outputs)).astype(dtype)}
         return {"prediction": (outputs[:, 0].astype(float) * target.deviation + target.mean).astype(dtype)}
 
-    metadata = {"run": run.summary, "inputs": json.dumps(_input_names(encoder)), "target": encoder.target_name}
+    metadata = {"run": run.summary, "inputs": json.dumps(encoder.input_names), "target": encoder.target_name}
     export_onnx(answer, path, (-offset / scale).astype(dtype)[None], labels=encoder.labels or None, metadata=metadata)
 
 
@@ -45,27 +44,13 @@ def describe_inputs(encoder: Encoder) -> str:
     if isinstance(inputs, Block):
         content = f"values from {inputs.low:g} to {inputs.high:g}"
     else:
-        content = listing(_input_names(encoder))
+        content = listing(encoder.input_names)
     return f"The input is {_number_type(encoder)} of shape (batch, {encoder.inputs}): {content}"
 
 
 def _number_type(encoder: Encoder) -> np.dtype:
     reach = max(np.abs(encoder.offset).max(), abs(encoder.target.mean) / encoder.target.deviation)
     return np.dtype(np.float64 if reach > _FLOAT32_REACH else np.float32)
-
-
-def _input_names(encoder: Encoder) -> list[str]:
-    if isinstance(encoder.treatment, Block):
-        return encoder.treatment.names
-    names = []
-    for feature in encoder.treatment.features:
-        if not isinstance(feature, Category):
-            names.append(feature.name)
-        elif feature.ordered:
-            names.append(f"{feature.name} (0 to 1: {', '.join(feature.categories)})")
-        else:
-            names += [f"{feature.name}={category}" for category in feature.categories]
-    return names
 
 
 def _fills(encoder: Encoder) -> np.ndarray | None:

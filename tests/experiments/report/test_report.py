@@ -86,7 +86,7 @@ def test_names_appear_as_typed(folder, open_report):
     page = open_report(folder, "kinds")
     assert sorted(page.locator(".matrix tbody th").all_inner_texts()) == sorted(LABELS)
     assert page.locator("#mistakes th").all_inner_texts()[3:] == COLUMNS
-    assert f"{COLUMNS[1]} = <u>red" in page.locator(".strips span").all_inner_texts()
+    assert f"{COLUMNS[1]}=<u>red" in page.locator(".strips span").all_inner_texts()
 
 
 def test_mistaken_rows_are_the_files_own(folder, open_report):

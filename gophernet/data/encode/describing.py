@@ -1,0 +1,44 @@
+"""Telling the user what was understood of a table."""
+
+import numpy as np
+
+from gophernet.data.infer.column_kinds import CATEGORY
+from gophernet.data.infer.roles import Roles
+from gophernet.data.read.table import Table
+from gophernet.wording import figure, listing
+
+from .features import Category, Number
+from .treatments import Block, Columns
+
+
+def describe(table: Table, roles: Roles, treatment: Columns | Block, targets: np.ndarray) -> list[str]:
+    """The target, what became of each other column, and the spellings that were merged."""
+    name = roles.target_name if table.target is not None else table.names[roles.target]
+    if roles.labels:
+        task = f"classification into {len(roles.labels):,} classes ({listing(roles.labels)})"
+    else:
+        task = f"regression ({figure(targets.min(), targets.std())} to {figure(targets.max(), targets.std())})"
+    lines = [f"Target: {name}; {task}", *(_block(treatment) if isinstance(treatment, Block) else _columns(treatment))]
+    lines += [f"Left out: {roles.reasons(table)}"] if roles.left_out else []
+    categorical = [index for index, kind in roles.inputs.items() if kind == CATEGORY]
+    for index in [*categorical, roles.target] if roles.labels else categorical:
+        if merged := table.columns[index].merged_spellings():
+            lines.append(f"Taken as other spellings of a value in {table.names[index]}: {listing(merged)}")
+    return lines
+
+
+def _block(block: Block) -> list[str]:
+    what = "×".join(map(str, block.image_shape[1:])) + " images" if block.image_shape else f"{block.width:,} numbers"
+    low, high = (value * block.scale + block.offset for value in (block.low, block.high))
+    how = "used as they are" if (block.scale, block.offset) == (1, 0) else f"scaled from {low:g} to {high:g}"
+    return [f"Inputs: {what} with values from {block.low:g} to {block.high:g}, {how}"]
+
+
+def _columns(columns: Columns) -> list[str]:
+    numbers = [feature.name for feature in columns.features if isinstance(feature, Number)]
+    lines = [f"Numbers, scaled: {listing(numbers, 40)}"] if numbers else []
+    for feature in columns.features:
+        if isinstance(feature, Category):
+            kind = "Ordered" if feature.ordered else "One-hot"
+            lines.append(f"{kind}: {feature.name} ({listing(feature.categories)})")
+    return lines
