@@ -59,7 +59,7 @@ class Ramp:
         return np.broadcast_to(1 / total if self.reciprocal else total, shape)
 
 
-class Step(NamedTuple):
+class GeneralOp(NamedTuple):
     """An op of the graph for any number of rows. Weights and constants have a `value`."""
 
     name: str
@@ -70,10 +70,10 @@ class Step(NamedTuple):
     value: np.ndarray | Ramp | None
 
 
-class Program(NamedTuple):
+class GeneralGraph(NamedTuple):
     """The steps that matter by their position in the graph, and the position of each named output."""
 
-    steps: dict[int, Step]
+    steps: dict[int, GeneralOp]
     outputs: dict[str, int]
 
 
@@ -81,7 +81,7 @@ class _Irregular(Exception):
     """Something differs between the traces in a way that no formula here describes."""
 
 
-def trace(model: Callable[..., Any], examples: list[np.ndarray], free_batch: bool) -> Program:
+def trace(model: Callable[..., Any], examples: list[np.ndarray], free_batch: bool) -> GeneralGraph:
     """The program that does what `model` does for inputs like `examples`. Raises ValueError if there is none."""
     if not free_batch:  # two traces still, to catch a model that never does the same twice
         return _merge([_record(model, examples) for _ in range(2)], (0, 0))
@@ -90,7 +90,7 @@ def trace(model: Callable[..., Any], examples: list[np.ndarray], free_batch: boo
     _record(model, examples)  # a fault in the example itself is not about the batch size
     recordings: dict[int, mg.Recording] = {}
 
-    def fitted(*sizes: int) -> Program:
+    def fitted(*sizes: int) -> GeneralGraph:
         try:
             recordings.update({rows: _record(model, _repeated(examples, rows)) for rows in sizes})
         except (ValueError, IndexError) as error:
@@ -105,7 +105,7 @@ def trace(model: Callable[..., Any], examples: list[np.ndarray], free_batch: boo
     return program
 
 
-def _affordable_rows(program: Program) -> int:
+def _affordable_rows(program: GeneralGraph) -> int:
     shapes = {step.shape for step in program.steps.values() if step.name != "windows"}  # those take no memory
     growing = [shape for shape in shapes if any(isinstance(size, Growing) for size in shape)]
     rows = _MOST_ROWS
@@ -145,7 +145,7 @@ def _named(returned: Any) -> dict[str, Any]:
     return {str(name): value for name, value in named.items() if value is not None}
 
 
-def _merge(recordings: list[mg.Recording], rows: Sequence[int]) -> Program:
+def _merge(recordings: list[mg.Recording], rows: Sequence[int]) -> GeneralGraph:
     """One program from a recording for each number of rows."""
     graph, named = recordings[0].graph, _named(recordings[0].returned)
     if not named or not all(isinstance(result, mg.Result) for result in named.values()):
@@ -167,10 +167,10 @@ def _merge(recordings: list[mg.Recording], rows: Sequence[int]) -> Program:
             if rows[0] == rows[-1]:
                 raise ValueError(f"Cannot export the model: {what} changes from call to call. Keep it fixed.") from None
             _refuse(f"{what} of shape {ops[0].shape} at {rows[0]} rows is random, or depends on the rows irregularly")
-    return Program(steps, outputs)
+    return GeneralGraph(steps, outputs)
 
 
-def _step(ops: list[mg.Op], values: list[np.ndarray], rows: Sequence[int]) -> Step:
+def _step(ops: list[mg.Op], values: list[np.ndarray], rows: Sequence[int]) -> GeneralOp:
     first, params = ops[0], {}
     for name, _ in first.params:
         settings = [dict(op.params)[name] for op in ops]
@@ -179,7 +179,7 @@ def _step(ops: list[mg.Op], values: list[np.ndarray], rows: Sequence[int]) -> St
             raise _Irregular
     shape = _fit([op.shape for op in ops], rows)
     value = _fit_constant(values, shape, rows) if values else None
-    return Step(first.name, first.inputs, params, shape, first.dtype, value)
+    return GeneralOp(first.name, first.inputs, params, shape, first.dtype, value)
 
 
 def _fit(seen: Sequence[Any], rows: Sequence[int]) -> Any:
@@ -243,7 +243,7 @@ def _close(found: np.ndarray, wanted: np.ndarray, relative: float, absolute: flo
     return found.shape == wanted.shape and np.allclose(found, wanted, relative, absolute, equal_nan=True)
 
 
-def _agrees(program: Program, model: Callable[..., Any], inputs: list[np.ndarray], rows: int) -> bool:
+def _agrees(program: GeneralGraph, model: Callable[..., Any], inputs: list[np.ndarray], rows: int) -> bool:
     """Whether the program gives the model's values for inputs like these, or the model itself has none for them."""
     noise = np.random.default_rng(0)  # an example of zeros, or of equal rows, would hide most differences
     inputs = [(x + noise.random(x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in inputs]
@@ -261,7 +261,7 @@ def _agrees(program: Program, model: Callable[..., Any], inputs: list[np.ndarray
     )
 
 
-def _run(program: Program, inputs: list[np.ndarray], rows: int) -> dict[str, np.ndarray]:
+def _run(program: GeneralGraph, inputs: list[np.ndarray], rows: int) -> dict[str, np.ndarray]:
     values: dict[int, np.ndarray] = {}
     for at, step in program.steps.items():
         if step.name == "argument":

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import arithmetic
 from .arithmetic import Rule, working_type
-from .batch_size import Growing, Program, Ramp, Size, Span, Step
+from .batch_size import GeneralGraph, GeneralOp, Growing, Ramp, Size, Span
 from .protobuf import INT64, Value, Writer
 
 Shape = tuple[Size, ...]
@@ -15,7 +15,7 @@ _RETYPING = ("less", "less_equal", "equal", "argmax", "cast")  # the result's dt
 _INDEXED = ("gather", "scatter", "scatter_add")  # only the first operand of these is data
 
 
-def lower(program: Program, w: Writer) -> dict[str, Value]:
+def lower(program: GeneralGraph, w: Writer) -> dict[str, Value]:
     """Write the program's nodes, and return its outputs by name."""
     values: dict[int, Value] = {}
     several_inputs = sum(step.name == "argument" for step in program.steps.values()) > 1
@@ -33,7 +33,7 @@ def lower(program: Program, w: Writer) -> dict[str, Value]:
     return {name: values[at] for name, at in program.outputs.items()}
 
 
-def _op(w: Writer, step: Step, operands: list[Value]) -> Value:
+def _op(w: Writer, step: GeneralOp, operands: list[Value]) -> Value:
     if step.name not in RULES:
         raise ValueError(f"Cannot export the op {step.name}. Write it with functions that minigrad has.")
     dtype = working_type(np.result_type(*[x.dtype for x in operands]) if step.name in _RETYPING else step.dtype)
@@ -42,7 +42,7 @@ def _op(w: Writer, step: Step, operands: list[Value]) -> Value:
     return RULES[step.name](w, *operands, **step.params)
 
 
-def _image_op(w: Writer, step: Step, program: Program, values: dict[int, Value]) -> Value | None:
+def _image_op(w: Writer, step: GeneralOp, program: GeneralGraph, values: dict[int, Value]) -> Value | None:
     """A convolution or max pooling as ONNX's own operator, which spares the runtime a copy of every window."""
     windows = program.steps[step.inputs[0]]
     if windows.name != "windows" or (len(windows.shape), len(windows.params["size"])) != (6, 2):
