@@ -46,6 +46,40 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     exec(compile(PAGES[page], ROOT / page, "exec"), vars(module))
 
 
+def fragments(page):
+    """The blocks marked `py`: quotations from the source, and code that needs more than the package brings."""
+    return re.findall(r"^```py\n(.*?)^```$", (ROOT / page).read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def test_every_quotation_is_in_the_source():
+    def flat(code):
+        return "\n".join(line.strip() for line in code.splitlines())
+
+    source = "\n".join(flat(file.read_text("utf-8")) for file in ROOT.glob("[mge]*/**/*.py"))
+    pages = {page.relative_to(ROOT).as_posix() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+    quoted = [flat(code) for page in pages - {"docs/tour.md", "docs/training.md"} for code in fragments(page)]
+    assert quoted and [code for code in quoted if code not in source] == []
+
+
+def test_the_tour_reaches_its_score_on_mnist(mnist_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GOPHERNET_DATA", str(mnist_folder.parent))
+    (on_mnist,) = fragments("docs/tour.md")
+    exec(PAGES["docs/tour.md"] + on_mnist, {})
+
+
+def test_weights_go_to_pytorch_and_back_as_the_manual_says(tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    model, twin = gn.Sequential(gn.Linear(3, 2)), torch.nn.Sequential(torch.nn.Linear(3, 2))
+    gn.save(model, "digits.safetensors")
+    saved = model[0].weight.tolist()
+    model[0].weight.data = 0
+    (exchange,) = fragments("docs/training.md")
+    exec(exchange, {"gn": gn, "model": model, "torch_model": twin})
+    assert twin[0].weight.tolist() == model[0].weight.tolist() == saved
+
+
 def test_the_drawings_shown_are_those_that_the_code_makes(tmp_path, monkeypatch):
     def words(drawing):
         return sorted(re.findall(r">([^<>]+)</text>", drawing.read_text("utf-8")))

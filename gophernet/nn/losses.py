@@ -308,7 +308,7 @@ class CrossEntropyLoss(Loss):
 def _at_labels(scores: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
     classes = scores.shape[-1]
     try:
-        return mg.pick(scores.reshape(labels.size, classes), labels.reshape(labels.size)).reshape(labels.shape)
+        return mg.pick(scores, labels)
     except IndexError as error:
         remedy = (
             _ONE_OUTPUT if classes == 1 else "Number the classes from 0, and give the last layer an output for each."

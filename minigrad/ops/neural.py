@@ -72,8 +72,10 @@ def lookup(table: Any, index: Any) -> Tensor:
 def pick(scores: Any, labels: Any) -> Tensor:
     """`scores[i, labels[i]]` for each row i. A label that is negative or too large is an `IndexError`."""
     scores, labels = as_tensor(scores), _integers(labels)
-    if scores.ndim != 2 or labels.shape != scores.shape[:1]:
-        raise ValueError(f"pick needs a matrix and one label for each row, not {scores.shape} and {labels.shape}.")
+    if not scores.ndim or labels.shape != scores.shape[:-1]:
+        raise ValueError(f"pick needs one label for each row of scores, not {scores.shape} and {labels.shape}.")
+    if scores.ndim != 2:
+        return pick(scores.reshape(labels.size, scores.shape[-1]), labels.reshape(labels.size)).reshape(labels.shape)
     return apply(p.gather, (scores, np.arange(len(scores)), labels), {"wrap": False})
 
 
