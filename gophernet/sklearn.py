@@ -29,23 +29,7 @@ class Network(BaseEstimator):
     """What `Classifier` and `Regressor` share. A setting left as None is the preset's.
 
     Args:
-        preset: The recipe to start from: "table", "mlp", "cnn", "default" or "classic".
-        hidden: Nodes in each hidden layer.
-        layers: Counts the input and the output, so 3 is one hidden layer.
-        epochs: Passes over the rows. The presets give small data more of them.
-        rate: The learning rate.
-        activator: "sigmoid", "tanh", "lecun-tanh", "relu" or "gelu".
-        loss: "cross-entropy", "binary-cross-entropy" or "squared". A regression's is "squared".
-        optimizer: "sgd", "momentum", "adam" or "adamw".
-        batch_size: Rows a step.
-        schedule: "constant", "cosine" or "one-cycle".
-        weight_decay: How strongly the weights are pulled toward zero.
-        dropout: The share of hidden nodes that each step leaves out.
-        smoothing: The share of each label that cross-entropy spreads over all classes.
-        augment: How far training images are turned, scaled and shifted at random.
-        channels: Of the first of two convolutions before the dense layers; 0 for none.
-        bias: Whether the layers have biases.
-        shuffle: Whether each epoch takes the rows in a new order.
+        preset: The `Recipe` to start from. Each argument from `hidden` to `shuffle` replaces its field of that name.
         image_shape: (channels, height, width), where the rows are images. Convolutions and `augment` need it.
         scale: Whether to standardise each column, or for images to map all pixels onto 0–1.
         random_state: A seed as for `--seed`, a `RandomState` to draw one from, or None for a new one at each fit.

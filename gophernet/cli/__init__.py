@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -14,22 +13,14 @@ import click
 
 from gophernet.wording import OPTION_SPELLING
 
+from .browsing import import_, runs
+from .completion import completion
+from .exporting import export, graph, report
+from .predicting import evaluate, predict
 from .printing import flag, note, plain
+from .sweeping import sweep
+from .training_commands import prepare, train
 
-# Each command's module and function. A module loads only when its command runs, which keeps start-up short.
-_COMMANDS = {
-    "train": "train.train",
-    "predict": "predicting.predict",
-    "evaluate": "predicting.evaluate",
-    "runs": "browsing.runs",
-    "sweep": "sweeping.sweep",
-    "prepare": "train.prepare",
-    "import": "browsing.import_",
-    "graph": "visual.graph",
-    "report": "visual.report",
-    "export": "export.export",
-    "completion": "completion.completion",
-}
 _INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
@@ -86,13 +77,7 @@ def powershell_advice(args: list[str]) -> str:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        module, function = _COMMANDS[cmd_name].split(".")
-        return getattr(import_module(f".{module}", __name__), function)
+        return list(self.commands)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         command = self.get_command(ctx, args[0]) if args else None
@@ -112,7 +97,7 @@ class _Commands(click.Group):
 @click.group(
     "gophernet",
     cls=_Commands,
-    commands=dict.fromkeys(_COMMANDS),  # the names that click suggests after a typo
+    commands=[train, predict, evaluate, runs, sweep, prepare, import_, graph, report, export, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="gophernet", message="gophernet %(version)s")

@@ -10,6 +10,7 @@ import click
 
 from gophernet.experiments.recipes import PRESETS
 from gophernet.experiments.runs import Run, best_run, list_runs, runs_called
+from gophernet.experiments.runs.selection import select
 from gophernet.wording import spell
 
 from .options import data_flags, json_option, name_argument, out_option
@@ -47,8 +48,6 @@ def runs(
       gophernet runs --where activator=tanh --where 'accuracy>95' --sort seconds
       gophernet runs digits --top 1 --commands
     """
-    from gophernet.experiments.runs.selection import select
-
     every = runs_called(name, out) if name else list_runs(out)
     used = {best_run([run for run in every if run.name == each]).path for each in {run.name for run in every}}
     chosen = select(every, conditions, sort, reverse=reverse)[:top]

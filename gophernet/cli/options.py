@@ -46,6 +46,7 @@ def _names_or_files(names: list[str], start: str) -> list[CompletionItem]:
 
 
 name_argument = functools.partial(click.argument, "name", shell_complete=_complete_run_name)
+output_option = functools.partial(click.option, "-o", "--output", type=click.Path(dir_okay=False, path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 out_option = click.option(
     "--out",

@@ -11,8 +11,10 @@ import numpy as np
 from gophernet import data
 from gophernet.experiments import evaluation
 from gophernet.experiments.runs import Run
+from gophernet.experiments.runs.run_log import as_text
+from gophernet.files import write_atomically
 
-from .options import json_option, run_options
+from .options import json_option, output_option, run_options
 from .printing import note, say, say_csv, say_json, say_table
 
 _MOST_CLASSES_SHOWN = 20
@@ -25,7 +27,7 @@ _encoding_option = click.option("--encoding", metavar="NAME", help="The file's e
 @click.argument("more_files", metavar="[FILE]...", type=_FILE, nargs=-1)
 @click.option("--query", "queries", metavar="VALUES", multiple=True, help="One row, by position or as name=value.")
 @click.option("--file", "files", type=_FILE, multiple=True, help="A table or a picture, as FILE. Repeatable.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the answers as CSV.")
+@output_option(help="Write the answers as CSV.")
 @_encoding_option
 @json_option
 def predict(
@@ -71,8 +73,6 @@ def predict(
         answers += _answers(run, x, doubts, file=str(path))
 
     if output:
-        from gophernet.files import write_atomically
-
         write_atomically(output, _as_csv(run, answers).encode(errors="replace"))
         note(f"Wrote {len(answers):,} predictions to {output}")
     if as_json:
@@ -103,8 +103,6 @@ def _say_answer(run: Run, answer: dict[str, Any], image: np.ndarray | None) -> N
 
 
 def _as_csv(run: Run, answers: list[dict[str, Any]]) -> str:
-    from gophernet.experiments.runs.run_log import as_text
-
     origins = [answer.get("file") or answer["query"] for answer in answers]
     rows = [["source", "row", "prediction", *(f"P({label})" for label in answers[0].get("probabilities", ()))]]
     for origin, answer in zip(origins, answers, strict=True):

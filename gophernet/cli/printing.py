@@ -1,7 +1,6 @@
 """Results go to standard output; progress and remarks go to standard error."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,12 +8,13 @@ from typing import Any
 
 import click
 
+import minigrad as mg
 from gophernet.wording import spell
 
 
 def plain(text: str) -> str:
     """The text without anything that could steer a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "?", text)
+    return "\n".join(mg.printable(line, longest=None) for line in text.split("\n"))
 
 
 def say(text: str = "", *, err: bool = False, bold: bool = False) -> None:

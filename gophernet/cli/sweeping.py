@@ -2,21 +2,19 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gophernet.data import load_problem
 from gophernet.experiments.recipes import usual_preset
+from gophernet.experiments.sweep.journal import Standing, Sweep, plan_sweep, refit_winner, run_trials
 from gophernet.wording import spell
 
 from .browsing import as_record
 from .options import data_options, json_option, out_option, recipe_options
 from .printing import counting, note, say, say_json, say_table, shows_progress
-from .train import say_trained
-
-if TYPE_CHECKING:
-    from gophernet.experiments.sweep.journal import Standing, Sweep
+from .training_commands import say_trained
 
 
 @click.command(short_help="Try many settings and keep the best.")
@@ -55,8 +53,6 @@ def sweep(
       gophernet sweep digits --preset classic --activator=tanh --targets="0,1/-1,1/-.8,.8"
       gophernet sweep mnist --trials 50 --scheduler tcp://127.0.0.1:8786
     """
-    from gophernet.experiments.sweep.journal import plan_sweep, refit_winner, run_trials
-
     tell = note if as_json else say
     problem = load_problem(data, **options)
     tell("\n".join(problem.lines))
@@ -82,7 +78,7 @@ def sweep(
         say_trained(run)
 
 
-def _say_ranking(journal: "Sweep", ranking: list["Standing"], top: int) -> None:
+def _say_ranking(journal: Sweep, ranking: list[Standing], top: int) -> None:
     def figure(value: float | None) -> str:
         return "diverged" if value is None else f"{value:.2f}%" if journal.plan.metric == "accuracy" else f"{value:.4g}"
 

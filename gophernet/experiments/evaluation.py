@@ -1,16 +1,15 @@
 """Scoring a network's outputs against the truth."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from gophernet.data import Encoder
+from gophernet.data import Encoder
 
-    from .recipes import Recipe
+from .recipes import Recipe
 
 
-def probabilities(recipe: "Recipe", outputs: np.ndarray) -> np.ndarray:
+def probabilities(recipe: Recipe, outputs: np.ndarray) -> np.ndarray:
     """A classifier's outputs as rows that sum to 1, under a settled recipe.
 
     Under squared error they are only each output's share of the way from the low target to the high one.
@@ -26,7 +25,7 @@ def probabilities(recipe: "Recipe", outputs: np.ndarray) -> np.ndarray:
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def score(outputs: np.ndarray, y: np.ndarray, encoder: "Encoder") -> dict[str, float]:
+def score(outputs: np.ndarray, y: np.ndarray, encoder: Encoder) -> dict[str, float]:
     """The headline figures: `accuracy` in percent, or `rmse` in the target's units and `r2`."""
     if encoder.labels:
         return {"accuracy": 100 * float(np.mean(outputs.argmax(axis=1) == y))}
@@ -36,7 +35,7 @@ def score(outputs: np.ndarray, y: np.ndarray, encoder: "Encoder") -> dict[str, f
     return {"rmse": error**0.5, "r2": 1 - error / float(truth.var()) if np.ptp(truth) else float(error == 0)}
 
 
-def evaluate(outputs: np.ndarray, y: np.ndarray, encoder: "Encoder") -> dict[str, Any]:
+def evaluate(outputs: np.ndarray, y: np.ndarray, encoder: Encoder) -> dict[str, Any]:
     """`score` and `rows`, with `mae` for a regression, or else `classes` and `confusion[true][predicted]`."""
     figures: dict[str, Any] = {"rows": len(y), **score(outputs, y, encoder)}
     if not encoder.labels:

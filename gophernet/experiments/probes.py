@@ -7,7 +7,7 @@ import numpy as np
 
 import minigrad as mg
 from gophernet import nn
-from gophernet.training.history import History
+from gophernet.training import History
 from gophernet.training.prediction import in_mode
 
 from .recipes import Recipe

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import unicodedata
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -21,10 +20,12 @@ SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 LONGEST_NAME = 80
 
 
-def printable(name: Any) -> str:
-    """A user's name on one line, with no control characters."""
-    text = "".join(" " if unicodedata.category(x) in ("Cc", "Cs", "Cn", "Zl", "Zp") else x for x in str(name))
-    return text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 1] + "…"
+def printable(name: Any, longest: int | None = LONGEST_NAME) -> str:
+    """A user's text on one line, with nothing that could steer a terminal, and cut to `longest` characters."""
+    text = str(name)
+    if not text.isprintable():
+        text = "".join(x if x.isprintable() or x in "\u200c\u200d" else " " for x in text)  # joiners shape letters
+    return text if longest is None or len(text) <= longest else text[: longest - 1] + "…"
 
 
 def subscript(count: int) -> str:

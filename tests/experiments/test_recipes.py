@@ -101,7 +101,7 @@ def test_scores_agree_with_scikit_learn():
 
 
 def test_random_points_are_distinct_and_rates_are_spread_by_logarithm():
-    points = spaces.sample({"hidden": [spaces.Span(1, 3)], "rate": [spaces.Span(0.001, 0.1)]}, 400, seed=0)
+    points = spaces.sample({"hidden": [spaces.ValueRange(1, 3)], "rate": [spaces.ValueRange(0.001, 0.1)]}, 400, seed=0)
     assert len({tuple(point.values()) for point in points}) == 400
     assert {point["hidden"] for point in points} == {1, 2, 3}
     assert 0.007 < np.median([point["rate"] for point in points]) < 0.014

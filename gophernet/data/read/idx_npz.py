@@ -1,11 +1,8 @@
 """Tables stored as arrays: IDX folders and `.npz` files."""
 
-import io
 import math
 import re
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +11,7 @@ from gophernet.wording import listing
 
 from .limits import check_size
 from .table import Column, Table, TextColumn
-from .unpacking import check_unpacked, read_bytes
+from .unpacking import open_archive, read_bytes, reporting_damage
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _INPUT_KEYS = ("x", "data", "images", "features", "inputs", "arr0")
@@ -29,19 +26,13 @@ def parse_idx(content: bytes, source: object) -> np.ndarray:
         raise ValueError(f"{source} is not an IDX file: its header is wrong. Copy it again.")
     shape = struct.unpack(f">{rank}I", content[4:start])
     dtype = np.dtype(_IDX_TYPES[content[2]])
-    _check_claim(source, shape, dtype, len(content) - start)
-    return np.frombuffer(content, dtype, offset=start).reshape(shape)
-
-
-def _check_claim(source: object, shape: tuple[int, ...], dtype: np.dtype, held: int) -> None:
-    claimed = math.prod(shape) * dtype.itemsize
+    claimed, held = math.prod(shape) * dtype.itemsize, len(content) - start
     if claimed != held:
         raise ValueError(
             f"{source} is truncated or damaged: its header claims {claimed:,} bytes and it holds {held:,}. "
             "Copy it again."
         )
-    if claimed <= 0 or min(shape, default=1) < 1:
-        raise ValueError(f"{source} holds no data.")
+    return np.frombuffer(content, dtype, offset=start).reshape(shape)
 
 
 def read_idx_folder(folder: Path) -> tuple[Table, Table | None]:
@@ -80,58 +71,24 @@ def read_npz(content: bytes, path: Path) -> tuple[Table, Table | None]:
     ]
     if not tables:
         raise ValueError(
-            f"{path} holds the arrays {listing(arrays)}. Name them x and y, and optionally x_test and y_test."
+            f"{path} is an archive with the arrays {listing(arrays) or '(none)'}. Unpack a table first; for arrays, "
+            "name them x and y, and optionally x_test and y_test."
         )
     return tables[0], tables[1] if len(tables) > 1 else None
 
 
 def _unzip_arrays(content: bytes, path: Path) -> dict[str, np.ndarray]:
-    import zipfile
-    import zlib
-
-    @contextmanager
-    def reporting_damage() -> Iterator[None]:
-        try:
-            yield
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OverflowError, ValueError, OSError) as error:
-            raise ValueError(f"{path} is a damaged or incomplete archive ({error}). Copy it again.") from error
-
-    with reporting_damage():
-        archive = zipfile.ZipFile(io.BytesIO(content))
-    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-    if not members:
-        raise ValueError(f"{path} is a workbook or an archive, which cannot be read. Save the table as CSV.")
-    check_unpacked(path, len(content), sum(member.file_size for member in members))
-    arrays = {}
-    for member in members:
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others unpack without bounds
-            raise ValueError(f"{path} is not compressed as NumPy does it. Save it again with numpy.savez.")
-        with reporting_damage(), archive.open(member) as stream:
-            unpacked = stream.read(member.file_size)
-        name = re.sub(r"[-_]|\.npy$", "", member.filename.lower())
-        arrays[name] = _parse_npy(unpacked, f"{listing([member.filename])} in {path}")
-    return arrays
-
-
-def _parse_npy(content: bytes, source: str) -> np.ndarray:
-    """Like `np.load`, but the header's claim is checked before memory is set aside for it."""
-    from tokenize import TokenError
-
-    npy, stream = np.lib.format, io.BytesIO(content)
-    try:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(stream)
-    except (ValueError, TypeError, SyntaxError, TokenError) as error:
-        raise ValueError(f"{source} has a damaged header. Save it again with numpy.savez.") from error
-    if dtype.kind not in "biufUS":
-        raise ValueError(f"{source} holds {dtype} values. Save numbers or strings: nothing is unpickled.")
-    _check_claim(source, shape, dtype, len(content) - stream.tell())
-    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran_order else "C")
+    with open_archive(content, path) as archive:
+        names = {re.sub(r"[-_]|\.npy$", "", name.lower()): name for name in archive.namelist() if name.endswith(".npy")}
+        with reporting_damage(path):  # nothing is unpickled
+            return {
+                key: np.lib.format.read_array(archive.open(name), allow_pickle=False) for key, name in names.items()
+            }
 
 
 def array_table(source: str, x: np.ndarray, y: np.ndarray | None) -> Table:
     """A table with one row for each entry of `x`, and `y` (labels, one-hot rows or numbers) as its target."""
-    if x.ndim == 0 or x.dtype.kind not in "biuf":
+    if x.ndim == 0 or not x.size or x.dtype.kind not in "biuf":
         raise ValueError(f"{source}: the inputs must be an array of numbers, one entry for each row.")
     check_size(source, len(x), x[0].size)
     shape = x.shape[1:]
@@ -145,7 +102,7 @@ def array_table(source: str, x: np.ndarray, y: np.ndarray | None) -> Table:
 
 
 def _target_column(source: str, y: np.ndarray, rows: int) -> Column:
-    if y.ndim == 0 or len(y) != rows:
+    if y.ndim == 0 or len(y) != rows or not y.size or y.dtype.kind not in "biufUS":
         raise ValueError(f"{source} has {rows:,} rows of inputs and targets of shape {y.shape}. They must pair up.")
     y = y.reshape(rows, -1)
     if y.shape[1] > 1:

@@ -4,7 +4,9 @@ import gzip
 import io
 import math
 import re
-import zlib
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gophernet.wording import option, quote
@@ -25,16 +27,34 @@ def read_bytes(path: Path) -> bytes:
             content = file.read(path.stat().st_size or limits.MAX_BYTES + 1)  # a pipe has no size
             _check_length(path, len(content))
             return content
-        chunks, length = [], 0
-        try:
-            with gzip.GzipFile(fileobj=file) as stream:
-                while chunk := stream.read(_CHUNK):
-                    chunks.append(chunk)
-                    length += len(chunk)
-                    check_unpacked(path, file.tell() if file.seekable() else length, length)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{path} is a damaged or incomplete gzip file ({error}). Copy it again.") from error
+        chunks: list[bytes] = []
+        length = 0
+        with gzip.GzipFile(fileobj=file) as stream:
+            while not chunks or chunks[-1]:
+                with reporting_damage(path):
+                    chunks.append(stream.read(_CHUNK))
+                length += len(chunks[-1])
+                check_unpacked(path, file.tell() if file.seekable() else length, length)
     return b"".join(chunks)
+
+
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
+    """Libraries raise all manner of errors on a damaged file. Give the user one."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{path} is damaged or incomplete ({error}). Copy it again.") from error
+
+
+def open_archive(content: bytes, path: Path) -> zipfile.ZipFile:
+    """A zip archive that unpacks within the limits."""
+    with reporting_damage(path):
+        archive = zipfile.ZipFile(io.BytesIO(content))
+    check_unpacked(path, len(content), sum(member.file_size for member in archive.infolist()))
+    if {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise ValueError(f"{path} is compressed in a way that unpacks without bounds. Save it again.")
+    return archive
 
 
 def check_unpacked(path: Path, packed: int, unpacked: int) -> None:

@@ -27,7 +27,7 @@ FORMAT = 2
 MAX_JOURNAL_BYTES = 2**27
 
 
-class Plan(msgspec.Struct):
+class SweepPlan(msgspec.Struct):
     """What a sweep tries. `base` is a whole recipe, and each of `settings` changes some of its fields."""
 
     format: int
@@ -62,7 +62,7 @@ class Sweep:
     """A plan of trials and the outcomes so far. Its journal has the plan on one line, then a line for each outcome."""
 
     path: Path
-    plan: Plan
+    plan: SweepPlan
     recipes: list[Recipe]
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     """By the trial's position in `trials`."""
@@ -88,7 +88,7 @@ class Sweep:
         first, *lines = path.read_bytes().split(b"\n")
         remedy = "Delete it."
         try:
-            plan = restore(msgspec.json.decode(first), Plan, FORMAT, path, remedy)
+            plan = restore(msgspec.json.decode(first), SweepPlan, FORMAT, path, remedy)
             recipes = msgspec.convert([plan.base | settings for settings in plan.settings], list[Recipe])
         except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             raise ValueError(f"{path} is damaged ({error}). {remedy}") from error
@@ -173,7 +173,9 @@ def plan_sweep(
     encoder = new_id(json.dumps(problem.encoder.to_dict()).encode())
     metric: Literal["accuracy", "rmse"] = "accuracy" if problem.labels else "rmse"
     settings = [{name: each[name] for name in differing} for each in fields]
-    content = msgspec.json.encode(Plan(FORMAT, problem.fingerprint, encoder, metric, seeds, names, fields[0], settings))
+    content = msgspec.json.encode(
+        SweepPlan(FORMAT, problem.fingerprint, encoder, metric, seeds, names, fields[0], settings)
+    )
     path = _journal(out, problem.name, new_id(content))
     if not path.exists():
         # A journal of format 1 has another name for the same plan. Its rows are the same, unless they are a table's.

@@ -14,7 +14,7 @@ MAX_TRIALS = 100_000
 
 
 @dataclass(frozen=True)
-class Span:
+class ValueRange:
     """Every value from `low` to `high`: whole numbers if both ends are."""
 
     low: float
@@ -32,22 +32,26 @@ class Span:
 
 
 Space = Mapping[str, Sequence[Any]]
-"""For each field of a recipe, the values and `Span`s to try."""
+"""For each field of a recipe, the values and `ValueRange`s to try."""
 
-GOPHERNET_SPACE: Space = {"hidden": [Span(5, 100)], "epochs": [Span(1, 100)], "rate": [Span(0.01, 0.5)]}
+GOPHERNET_SPACE: Space = {
+    "hidden": [ValueRange(5, 100)],
+    "epochs": [ValueRange(1, 100)],
+    "rate": [ValueRange(0.01, 0.5)],
+}
 """What a random sweep varies when it is not told."""
 
 
-def span(name: str, low: Any, high: Any) -> Span:
+def span(name: str, low: Any, high: Any) -> ValueRange:
     """The span of the field `name` between two values that it can hold."""
     if FIELDS[name].kind not in (int, float) or low >= high:
         raise ValueError(f"A range for {option(name)} runs from a number to a higher one, as in 10..100.")
-    return Span(low, high)
+    return ValueRange(low, high)
 
 
 def varied(space: Space) -> list[str]:
     """The fields that have more than one value."""
-    return [name for name, values in space.items() if len(set(values)) > 1 or isinstance(values[0], Span)]
+    return [name for name, values in space.items() if len(set(values)) > 1 or isinstance(values[0], ValueRange)]
 
 
 def grid(space: Space) -> list[dict[str, Any]]:
@@ -67,7 +71,7 @@ def sample(space: Space, count: int, seed: int) -> list[dict[str, Any]]:
     found: dict[tuple[Any, ...], None] = {}
     for _ in range(20 * count):
         picks = [values[int(share() * len(values))] for values in space.values()]
-        found[tuple(pick.draw(share()) if isinstance(pick, Span) else pick for pick in picks)] = None
+        found[tuple(pick.draw(share()) if isinstance(pick, ValueRange) else pick for pick in picks)] = None
         if len(found) == count:
             break
     return [dict(zip(space, values, strict=True)) for values in found]
@@ -82,7 +86,7 @@ def check_count(trials: int) -> None:
 
 
 def _listed(name: str, value: Any) -> Sequence[Any]:
-    if not isinstance(value, Span):
+    if not isinstance(value, ValueRange):
         return [value]
     if not isinstance(value.low, int):
         raise ValueError(

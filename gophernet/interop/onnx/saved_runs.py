@@ -2,7 +2,6 @@
 
 import json
 import os
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,18 +9,16 @@ import minigrad as mg
 from gophernet.data import Encoder
 from gophernet.data.encode.treatments import Block
 from gophernet.experiments.evaluation import probabilities
+from gophernet.experiments.runs import Run
 from gophernet.wording import listing
 
 from . import export_onnx
-
-if TYPE_CHECKING:
-    from gophernet.experiments.runs import Run
 
 # Past this many deviations from zero, as timestamps are, float32 would round away a visible part of a column's spread.
 _FLOAT32_REACH = 1000
 
 
-def export_run(run: "Run", path: str | os.PathLike[str]) -> None:
+def export_run(run: Run, path: str | os.PathLike[str]) -> None:
     """Write a model from rows in the training data's units to `probabilities` and `label`, or to `prediction`."""
     encoder, target, dtype = run.encoder, run.encoder.target, _number_type(run.encoder)
     scale, offset = encoder.treatment.affine()
