@@ -70,7 +70,7 @@ def fields_of(record: type) -> dict[str, Field]:
 def restore(stored: Any, record: type[_Record], newest: int, what: object, remedy: str) -> _Record:
     """Plain data from a file as a `record`, if it is whole and its `format` is from 1 to `newest`."""
     try:
-        version = msgspec.convert(stored, _Versioned).format
+        version = msgspec.convert(stored, _Formatted).format
         if version <= newest:
             return msgspec.convert(stored, record)
     except msgspec.ValidationError as error:
@@ -78,5 +78,5 @@ def restore(stored: Any, record: type[_Record], newest: int, what: object, remed
     raise ValueError(f"{what} has format {version}, newer than this release reads. Upgrade gophernet.")
 
 
-class _Versioned(msgspec.Struct):
+class _Formatted(msgspec.Struct):
     format: Annotated[int, msgspec.Meta(ge=1)]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gophernet.data import loading
 from gophernet.experiments.runs import find_run
 from gophernet.experiments.sweep import workers
 from gophernet.experiments.sweep.journal import latest_sweep, load_sweep
@@ -166,3 +167,10 @@ def test_a_scheduler_that_does_not_answer(monkeypatch):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         assert "dask scheduler" in refused(f"{LONGER} --scheduler tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_a_sweep_reads_its_file_once(tables, monkeypatch):
+    reads, read_tables = [], loading.read_tables
+    monkeypatch.setattr(loading, "read_tables", lambda *args: reads.append(args) or read_tables(*args))
+    ok("sweep flowers.csv --target kind --preset mlp -hidden=4 -epochs=1 --input-range=0,1/-1,1 --jobs 1")
+    assert len(reads) == 1

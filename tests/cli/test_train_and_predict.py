@@ -261,3 +261,8 @@ def test_a_run_that_saw_other_columns_is_no_rival():
 )
 def test_a_flag_that_powershell_split_gets_its_fix(line, fix):
     assert fix in refused(line)
+
+
+def test_plain_training_on_images_names_the_better_preset():
+    assert "--preset cnn" in invoke("train digits -epochs=1").stderr
+    assert "--preset" not in invoke("train digits -epochs=1 --preset default").stderr + invoke(QUICK).stderr
