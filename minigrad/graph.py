@@ -12,15 +12,13 @@ from . import primitives as p
 from .autograd import GradCell, Node, Step
 from .hooks.modes import Switch, no_grad
 from .hooks.observer import Compute, Observer
-from .sketches import sketch
+from .purity import PLAIN, Survey
+from .stand_ins import sketch
 from .tensor import Tensor, as_tensor
 from .transforms.trees import map_leaves
 
 SOURCES = ("argument", "state", "constant")  # ops without inputs
-PLAIN = (int, float, bool, str, bytes, complex, type(None), range, np.generic, np.dtype)  # these never change
-FinalGrad = tuple[
-    GradCell, int | Callable[[], NoReturn] | None
-]  # what a call leaves there: a result's position, or why there is no value
+FinalGrad = tuple[GradCell, int | Callable[[], NoReturn] | None]  # a result's position, or why there is no value
 
 
 class TraceError(RuntimeError):
@@ -70,14 +68,11 @@ class Recording:
     carries_grads: bool = False  # does each call start from a `.grad` that the call before has replaced?
 
 
-GRAD_NOT_KEPT = (
-    "A compiled step used this gradient to update the parameter, and did not keep it. Return p.grad from the step to "
-    "see it, or call zero_grad() to start afresh."
-)
-
-
 def grad_not_kept() -> NoReturn:
-    raise RuntimeError(GRAD_NOT_KEPT)
+    raise RuntimeError(
+        "A compiled step used this gradient to update the parameter, and did not keep it. Return p.grad from the step "
+        "to see it, or call zero_grad() to start afresh."
+    )
 
 
 class NeedsValues(BaseException):
@@ -91,7 +86,6 @@ class Recorder(Observer):
 
     def __init__(self, sketch: bool) -> None:
         self.sketch, self.sketched = sketch, False
-        self.varying: set[int] = set()  # the ops that depend on an argument
         self.start = Node(None).serial
         self.ops: list[Op] = []
         self.positions: dict[int, int] = {}  # by node serial: holding the nodes would keep every array alive
@@ -110,8 +104,6 @@ class Recorder(Observer):
         if name == "constant" and _counts_up(value):
             params = {"counts_up": True}  # as in scores[np.arange(n), labels], where each row then keeps to itself
         self.ops.append(Op(name, inputs, tuple(params.items()), value.shape, value.dtype))
-        if name == "argument" or not self.varying.isdisjoint(inputs):
-            self.varying.add(len(self.ops) - 1)
         if name in ("constant", "state"):
             self.values[len(self.ops) - 1] = value
         return len(self.ops) - 1
@@ -132,7 +124,7 @@ class Recorder(Observer):
     def apply(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], compute: Compute) -> Tensor:
         if op.kind == "opaque" and self.sketched:
             raise NeedsValues
-        used = self._stand_in(op, operands)
+        used = sketch(op, [x.size for x in operands if isinstance(x, Tensor)]) if self.sketch else op
         self.sketched |= used is not op
         with Switch("observer", None), np.errstate(all="ignore"):
             result = compute(used, operands, params)
@@ -142,12 +134,6 @@ class Recorder(Observer):
 
     def read(self, how: str) -> None:
         self.refuse(f"it reads a tensor's value ({how})", "Return the tensor instead, or choose with mg.where")
-
-    def _stand_in(self, op: p.Primitive, operands: tuple[Any, ...]) -> p.Primitive:
-        """What depends on no argument might be kept in a cache of the user's, so it must be computed in earnest."""
-        nodes = [x.node for x in operands if isinstance(x, Tensor)]
-        cheaper = sketch(op, [node.value.size for node in nodes]) if self.sketch else op
-        return cheaper if cheaper is op or any(self.positions.get(x.serial) in self.varying for x in nodes) else op
 
     def created(self, tensor: Tensor) -> None:
         if tensor.node.serial not in self.positions:
@@ -262,8 +248,14 @@ def record(function: Callable[..., Any], *args: Any, sketch: bool = False) -> Re
     The arrays and tensors in `args` become the graph's "argument" ops, in order. Those that need a gradient are the
     exception: like any tensor that the function reaches by itself, they are "state".
 
-    With `sketch`, large results are left as zeros, which is quicker and gives the same graph.
+    With `sketch`, large results are left as zeros, which is quicker and gives the same graph. That is
+    skipped if the function might keep one.
     """
+    survey = Survey(function) if sketch else None
+    return run_recorder(function, args, survey is not None and survey.is_harmless)
+
+
+def run_recorder(function: Callable[..., Any], args: tuple[Any, ...], sketch: bool) -> Recording:
     recorder = Recorder(sketch)
     given: list[tuple[Tensor, Node]] = []
 
@@ -279,9 +271,11 @@ def record(function: Callable[..., Any], *args: Any, sketch: bool = False) -> Re
             arguments = map_leaves(enter, args)
             untouched = map_leaves(lambda x: x, arguments)  # keeps each leaf alive, so that its id stays its own
             recording = recorder.finish(function(*arguments))
-    except NeedsValues:
+    except (NeedsValues, IndexError):  # an index may have been computed from a result that was left out
+        if not sketch:
+            raise
         recorder.undo()
-        return record(function, *args)
+        return run_recorder(function, args, sketch=False)
     finally:
         recorder.undo()
     if any(x.node is not node for x, node in given) or map_leaves(id, arguments) != map_leaves(id, untouched):

@@ -1,13 +1,11 @@
 """Checkpoints: everything that the rest of a run depends on, as it stood at the end of an epoch."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import time
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +15,7 @@ from ..nn.module import Module
 from ..storage import FilePath, read_file, write_file
 from .history import History
 from .samples import Samples
-
-if TYPE_CHECKING:
-    from .run import Run
+from .trainer import Trainer
 
 # An epoch can be far quicker than a write to disk, so writes are spaced out. The last is made however the run ends.
 _SECONDS_BETWEEN_WRITES = 1.0
@@ -29,14 +25,13 @@ def checksum(samples: Samples | None) -> str | None:
     """A short text that changes whenever the data does."""
     if samples is None:
         return None
-    arrays = [array for array in (samples.x, samples.y, samples.weights) if array is not None]
-    return "-".join(f"{zlib.crc32(array.data):08x}" for array in arrays)
+    return "-".join(f"{zlib.crc32(array.data):08x}" for array in samples.arrays)
 
 
 class Checkpoint:
     """Keeps the file at `path` up to date with `run`. `settings` is what must be equal for a run to resume from it."""
 
-    def __init__(self, path: FilePath, run: Run, settings: dict[str, Any]) -> None:
+    def __init__(self, path: FilePath, run: Trainer, settings: dict[str, Any]) -> None:
         self.path, self.run = Path(path), run
         self.settings = json.loads(json.dumps(settings))
         self.first_optimizer = run.optimizer.settings()

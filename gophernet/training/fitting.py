@@ -18,10 +18,9 @@ from ..nn.optim.optimizers import Adam, Optimizer
 from ..nn.optim.schedules import SCHEDULES, Schedule
 from .history import EarlyStopping, History
 from .prediction import in_mode
-from .progress import Progress
-from .run import Run
+from .progress import ProgressLine
 from .samples import Samples
-from .stepping import Stepper, batch_spans, make_step, parameters_of
+from .trainer import Trainer, batch_spans, make_step, parameters_of
 
 if TYPE_CHECKING:
     from ..storage import FilePath
@@ -91,7 +90,7 @@ def fit(
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
     smallest_batch = 2 if any(isinstance(module, BatchNorm) for module in model.modules()) else 1
     history = History(compiled=bool(compile))
-    run = Run(
+    run = Trainer(
         model,
         loss,
         optimizer,
@@ -102,8 +101,9 @@ def fit(
         _checked_schedule(schedule),
         mg.random.generator() if shuffle else None,
         _checked_stopping(early_stopping, held_out),
-        Stepper(make_step(model, loss, optimizer, samples, augment, clip_norm), history, compile),
+        mg.Repeater(make_step(model, loss, optimizer, samples, augment, clip_norm), compile),
         history,
+        keeps_grads=any(not str(getattr(x, "__module__", "")).startswith("gophernet.") for x in callbacks),
     )
     keeper = _open_checkpoint(checkpoint, resume, run, {"augment": _label(augment), "clip_norm": clip_norm})
     with ExitStack() as stack:
@@ -117,15 +117,11 @@ def fit(
         if keeper:
             stack.callback(keeper.write)
         if progress:
-            run.progress = Progress(history, epochs, run.steps_per_epoch)
+            run.progress = ProgressLine(history, epochs, run.steps_per_epoch)
             stack.callback(run.progress.close)
         learning = [module for module in model.modules() if module.training]
-        own_schedule = run.schedule is not None and type(run.schedule) not in map(type, SCHEDULES.values())
-        run.keeps_grads = any(not str(getattr(x, "__module__", "")).startswith("gophernet.") for x in callbacks)
-        run.may_hurry = not (callbacks or keeper or run.stopping or own_schedule) and held_out is None
         while history.epochs < epochs and not history.stopped_early:
-            if not run.train_short_epochs():
-                run.train_epoch()
+            run.train_epoch()
             for callback in callbacks:
                 answer = callback(history)
                 history.stopped_early |= answer is True or answer is np.True_
@@ -200,7 +196,9 @@ def _checked_stopping(stopping: Any, held_out: Samples | None) -> EarlyStopping 
     return stopping
 
 
-def _open_checkpoint(path: "FilePath | None", resume: bool, run: Run, settings: dict[str, Any]) -> "Checkpoint | None":
+def _open_checkpoint(
+    path: "FilePath | None", resume: bool, run: Trainer, settings: dict[str, Any]
+) -> "Checkpoint | None":
     if path is None:
         if resume:
             raise ValueError("resume=True needs the file to resume from. Pass checkpoint=path too.")

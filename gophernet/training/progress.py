@@ -1,67 +1,54 @@
 """The progress line, on standard error."""
 
-import shutil
 import sys
 import time
+from datetime import timedelta
 
 from .history import History
 
-_BAR_WIDTH = 20
 
-
-class Progress:
+class ProgressLine:
     """A bar that redraws itself in a terminal or notebook. Anywhere else, a plain line now and then."""
 
     def __init__(self, history: History, epochs: int, steps_per_epoch: int) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress
+
         self.history, self.epochs, self.steps_per_epoch = history, epochs, steps_per_epoch
         self.live = sys.stderr.isatty() or "ipykernel" in type(sys.stderr).__module__
-        self.interval = 0.1 if self.live else 10.0
-        self.shown = time.perf_counter()
-        self.start = self.shown, history.epochs * steps_per_epoch  # a time and a step, as is `first`
-        self.first: tuple[float, int] | None = None
-        self.width = 0
+        self.started = self.shown = time.perf_counter()
+        self.first_epoch = history.epochs
+        console = Console(stderr=True, force_terminal=self.live, force_jupyter=False)
+        hands_off = dict.fromkeys(["auto_refresh", "redirect_stdout", "redirect_stderr"], False)
+        self.bar = Progress(BarColumn(20), "{task.description}", console=console, **hands_off)  # type: ignore[arg-type]
+        self.task = self.bar.add_task("", total=epochs, completed=history.epochs)
 
     def update(self, steps: int, loss: float) -> None:
         """Note that the current epoch has taken `steps` steps, with this mean loss."""
-        now, done = time.perf_counter(), self.history.epochs * self.steps_per_epoch + steps
-        self.first = self.first or (now, done)
-        total = self.epochs * self.steps_per_epoch
-        if now - self.shown < self.interval or done == total:
-            return
-        self.shown = now
-        # Compiling makes some steps look slow, so take the better pace: since the start, or the first report.
-        pace = min((now - then) / (done - earlier) for then, earlier in (self.start, self.first) if done > earlier)
-        self._show(self.history.epochs + 1, done / total, loss, f"{_duration(pace * (total - done))} left")
+        done = self.history.epochs + steps / self.steps_per_epoch
+        if time.perf_counter() - self.shown >= (0.1 if self.live else 10) and done < self.epochs:
+            self.bar.update(self.task, completed=done)
+            left = self.bar.tasks[0].time_remaining
+            self._show(self.history.epochs + 1, loss, "" if left is None else f"{timedelta(seconds=left)} left")
 
     def close(self) -> None:
         """Leave one last line that says where the run ended."""
-        history = self.history
-        if self.first is not None and history.epochs:
-            spent = f"in {_duration(time.perf_counter() - self.start[0])}"
-            ending = f"stopped early, {spent}" if history.stopped_early else spent
-            self._show(history.epochs, history.epochs / self.epochs, history.loss[-1], ending)
-        if self.width:
-            print(file=sys.stderr, flush=True)
+        history, seconds = self.history, time.perf_counter() - self.started
+        if history.epochs > self.first_epoch:
+            spent = f"in {seconds:.2f} s" if seconds < 60 else f"in {timedelta(seconds=round(seconds))}"
+            self.bar.update(self.task, completed=history.epochs)
+            self._show(history.epochs, history.loss[-1], "stopped early, " * history.stopped_early + spent)
+        self.bar.live.stop()
 
-    def _show(self, epoch: int, share: float, loss: float, time_note: str) -> None:
+    def _show(self, epoch: int, loss: float, time_note: str) -> None:
         history, parts = self.history, [f"epoch {epoch}/{self.epochs}", f"loss {loss:.4g}"]
         if history.validation_accuracy:
             parts.append(f"validation {history.validation_accuracy[-1]:.2%}")
         elif history.validation_loss:
             parts.append(f"validation loss {history.validation_loss[-1]:.4g}")
-        line = "  ".join([*parts, time_note]).rstrip()
-        if not self.live:
+        line, self.shown = "  ".join([*parts, time_note]).rstrip(), time.perf_counter()
+        if self.live:
+            self.bar.start()
+            self.bar.update(self.task, description=line, refresh=True)
+        else:
             print(line, file=sys.stderr, flush=True)
-            return
-        room = shutil.get_terminal_size().columns - 1  # a line that wraps cannot be redrawn
-        if len(line) + _BAR_WIDTH + 3 <= room:
-            line = f"[{'#' * int(share * _BAR_WIDTH):.<{_BAR_WIDTH}}] {line}"
-        self.width = min(max(self.width, len(line)), room)
-        print(f"\r{line[:room]:<{self.width}}", end="", file=sys.stderr, flush=True)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 10 else 0}f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

@@ -27,12 +27,12 @@ class Samples:
         self.weights = None
         if sample_weight is not None or class_weight is not None:
             self.weights = self._weights(sample_weight, class_weight)
-        self._arrays = [array for array in (self.x, self.y, self.weights) if array is not None]
-        self.tensors = [mg.Tensor(array, copy=False) for array in self._arrays]
+        self.arrays = [array for array in (self.x, self.y, self.weights) if array is not None]
+        self.tensors = [mg.Tensor(array, copy=False) for array in self.arrays]
 
     def reread(self) -> None:
         """A callback may have changed the arrays in place, and compiled code may hold a copy."""
-        for tensor, array in zip(self.tensors, self._arrays, strict=True):
+        for tensor, array in zip(self.tensors, self.arrays, strict=True):
             tensor.data = mg.Tensor(array, copy=False)
 
     def __len__(self) -> int:
@@ -71,7 +71,7 @@ class Samples:
 
     def answers(self, rows: slice) -> list[mg.Tensor]:
         """What a loss takes after the outputs: these rows' targets, and their weights if there are any."""
-        return [mg.Tensor(array[rows], copy=False) for array in (self.y, self.weights) if array is not None]
+        return [mg.Tensor(array[rows], copy=False) for array in self.arrays[1:]]
 
     def score(self, model: Module, loss: Callable[..., Any]) -> tuple[float, float | None]:
         """The model's loss in evaluation mode, and its accuracy if the targets are classes."""

@@ -64,6 +64,11 @@ class Survey(Snapshot):
             for tensor in self.tensors:
                 self.watch("requires_grad", partial(getattr, tensor, "requires_grad"))
 
+    @property
+    def is_harmless(self) -> bool:
+        """Whether a call is known to do nothing but run ops."""
+        return not (self.unseen or self.effects or self.may_write)
+
     def _explore(self, found: list[tuple[str, Any]]) -> None:
         while True:
             while found:

@@ -65,3 +65,10 @@ def test_state_moves_to_another_optimizer():
     second.load_state_dict(first.state_dict())
     descent(weight, second, compiled=False)()
     assert weight.item() == -7.5
+
+
+def test_settings_are_not_rounded_to_float16():
+    weight = gn.Parameter(np.zeros(1, np.float16))
+    weight.grad = [1]
+    gn.RMSprop([weight], lr=0.01, alpha=0.9999, eps=1e-4).step()
+    assert weight.item() == pytest.approx(-0.01 / (0.0001**0.5 + 1e-4), rel=0.01)

@@ -1,6 +1,7 @@
 import copy
 import io
 import json
+import re
 import sys
 import threading
 
@@ -325,16 +326,18 @@ def test_a_terminal_gets_a_bar_with_the_time_left(monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("rich.console.monotonic", lambda: clock[0])
+    monkeypatch.setenv("TERM", "xterm")
 
     def slow(x):
-        clock[0] += 45
+        clock[0] += 20
         return x
 
     gn.fit(network(slow), X, Y, epochs=4, batch_size=50, compile=False)
-    lines = terminal.getvalue().split("\r")
-    assert lines[2].startswith("[##########..........] epoch 2/4  loss ")
-    assert lines[2].endswith("1 min 30 s left")
-    assert lines[-1].rstrip().endswith("in 3 min 0 s")
+    shown = terminal.getvalue()
+    assert "━" in shown
+    assert re.search(r"\r.*epoch 2/4  loss [\d.]+  0:00:[24]0 left", shown)
+    assert "in 0:01:20" in shown.split("\r")[-1]
 
 
 def test_predict_is_the_same_in_any_batches_and_restores_the_mode():

@@ -170,12 +170,12 @@ class Agent(gn.Module):
 @pytest.fixture
 def during_traces(monkeypatch):
     """Gives a list of functions to call in each trace, once the traced function has done its work."""
-    actions, record = [], tracing.record
+    actions, record = [], tracing.run_recorder
 
     def disturbed(function, *args, **kwargs):
         return record(lambda *args: (function(*args), [action() for action in actions])[0], *args, **kwargs)
 
-    monkeypatch.setattr(tracing, "record", disturbed)
+    monkeypatch.setattr(tracing, "run_recorder", disturbed)
     return actions
 
 

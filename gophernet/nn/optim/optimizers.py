@@ -12,10 +12,7 @@ import numpy as np
 import minigrad as mg
 
 from ..checks import number
-from ..fusing import fused_update
 from ..state import load_state, snapshot
-
-_OWN_ATTRIBUTES = {"uses", "_settings", "_states", "parameters", "nesterov"}
 
 
 class Hyperparameter:
@@ -102,23 +99,10 @@ class Optimizer:
             scale, closure = None, scale
         with mg.enable_grad():
             loss = None if closure is None else closure()
-        gradients = [parameter.grad if parameter.requires_grad else None for parameter in self.parameters]
-        if self._may_fuse():
-            fused_update(self)(scale, *gradients)
-        else:
-            self._apply_rules(scale, *gradients)
-        return loss
-
-    def _may_fuse(self) -> bool:
-        """With no state, there are few passes to save. A user's rule or attribute might need a trace at every step."""
-        return bool(self._states[0]) and type(self).__module__ == __name__ and vars(self).keys() <= _OWN_ATTRIBUTES
-
-    def _apply_rules(self, scale: Any, *gradients: mg.Tensor | None) -> None:
         dtype = settings = None
-        for index, gradient in enumerate(gradients):
-            if gradient is None:
+        for parameter, state in zip(self.parameters, self._states, strict=True):
+            if not parameter.requires_grad or (gradient := parameter.grad) is None:
                 continue
-            parameter, state = self.parameters[index], self._states[index]
             if gradient.dtype is not dtype:
                 dtype = gradient.dtype
                 settings = self._settings_for(dtype, scale)
@@ -126,6 +110,7 @@ class Optimizer:
                 mg.update(self._rule_with_state_first, (parameter, *state.values()), gradient, settings)
             else:
                 mg.update(self.rule, (parameter,), gradient, settings)
+        return loss
 
     def _rule_with_state_first(self, weight: Any, *rest: Any) -> tuple[Any, ...]:
         return self.rule(weight, *rest[-2:], *rest[:-2])
@@ -137,9 +122,8 @@ class Optimizer:
             values[name] = tensor if tracing else tensor.item()
         if scale is not None:
             settings.lr = settings.lr * (scale if tracing else float(scale))
-        # In a trace, float64 settings would widen the arithmetic. A rule that may be fused must round alike.
-        if tracing or (self._may_fuse() and dtype == np.float32):
-            values |= {name: x.astype(dtype) if tracing else np.float32(x) for name, x in values.items()}
+        if tracing:  # float64 settings would widen the arithmetic
+            values |= {name: x.astype(dtype) for name, x in values.items()}
         return settings
 
     def reset(self) -> None:

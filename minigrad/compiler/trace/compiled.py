@@ -12,11 +12,11 @@ import numpy as np
 
 from ...graph import Recording, is_argument
 from ...hooks.modes import current
-from ...ops.shapes import stack
+from ...ops.shapes import concatenate, stack
 from ...purity import PLAIN, Survey, plain_key
 from ...tensor import Tensor, as_tensor
-from ...transforms.trees import map_leaves
-from ..binding import Binding
+from ...transforms.trees import leaves_of, map_leaves, with_leaves
+from ..runtime.binding import Binding
 from .tracing import trace
 
 MAX_TRACES = 16  # kept for one function; the machine code has a cache of its own
@@ -63,33 +63,27 @@ class Compiled:
 
     def scan(self, *sequences: Any) -> Any:
         """Call the function on row i of each sequence, for every i, in one native loop. Returns the stacked results."""
-        return self.scan_in_turns([sequences], 1)[0]
+        mode = current.mode
+        if len({len(sequence) for sequence in sequences}) != 1 or not len(sequences[0]):
+            raise ValueError(f"scan needs sequences of one length, at least 1, not {[len(x) for x in sequences]}.")
+        if mode.observer or (mode.grad and any(isinstance(x, Tensor) and x.requires_grad for x in sequences)):
+            return _row_by_row(self.function, list(map(as_tensor, sequences)))
+        arrays = [x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in sequences]
+        with self._lock:
+            return self._scan(self._prepare_for_rows(arrays), arrays)
+
+    def _scan(self, binding: Binding, arrays: list[np.ndarray]) -> Any:
+        return _row_by_row(self, arrays) if binding.carries_grads else binding.scan(arrays)  # .grad is in Python
 
     def scan_in_turns(self, parts: Sequence[Sequence[Any]], turns: int) -> list[Any]:
-        """`scan(*part)` for each part. Each is cut into `turns` equal stretches, and the parts take turns.
-
-        The parts may have rows of different shapes, as the full batches of several epochs and their short last ones do.
-        """
-        mode = current.mode
-        for part in parts:
-            if len({len(sequence) for sequence in part}) != 1 or not len(part[0]):
-                raise ValueError(f"scan needs sequences of one length, at least 1, not {[len(x) for x in part]}.")
-            if turns < 1 or len(part[0]) % turns:
-                raise ValueError(
-                    f"{len(part[0])} rows do not make {turns} equal turns. Give a number that divides them."
-                )
-        differentiated = mode.grad and any(isinstance(x, Tensor) and x.requires_grad for part in parts for x in part)
-        if mode.observer or differentiated:
-            return _row_by_row(self.function, [list(map(as_tensor, part)) for part in parts], turns)
-        arrays = [[x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in part] for part in parts]
-        with self._lock:
-            scans = []
-            for part in arrays:
-                binding = self._prepare_for_rows(part)
-                if binding.reads_grads if len(parts) > 1 else binding.carries_grads:  # these pass through Python
-                    return _row_by_row(self, arrays, turns)
-                scans.append(binding.scan(part, turns))
-            return [[*map(next, scans)] for _ in range(turns)][-1]
+        """`scan(*part)` for each part. Each is cut into `turns` equal stretches, and the parts take turns."""
+        if turns < 1 or any(len(x) % turns for part in parts for x in part):
+            raise ValueError(f"The rows do not make {turns} equal turns. Give a number that divides them.")
+        stretches = [
+            [self.scan(*[x[i * len(x) // turns : (i + 1) * len(x) // turns] for x in part]) for part in parts]
+            for i in range(turns)
+        ]
+        return [_joined(results, concatenate) for results in zip(*stretches, strict=True)]
 
     def _prepare_for_rows(self, sequences: Sequence[np.ndarray]) -> Binding:
         rows = tuple([array[0, ...] for array in sequences])
@@ -145,20 +139,13 @@ def _is_differentiated(others: list[Any]) -> bool:
     return current.mode.grad and any(isinstance(x, Tensor) and (x.node.op or not x.node.cell) for x in others)
 
 
-def _row_by_row(function: Callable[..., Any], parts: list[list[Any]], turns: int) -> list[Any]:
-    results: list[list[Any]] = [[] for _ in parts]
-    for _ in range(turns):
-        for part, own in zip(parts, results, strict=True):
-            own += [function(*(x[i, ...] for x in part)) for i in range(len(own), len(own) + len(part[0]) // turns)]
-    return list(map(_stacked, results))
+def _row_by_row(function: Callable[..., Any], sequences: list[Any]) -> Any:
+    return _joined([function(*(x[i, ...] for x in sequences)) for i in range(len(sequences[0]))], stack)
 
 
-def _stacked(results: list[Any]) -> Any:
-    columns: list[list[Any]] = [[] for _ in results]
-    for result, leaves in zip(results, columns, strict=True):
-        map_leaves(leaves.append, result)
-    rows = iter(zip(*columns, strict=True))
-    return map_leaves(lambda x: stack(next(rows)) if isinstance(x, Tensor | np.ndarray) else next(rows)[0], results[0])
+def _joined(results: Sequence[Any], join: Callable[[Any], Tensor]) -> Any:
+    columns = zip(*map(leaves_of, results), strict=True)
+    return with_leaves(results[0], [join(x) if isinstance(x[0], Tensor | np.ndarray) else x[0] for x in columns])
 
 
 def jit(function: Callable[..., Any], *, exact: bool = False) -> Compiled:

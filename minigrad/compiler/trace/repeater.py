@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,32 +48,18 @@ class Repeater:
             with compiled._lock:
                 compiled.outcome = None
                 try:
-                    compiled._prepare_for_rows(sequences)
+                    binding = compiled._prepare_for_rows(sequences)
                 except TraceError as error:
                     self.skipping, self.refusal = False, " ".join(str(error).split())
                     if compiled.outcome:
                         return 1, _as_rows(*compiled.outcome)
                 else:
                     grads = self._gradients(sequences) if keep_grads and len(sequences[0]) == 1 else {}
-                    results = compiled.scan(*[x[:count] for x in sequences])
+                    results = compiled._scan(binding, [x[:count] for x in sequences])
                     for cell, gradient in grads.items():
                         cell.grad = gradient
                     return count, results
         return 1, _as_rows(self.function(*[Tensor(x[0, ...], copy=False) for x in sequences]))
-
-    def in_turns(self, parts: Sequence[Sequence[np.ndarray]], turns: int) -> list[Any] | None:
-        """As `scan_in_turns`, or None, with nothing done, unless the parts' traces are at hand."""
-        with self._compiled._lock, suppress(TraceError):
-            self._compiled.may_trace = False
-            try:
-                return self._compiled.scan_in_turns(parts, turns) if self.skipping else None
-            finally:
-                self._compiled.may_trace = True
-        return None
-
-    @property
-    def assigns_to(self) -> set[Tensor]:
-        return self._compiled.assigns_to
 
     def _gradients(self, sequences: Sequence[np.ndarray]) -> dict[GradCell, Any]:
         """Machine code keeps none, so they come from a run in Python that is taken back."""
@@ -89,12 +74,12 @@ class Repeater:
 class _Rehearsed(Compiled):
     """Refuses whatever has an effect. A function that may write is first run in earnest, to see if it does."""
 
-    count, may_trace = 0, True
+    count = 0
     outcome: tuple[Any] | None = None  # of a rehearsal that changed something, and so has to count
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], survey: Survey) -> Recording:
         require_sight(survey)
-        if survey.effects or not self.may_trace:
+        if survey.effects:
             refuse(", and ".join([*dict.fromkeys(survey.effects)][:2]), "Machine code would not do that at every step")
         if survey.may_write:
             before = _TensorStates(survey.tensors)

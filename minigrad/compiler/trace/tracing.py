@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...autograd import GradCell
-from ...graph import Recording, record, refuse
+from ...graph import Recording, refuse, run_recorder
 from ...purity import Survey
 
 
@@ -29,17 +29,11 @@ def trace(function: Callable[..., Any], args: tuple[Any, ...], survey: Survey, r
     Large results are left as zeros, unless the function might keep one. A `rehearsed` one is known not to.
     """
     require_sight(survey)
-    sketch = rehearsed or not (survey.may_write or survey.effects)
     with _signals_postponed():
-        try:
-            recording = record(function, *args, sketch=sketch)
-        except IndexError:  # perhaps an index was computed from a result that was left out
-            if not sketch:
-                raise
-            recording = record(function, *args)
+        recording = run_recorder(function, args, sketch=rehearsed or survey.is_harmless)
         if survey.may_write:
             require_unchanged(survey)
-        if survey.effects and not _same(recording, record(function, *args)):
+        if survey.effects and not _same(recording, run_recorder(function, args, sketch=False)):
             refuse(
                 "two runs on the same input differed, so it depends on a cache or a random generator",
                 "Pass such values as arguments, and draw from mg.random",

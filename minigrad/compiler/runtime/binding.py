@@ -6,21 +6,21 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..autograd import GradCell, Node
-from ..graph import Recording, Result
-from ..primitives import Primitive
-from ..tensor import Tensor, wrap
-from ..transforms.trees import map_leaves
-from .codegen.entry_points import CUTOFF, OWED, POOL, STREAMS
-from .kernels import Buffer
-from .runtime import threads
-from .runtime.executable import compile_graph, machine
-from .runtime.tuner import ALONE
+from ...autograd import GradCell, Node
+from ...graph import Recording, Result
+from ...primitives import Primitive
+from ...tensor import Tensor, wrap
+from ...transforms.trees import map_leaves
+from ..codegen.entry_points import CUTOFF, OWED, POOL, STREAMS
+from ..kernels import Buffer
+from . import threads
+from .executable import compile_graph, machine
+from .tuner import ALONE
 
 
 def _graph_is_gone(*_: Any) -> None:
@@ -113,12 +113,8 @@ class Binding:
         self.assigns_to = {slot.holder for slot in self.slots if slot.written}
         self.written, self.lock = [slot for slot in self.slots if slot.written], threading.RLock()
         self.carries_grads = recording.carries_grads
-        self.reads_grads = bool(recording.empty_grads) or any(type(x) is GradCell for x in recording.holders.values())
-        self.returned, self.empty_grads, self.final_grads = (
-            recording.returned,
-            recording.empty_grads,
-            recording.final_grads,
-        )
+        self.returned, self.empty_grads = recording.returned, recording.empty_grads
+        self.final_grads = recording.final_grads
 
     def connect(self) -> bool:
         """Show the program each tensor's present value. Returns False if the trace no longer applies."""
@@ -191,20 +187,18 @@ class Binding:
             raise self.program.switchboard.failure(self.words)
         return self._deliver([*map(np.ndarray.copy, self.results)])
 
-    def scan(self, sequences: list[np.ndarray], turns: int) -> Iterator[Any]:
-        """Take the steps in `turns` equal stretches, yielding after each. The last yields the results."""
-        steps = len(sequences[0])
+    def scan(self, sequences: list[np.ndarray]) -> Any:
+        steps, done = len(sequences[0]), 0
         results = [np.empty((steps, *view.shape), view.dtype) for view in self.results]
         streams = [*map(_plain, sequences), *results]
-        addresses, done = np.array([stream.ctypes.data for stream in streams], np.int64), 0
-        for end in range(steps // turns, steps + 1, steps // turns):
-            self.connect()  # another program may have moved a tensor meanwhile
-            self.words[STREAMS // 8 : STREAMS // 8 + len(streams)] = addresses
-            while done < end:
-                stop = min(done + self.program.tuner.next_steps, end)
-                if (done := self._writing(self._run, self.program.scan, stop - done, done, stop)) < stop:
-                    raise self.program.switchboard.failure(self.words)
-            yield self._deliver(results, stacked=True) if end == steps else None
+        self.words[STREAMS // 8 : STREAMS // 8 + len(streams)] = [stream.ctypes.data for stream in streams]
+        while done < steps:
+            if done:
+                self.connect()  # another thread or a signal's handler may have assigned to a tensor
+            stop = min(done + self.program.tuner.next_steps, steps)
+            if (done := self._writing(self._run, self.program.scan, stop - done, done, stop)) < stop:
+                raise self.program.switchboard.failure(self.words)
+        return self._deliver(results, stacked=True)
 
     def _deliver(self, results: list[np.ndarray], stacked: bool = False) -> Any:
         for cell, final in self.final_grads:
