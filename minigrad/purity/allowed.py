@@ -107,7 +107,7 @@ def is_trusted(module: str) -> bool:
     package, part, *_ = [*module.split("."), None]
     if package == "minigrad":
         return part != "show"
-    listed = getattr(sys.modules.get(str(package)), "__dict__", {}).get("__builds_on_minigrad__")
+    listed = getattr(sys.modules.get(str(package)), "__dict__", {}).get("__builds_on_minigrad__", ())
     return bool(listed) and (part is None or part in listed)
 
 

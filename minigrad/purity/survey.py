@@ -110,7 +110,9 @@ class Survey(Snapshot):
         elif kind is types.MethodType and allowed.generator_state(thing.__self__):
             yield name, thing.__self__
         elif isinstance(thing, allowed.WRAPPERS):
-            self._user_names |= {getattr(thing.__func__, "__name__", "")} if kind is types.MethodType else set()
+            self._user_names |= (
+                {getattr(thing.__func__, "__name__", "")} if isinstance(thing, types.MethodType) else set()
+            )
             yield from ((name, x) for x in gc.get_referents(thing))
         elif kind is types.BuiltinMethodType and not isinstance(thing.__self__, types.ModuleType | None):
             self.may_write = True
@@ -234,7 +236,7 @@ class Survey(Snapshot):
             keys = [key for key in sorted(self._user_names.intersection(dir(owner))) if self._is_new(owner, key)]
             yield from ((f"{name}.{key}", _member(owner, key)) for key in keys if not key.startswith("__"))
             return
-        kind = owner if is_class else type(owner)
+        kind: Any = owner if is_class else type(owner)
         self._names |= attributes.names_behind(kind, self._names)
         # As `parameters()` does, which looks into every list, and `eval()`, which changes what it finds.
         searches = "vars" in attributes.names_behind(kind, self._user_names)

@@ -63,7 +63,7 @@ def _signals_postponed() -> Iterator[None]:
     """A signal's handler runs on the main thread, where it would become a part of the trace."""
     numbers = signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
     handlers = {n: x for n in numbers if callable(x := signal.getsignal(n)) and x is not signal.default_int_handler}
-    arrived: list[tuple[int, Any]] = []
+    arrived: list[Any] = []
     try:
         for number in handlers:
             signal.signal(number, lambda *call: arrived.append(call))
@@ -71,5 +71,5 @@ def _signals_postponed() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        for number, frame in arrived:
-            handlers[number](number, frame)
+        for call in arrived:
+            handlers[call[0]](*call)
