@@ -30,6 +30,7 @@ class Compiled:
         self.function, self.exact = function, exact
         self._lock = threading.RLock()
         self._latest: dict[Any, tuple[Survey, Binding]] = {}  # by the arguments' signature
+        self._survey: Survey | None = None  # the latest, which other shapes can share
         self._traces: list[tuple[Any, Survey, Binding]] = []
 
     @property
@@ -93,7 +94,10 @@ class Compiled:
         latest = self._latest.get(signature)
         if latest and latest[0].holds() and latest[1].connect():
             return latest[1]
-        survey = Survey(self.function, *others)
+        survey = (
+            Survey(self.function, *others) if others or not (self._survey and self._survey.holds()) else self._survey
+        )
+        self._survey = None if others or survey.unseen else survey
         key = (signature, survey.key())
         traces = [] if survey.unseen else reversed(self._traces)
         binding = next((binding for known, _, binding in traces if known == key and binding.connect()), None)
