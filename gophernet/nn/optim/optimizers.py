@@ -99,32 +99,19 @@ class Optimizer:
             scale, closure = None, scale
         with mg.enable_grad():
             loss = None if closure is None else closure()
-        dtype = settings = None
-        for parameter, state in zip(self.parameters, self._states, strict=True):
-            if not parameter.requires_grad or (gradient := parameter.grad) is None:
-                continue
-            if gradient.dtype is not dtype:
-                dtype = gradient.dtype
-                settings = self._settings_for(dtype, scale)
-            if state:
-                mg.update(self._rule_with_state_first, (parameter, *state.values()), gradient, settings)
-            else:
-                mg.update(self.rule, (parameter,), gradient, settings)
+        settings = {kind: self._settings_for(kind, scale) for kind in dict.fromkeys(x.dtype for x in self.parameters)}
+        for x, state in zip(self.parameters, self._states, strict=True):
+            if x.requires_grad and x.grad is not None:
+                mg.update(self._rule_with_state_first, (x, *state.values()), x.grad, settings[x.dtype])
         return loss
 
     def _rule_with_state_first(self, weight: Any, *rest: Any) -> tuple[Any, ...]:
         return self.rule(weight, *rest[-2:], *rest[:-2])
 
     def _settings_for(self, dtype: np.dtype, scale: Any) -> SimpleNamespace:
-        settings, tracing = SimpleNamespace(), mg.is_tracing()
-        values = settings.__dict__
-        for name, tensor in self._settings.items():
-            values[name] = tensor if tracing else tensor.item()
-        if scale is not None:
-            settings.lr = settings.lr * (scale if tracing else float(scale))
-        if tracing:  # float64 settings would widen the arithmetic
-            values |= {name: x.astype(dtype) for name, x in values.items()}
-        return settings
+        """Python floats, or in a trace tensors of the parameter's dtype, so that neither widens the arithmetic."""
+        values = self._settings if scale is None else self._settings | {"lr": self._settings["lr"] * scale}
+        return SimpleNamespace(**{name: x.astype(dtype) if mg.is_tracing() else x.item() for name, x in values.items()})
 
     def reset(self) -> None:
         """Forget the momentum and averages gathered so far."""
