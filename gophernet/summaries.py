@@ -46,7 +46,8 @@ class Summary:
         rule = "─" * len(lines[0])
         frozen = f", {self.parameters - self.trainable:,} of them frozen" * (self.trainable < self.parameters)
         size = f"{self.bytes / 1e6:,.1f} MB" if self.bytes >= 1e6 else f"{self.bytes / 1e3:.1f} kB"
-        return "\n".join([lines[0], rule, *lines[1:], rule, f"{self.parameters:,} parameters{frozen} ({size})"])
+        total = f"{self.parameters:,} parameters{frozen} ({size})"
+        return mg.encodable("\n".join([lines[0], rule, *lines[1:], rule, total]))
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"

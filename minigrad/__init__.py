@@ -30,6 +30,7 @@ from .ops.shapes import (
 )
 from .primitives import PRIMITIVES
 from .random import seed
+from .signs import encodable
 from .tensor import Tensor, as_tensor
 from .transforms.custom import custom_op
 from .transforms.derivatives import grad, gradients, hessian, jacobian, value_and_grad

@@ -19,8 +19,7 @@ def plain(text: str) -> str:
 
 def say(text: str = "", *, err: bool = False, bold: bool = False) -> None:
     """Print a result. It is bold only on a terminal."""
-    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    click.secho(plain(text).encode(encoding, "replace").decode(encoding), err=err, bold=bold or None)
+    click.secho(mg.encodable(plain(text), sys.stderr if err else sys.stdout), err=err, bold=bold or None)
 
 
 def flag(name: str, value: Any = None) -> str:

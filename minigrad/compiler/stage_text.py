@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..graph import Graph
 from ..purity import Survey
+from ..signs import encodable
 from .codegen import native
 from .codegen.entry_points import module_text
 from .kernels import Affine, Expr, Kernel, Store, Var
@@ -30,7 +31,8 @@ class Stages(NamedTuple):
     assembly: str
 
     def __str__(self) -> str:
-        return "\n\n".join(f"# {name}\n{text}" for name, text in zip(self._fields[:4], self, strict=False))
+        parts = (f"# {name}\n{text}" for name, text in zip(self._fields[:4], self, strict=False))
+        return encodable("\n\n".join(parts))
 
 
 def stages(function: Callable[..., Any], *args: Any) -> Stages:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import primitives as p
 from ..autograd import Node
+from ..signs import encodable
 from .computation import Call, Computation, Output, is_number
 from .expressions import Expression, by_label, combine, number
 from .notation import SUM, Latex, Text, printable, subscript
@@ -36,7 +37,7 @@ class Equation(NamedTuple):
     note: str = ""
 
     def __str__(self) -> str:
-        return f"{self.left} = {self.right}"
+        return encodable(f"{self.left} = {self.right}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +70,7 @@ class Explanation:
             left = max((len(line.left) for line in part), default=0)
             right = max((len(line.right) for line in part if line.note and len(line.right) <= NOTE_COLUMN), default=0)
             lines += ["", title, *[f"  {x.left:>{left}} = {x.right:<{right}}    {x.note}".rstrip() for x in part]]
-        return "\n".join(lines)
+        return encodable("\n".join(lines))
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex}$$"
