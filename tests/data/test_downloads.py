@@ -2,8 +2,10 @@
 
 import gzip
 import hashlib
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +25,8 @@ class Mirror(BaseHTTPRequestHandler):
         _, behaviour, file = self.path.split("/")
         if behaviour == "absent":
             return self.send_error(404)
+        if behaviour == "busy" and self.server.requests.count(self.path) < 3:
+            return self.send_error(503)
         if behaviour != "offline":
             body = gzip.compress(CONTENT[file.removesuffix(".gz")] + b"x" * (behaviour == "wrong"))
             self.send_response(200)
@@ -41,6 +45,7 @@ def mirrors(tmp_path, monkeypatch):
     server.requests = []
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     monkeypatch.setenv("GOPHERNET_DATA", str(tmp_path))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     def use(*behaviours):
@@ -54,13 +59,15 @@ def mirrors(tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_a_set_is_downloaded_once_with_progress(mirrors, capsys):
+def test_a_set_is_downloaded_once_with_progress(mirrors, capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # rich then draws as in a terminal
+    monkeypatch.setenv("TERM", "xterm")
     requests = mirrors("good")
     datasets.load("mnist")
     x, y, _, _ = datasets.load("mnist")
     np.testing.assert_allclose(x, IMAGES.reshape(3, -1) / 255, rtol=1e-6)
     assert (y.tolist(), len(requests)) == ([7, 2, 9], 4)
-    assert "Downloading train-images" in capsys.readouterr().err
+    assert re.search(r"train-images.*100%", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("fault", ["absent", "wrong", "cut", "offline"])
@@ -71,6 +78,17 @@ def test_a_failing_mirror(mirrors, tmp_path, fault):
     assert not list((tmp_path / "mnist").iterdir())
     mirrors(fault, "good")
     assert datasets.load("mnist")[3].tolist() == [7, 2, 9]
+
+
+def test_a_busy_mirror_is_tried_again(mirrors):
+    requests = mirrors("busy")
+    assert (datasets.load("mnist")[3].tolist(), len(requests)) == ([7, 2, 9], 12)
+
+
+def test_each_mirror_s_fault_is_named(mirrors):
+    mirrors("absent", "wrong", "offline")
+    with pytest.raises(OSError, match=r"absent/ \(HTTP 404 Not Found\) or .*damaged file\) or .*ConnectionError"):
+        datasets.load("mnist")
 
 
 def test_files_put_there_by_the_user_are_checked(mirrors, tmp_path):

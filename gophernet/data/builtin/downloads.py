@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,27 +77,27 @@ def _verified(path: Path, checksum: str) -> bytes:
 
 
 def _download(path: Path, mirrors: tuple[str, ...], checksum: str) -> None:
-    """Try each mirror. The file gets its name only once it is whole and verified."""
+    """Try each mirror three times. pooch gives the file its name only once it is whole and verified."""
     import pooch
+    from rich.console import Console
+    from rich.progress import Progress
+
+    def download(url: str, partial: str, _: object) -> None:
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(path.name, total=None)
+            meter = SimpleNamespace(reset=bar.stop, close=bar.stop)  # what pooch asks of a progress bar
+            meter.update = lambda count: bar.update(task, advance=count, total=meter.total or None)
+            pooch.HTTPDownloader(progressbar=meter, chunk_size=2**16, timeout=20)(url, partial, None)
+        _verified(Path(partial), checksum)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
     failures = []
     for mirror in mirrors:
         try:
-            with _Progress(path.name) as progress:
-                pooch.HTTPDownloader(progressbar=progress, chunk_size=2**16, timeout=20)(
-                    mirror + path.name, str(partial), None
-                )
-            _verified(partial, checksum)
-            partial.replace(path)
+            pooch.Pooch(path.parent, mirror, {path.name: None}, retry_if_failed=2).fetch(path.name, downloader=download)
             return
-        except OSError as error:
-            failures.append(f"{mirror} ({error.strerror or type(error).__name__})")
-        except ValueError:
-            failures.append(f"{mirror} (it sent a damaged file)")
-        finally:
-            partial.unlink(missing_ok=True)
+        except (OSError, ValueError) as error:
+            failures.append(f"{mirror} ({_cause(error)})")
     raise OSError(
         f"Could not download {path.name} from {' or '.join(failures)}. Without a connection, put "
         f"{', '.join(f'{file}.gz' for file in FILES)} in {path.parent}, or set GOPHERNET_DATA to the folder that "
@@ -105,31 +105,9 @@ def _download(path: Path, mirrors: tuple[str, ...], checksum: str) -> None:
     )
 
 
-class _Progress:
-    """A rich progress bar behind the four members that pooch asks of one."""
+def _cause(error: OSError | ValueError) -> str:
+    from http.client import responses
 
-    total = 0
-
-    def __init__(self, name: str) -> None:
-        from rich.console import Console
-        from rich.progress import DownloadColumn, Progress
-
-        console = Console(file=sys.stderr)
-        self._bar = Progress(*Progress.get_default_columns(), DownloadColumn(), console=console)
-        self._task = self._bar.add_task(f"Downloading {name}", total=None)
-
-    def __enter__(self) -> "_Progress":
-        self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def update(self, count: int) -> None:
-        self._bar.update(self._task, advance=count, total=self.total or None)
-
-    def reset(self) -> None:
-        self._bar.update(self._task, completed=0)
-
-    def close(self) -> None:
-        self._bar.stop()
+    if (response := getattr(error, "response", None)) is not None:
+        return f"HTTP {response.status_code} {responses.get(response.status_code, '')}".strip()
+    return error.strerror or type(error).__name__ if isinstance(error, OSError) else "it sent a damaged file"
