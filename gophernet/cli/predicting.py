@@ -2,6 +2,7 @@
 
 import csv
 import io
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -78,8 +79,11 @@ def predict(
     if as_json:
         say_json({"run": run.id, "name": run.name, "predictions": answers})
     elif not as_csv:
-        for answer in answers:
-            _say_answer(run, answer, images.get(answer.get("file", "")))
+        for start, end in pairwise([*(at for at, answer in enumerate(answers) if answer["row"] == 1), len(answers)]):
+            if end - start > 1:
+                _say_characters(answers[start:end])
+            else:
+                _say_answer(run, answers[start], images.get(answers[start].get("file", "")))
     elif not output:
         say_csv(_as_csv(run, answers))
 
@@ -89,6 +93,15 @@ def _answers(run: Run, x: np.ndarray, doubts: dict[int, str], **origin: str) -> 
     for row, doubt in doubts.items():
         answers[row]["note"] = doubt
     return answers
+
+
+def _say_characters(answers: list[dict[str, Any]]) -> None:
+    guesses = [str(answer["prediction"]) for answer in answers]
+    say(f"\n{answers[0]['file']} holds {len(answers)} characters")
+    say(f"Prediction: {('' if max(map(len, guesses)) == 1 else ' ').join(guesses)}", bold=True)
+    for guess, answer in zip(guesses, answers, strict=True):
+        if shares := answer.get("probabilities"):
+            say(f"  {guess}  {shares[guess]:6.1%}")
 
 
 def _say_answer(run: Run, answer: dict[str, Any], image: np.ndarray | None) -> None:

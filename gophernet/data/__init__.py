@@ -8,7 +8,8 @@ from .builtin import datasets
 from .encoder import Encoder, Rows
 from .go_export import write_data
 from .loading import load_problem, load_source, problem_name
-from .pictures.styles import is_picture, picture_text
+from .pictures.opening import is_picture
+from .pictures.styles import picture_text
 from .problem import Problem
 from .sources import DataOptions, Source
 from .splitting import split

@@ -184,7 +184,10 @@ class Encoder:
         return self.treatment.doubts(table, self._match(table, "file")[0])
 
     def encode_picture(self, path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
-        """One row of inputs from a drawing or photo, and the image that the network sees (0–1, ink is 1)."""
+        """The inputs for a drawing or photo, and the image that the network sees (0–1, ink is 1).
+
+        Several characters give a row each, in reading order, and their images stand side by side.
+        """
         from .pictures.styles import read_picture
 
         block = self.treatment
@@ -192,8 +195,9 @@ class Encoder:
             raise ValueError(
                 f"This model was not trained on images, so it cannot read {path}. Give it a query or a table."
             )
-        image = read_picture(Path(path), block.picture, block.image_shape)
-        return block.scaled(block.low + image.reshape(1, -1) * (block.high - block.low)), image.mean(axis=0)
+        images = read_picture(Path(path), block.picture, block.image_shape, self.target.labels)
+        x = block.scaled(block.low + images.reshape(len(images), -1) * (block.high - block.low))
+        return x, np.hstack([*images.mean(axis=1)])
 
     def match_labelled(self, table: Table) -> tuple[list[int], int]:
         """Where a table holds each needed column, and the target."""

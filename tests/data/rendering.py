@@ -43,6 +43,10 @@ def render(digit, kind, rng, folder):
         room = np.array(page.size) - ink.size
         page.paste(ink, tuple(int(at) for at in room * rng.uniform(0.15, 0.85, 2)))
         ink = page
+    return save_as(ink, kind, rng, folder)
+
+
+def save_as(ink, kind, rng, folder):
     path = folder / f"{kind}.png"
     colour = tuple(int(value) for value in rng.integers(0, 110, 3))
     if kind == "transparent":
@@ -82,3 +86,20 @@ def photograph(ink, colour, kind, rng, path):
     picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).rotate(turn, expand=True)
     picture.save(path, quality=int(rng.integers(60, 95)), exif=exif)
     return path
+
+
+def render_line(digits, kind, rng, folder, gap=(0.08, 0.5)):
+    """Save the digits side by side, with gaps in this range of their height, and return the path."""
+    size, thin, inks = int(rng.integers(60, 160)), rng.integers(2**32), []
+    for digit in digits:  # one pen writes them all
+        ink = strokes(digit, size, np.random.default_rng(thin))
+        height = round(size * rng.uniform(0.85, 1.1))
+        inks.append(ink.resize((max(2, round(ink.width * height / max(ink.size))), height)))
+    page, left = Image.new("L", (size * 2 * len(inks), size * 2)), 0
+    for ink in inks:
+        page.paste(255, (left, int(size * rng.uniform(0.2, 0.35))), ink)
+        left += ink.width + round(size * rng.uniform(*gap))
+    page = page.crop(page.getbbox())
+    if kind != "cropped":
+        page = ImageOps.expand(page, tuple(int(size * share) for share in rng.uniform(0.3, 2, 4)))
+    return save_as(page, kind, rng, folder)

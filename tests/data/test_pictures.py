@@ -1,17 +1,20 @@
 """Drawings and photos come out as the data set's own images."""
 
+import base64
+import io
 import struct
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps, features
 
 from gophernet.data import Encoder, datasets, is_picture, load_problem, picture_text
 
-from .rendering import KINDS, photograph, render
-from .samples import npz
+from .rendering import KINDS, photograph, render, render_line
+from .samples import idx, npz
 
 MNIST = Encoder.plain(784, "0123456789", picture="mnist")
 DIGITS = Encoder.plain(64, "0123456789", picture="optdigits")
@@ -135,6 +138,27 @@ def test_a_photo_of_blank_paper_is_refused(tmp_path, kind):
             MNIST.encode_picture(photograph(Image.new("L", (400, 300)), (0, 0, 0), kind, rng, tmp_path / "a.jpg"))
 
 
+@pytest.mark.parametrize(
+    "outline",
+    [
+        [(150, 300), (260, 190), (370, 300)],
+        [(0, 0), (120, 0), (90, 110), (0, 85)],
+        [(280, 0), (330, 0), (380, 300), (330, 300)],
+        [(0, 215), (400, 245), (400, 285), (0, 255)],
+    ],
+    ids=["a tip", "a corner", "a pen's", "an arm's"],
+)
+def test_a_hard_shadow_is_not_writing(tmp_path, outline):
+    def page(ink):
+        light = Image.new("L", ink.size, 230)
+        ImageDraw.Draw(light).polygon(outline, 140)
+        return ImageChops.multiply(light, ImageOps.colorize(ink, "white", "#888").convert("L"))
+
+    with pytest.raises(ValueError, match="looks blank"):
+        seen(page(Image.new("L", (400, 300))), tmp_path)
+    assert likeness(seen(page(seven((400, 300), (130, 50), 120, 8)), tmp_path), seen(seven(), tmp_path)) > 0.8
+
+
 @pytest.mark.parametrize("side", [12_000, 1_000_000])
 def test_a_huge_picture_is_refused_from_its_header(write, side):
     seven().save("a.png")
@@ -173,3 +197,126 @@ def test_other_kinds_of_image_set(write, tmp_path):
 def test_text_and_suffixes():
     assert picture_text(np.array([[0, 0.5], [1, 0.25]])) == "  ▒▒\n██░░"
     assert [is_picture(name) for name in ("a.JPG", "a.png", "a.csv")] == [True, True, False]
+
+
+def typed(text, folder, margin=40, encoder=MNIST):
+    page = Image.new("L", (1400, 400))
+    ImageDraw.Draw(page).multiline_text((20, 20), text, 255, ImageFont.load_default(80), spacing=30)
+    ImageOps.invert(ImageOps.expand(page.crop(page.getbbox()), margin)).save(folder / "typed.png")
+    return encoder.encode_picture(folder / "typed.png")
+
+
+@pytest.mark.parametrize("margin", [0, 40])
+@pytest.mark.parametrize("text", ["307529", "11", "10 41", "1234567890", "8"])
+def test_each_character_comes_in_order(tmp_path, text, margin):
+    alone = {digit: typed(digit, tmp_path)[1] for digit in "0123456789"}
+    x, image = typed(text, tmp_path, margin)
+    read = [max(alone, key=lambda digit: likeness(alone[digit], one)) for one in np.hsplit(image, len(x))]
+    assert "".join(read) == text.replace(" ", "")
+
+
+def test_lines_are_read_from_the_top_and_a_dot_stays_with_its_letter(tmp_path):
+    letters = Encoder.plain(784, "imjW", picture="mnist")
+    alone = np.concatenate([typed(letter, tmp_path, encoder=letters)[0] for letter in letters.labels])
+    x, _ = typed("W i m\nm j", tmp_path, encoder=letters)
+    assert [nearest_label(alone, letters.labels, row) for row in x] == list("Wimmj")
+
+
+def test_a_model_of_other_things_than_characters_sees_the_whole_drawing(tmp_path):
+    assert len(typed("11", tmp_path, encoder=Encoder.plain(784, ["pause", "play"], picture="mnist"))[0]) == 1
+
+
+def test_characters_that_touch_are_cut_apart(tmp_path):
+    page = Image.new("L", (400, 200), 255)
+    for left in (50, 118, 186):
+        ImageDraw.Draw(page).ellipse((left, 50, left + 72, 150), outline=0, width=8)
+    rings = np.hsplit(seen(page, tmp_path), 3)
+    assert all(ring.shape == (28, 28) and likeness(ring, rings[1]) > 0.8 and not ring[14, 14] for ring in rings)
+
+
+def test_too_many_characters_are_refused(tmp_path):
+    page = Image.new("L", (500, 500), 255)
+    ImageDraw.Draw(page).multiline_text((20, 20), "0 0 0 0 0 0 0 0 0 0 0\n" * 10, 0, ImageFont.load_default(36))
+    with pytest.raises(ValueError, match="over 100 characters"):
+        seen(page, tmp_path)
+
+
+def test_handwritten_numbers_are_recognised(mnist_folder, tmp_path):
+    problem, rng = load_problem(mnist_folder), np.random.default_rng(0)
+    answers = []
+    for digits, kind in zip(problem.x_test[:48].reshape(8, 6, 28, 28), KINDS, strict=True):
+        x, _ = problem.encoder.encode_picture(render_line(digits, kind, rng, tmp_path))
+        answers += [nearest_label(problem.x[:10000], problem.y[:10000], row) for row in x]
+    assert np.mean(answers == problem.y_test[:48]) >= 0.85
+
+
+@pytest.fixture
+def scenes(write):
+    """The encoder of a model that sees 6×6 grey pictures as they are."""
+    x = np.random.default_rng(0).integers(0, 256, (4, 6, 6))
+    return load_problem(write(npz(x=x, y=np.arange(4) % 2), "scenes.npz")).encoder
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "white"),
+    [
+        ("a.png", "<u2", 65535),
+        ("a.tif", "<u2", 65535),
+        ("a.tif", ">u2", 65535),
+        ("a.pgm", "<i4", 65535),
+        ("a.tif", "<i4", 255),
+        ("a.tif", "<f4", 1),
+        ("a.tif", "<f4", 255),
+    ],
+)
+def test_a_dim_picture_is_as_dim_at_any_depth(scenes, name, dtype, white):
+    shades = np.arange(36).reshape(6, 6) * 2
+    Image.fromarray((shades * (white / 255)).astype(dtype)).save(name)
+    np.testing.assert_allclose(scenes.encode_picture(name)[1], shades / 255, atol=1e-6)
+
+
+GREY_AVIF = (
+    "AAAAHGZ0eXBhdmlmAAAAAGF2aWZtaWYxbWlhZgAAAOltZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAAA5waXRtAAAA"
+    "AAABAAAAHmlsb2MAAAAARAAAAQABAAAAAQAAAQ0AAAAaAAAAKGlpbmYAAAAAAAEAAAAaaW5mZQIAAAAAAQAAYXYwMUNvbG9yAAAAAGhpcHJwAAAA"
+    "SWlwY28AAAAUaXNwZQAAAAAAAAAGAAAABgAAAA5waXhpAAAAAAEIAAAADGF2MUOBABwAAAAAE2NvbHJuY2x4AAEADQAGgAAAABdpcG1hAAAAAAAA"
+    "AAEAAQQBAoMEAAAAIm1kYXQSAAoIGAitaYCGg1AyDBTGZQIJ5QAASFrdiA=="
+)
+
+
+def test_avif_is_read_or_its_remedy_is_named(scenes, write):
+    write(base64.b64decode(GREY_AVIF), "grey.avif")
+    if "avif" in features.get_supported_modules():
+        np.testing.assert_allclose(scenes.encode_picture("grey.avif")[1], 0.5, atol=0.01)
+    else:
+        with pytest.raises(ValueError, match=r"needs Pillow 11\.3"):
+            scenes.encode_picture("grey.avif")
+
+
+@pytest.mark.parametrize("form", ["idx", "csv"])
+def test_emnist_is_upright_and_its_classes_are_letters(write, tmp_path, form):
+    upright = np.zeros((30, 28, 28), np.uint8)
+    upright[:, 2:26, 7:10] = upright[::2, 23:26, 7:21] = upright[1::2, 2:5, 7:21] = upright[1::2, 12:15, 7:18] = 255
+    stored, numbers = upright.transpose(0, 2, 1), np.array([12, 6] * 15)
+    if form == "idx":
+        for part in ("train", "test"):
+            write(idx(stored), f"set/emnist-letters-{part}-images-idx3-ubyte")
+            write(idx(numbers), f"set/emnist-letters-{part}-labels-idx1-ubyte")
+        problem = load_problem("set")
+    else:
+        np.savetxt(text := io.StringIO(), np.column_stack([numbers, stored.reshape(30, -1)]), "%d", ",")
+        train, test = (write(text.getvalue(), f"emnist-letters-{part}.csv") for part in ("train", "test"))
+        problem = load_problem(train, test=test)
+    for x in (problem.x, problem.x_test):
+        np.testing.assert_array_equal(x, upright.reshape(30, -1) / 255)
+    x, image = typed("F L", tmp_path, encoder=problem.encoder)
+    assert np.flatnonzero(image.any(axis=1)).tolist() == list(range(2, 26))
+    assert [problem.encoder.labels[nearest_label(problem.x, problem.y, row)] for row in x] == ["F", "L"]
+
+
+def test_a_run_of_format_1_goes_on_reading_emnist_as_it_is_stored(write):
+    stored, numbers = np.random.default_rng(0).integers(0, 256, (30, 28, 28)), np.arange(30) % 2
+    for name in ("old/train", "new/emnist-digits-train"):
+        write(idx(stored), f"{name}-images-idx3-ubyte")
+        write(idx(numbers), f"{name}-labels-idx1-ubyte")
+    encoder = replace(load_problem("old").encoder, format=1)
+    np.testing.assert_allclose(encoder.encode_file("new").x, stored.reshape(30, -1) / 255, atol=1e-6)

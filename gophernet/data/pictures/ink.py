@@ -1,48 +1,77 @@
-"""Separating a handwritten character from its paper, the shadows on it and the table under it."""
+"""Separating handwriting from its paper, the shadows on it and the table under it."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .characters import find_characters
 from .morphology import bounds, closing, components, grow, largest_component, quantile, resize, rim, stroke_width
 
 _FAINTEST = 0.04  # of the range from black to white
-_BOLD = 0.3  # ink this dark is neither a shadow nor a ruled line
+_BOLD = 0.3  # ink this dark is neither a soft shadow nor a ruled line
+_DEEPEST_SHADOW = 0.6
+_MOST_SHADOWS = 4
 _ABOVE_NOISE = 3.0
 
 
-def find_ink(grey: np.ndarray) -> np.ndarray | None:
-    """The character in a grey image (0–1), cropped, with ink 1 and paper 0. None if the image is blank."""
+def find_ink(grey: np.ndarray, widest: float | None) -> list[np.ndarray]:
+    """Each character in a grey image (0–1), cropped, with ink 1 and paper 0. For `widest`, see `find_characters`."""
     grey = _sheet(grey)
     likelier = grey if _ink_is_dark(grey) else 1 - grey
-    ink = _dark_ink(likelier)
-    return _dark_ink(1 - likelier) if ink is None else ink
+    return _dark_ink(likelier, widest) or _dark_ink(1 - likelier, widest)
 
 
-def _dark_ink(grey: np.ndarray) -> np.ndarray | None:
+def _dark_ink(grey: np.ndarray, widest: float | None) -> list[np.ndarray]:
     radius = max(grey.shape) // 5 + 1
     smooth = _smoothed(grey) if min(grey.shape) > 100 else grey
     darkness = _without_ruling(closing(smooth, radius) - smooth)
     grain = quantile(darkness, 0.3)  # the closing rides on the brightest specks, which lifts all the paper
     darkness -= grain
-    peak = quantile(darkness, 1 - min(0.01, max(grey.shape) / 8 / grey.size))
+    for _ in range(_MOST_SHADOWS):
+        peak = quantile(darkness, 1 - min(0.01, max(grey.shape) / 8 / grey.size))
+        if not _FAINTEST < peak < _DEEPEST_SHADOW or not (shadows := _shadows(smooth, darkness, peak)).any():
+            break
+        darkness[shadows] = 0  # fainter writing may show now
     if peak < max(_FAINTEST, _ABOVE_NOISE * grain):
-        return None
-    mask = _character(darkness / peak)
+        return []
+    masks = find_characters(darkness / peak, widest)
+    mask = np.logical_or.reduce(masks)
     if peak < _BOLD and not _is_writing(mask, darkness / peak):
-        return None
+        return []
 
     # A stroke along the edge of a tight crop looks like the table beside the paper, unless it joins the character.
     framed = closing(smooth, radius, outside=quantile(smooth, 0.9)) - smooth - grain
     if (strong := framed > peak / 2).any():
         whole = largest_component(strong)
-        spans = whole[0].any() and whole[-1].any() and 2 * (whole & mask).sum() > mask.sum()
-        as_dark = quantile(framed[whole], 0.5) > 0.8 * quantile(
-            framed[mask], 0.5
-        )  # a shadow is paler than the ink in it
-        if spans and as_dark and stroke_width(whole) < 0.35 * len(whole):
-            darkness, mask = framed, _character(framed / peak)
+        spans = whole[0].any() and whole[-1].any() and any(2 * (whole & one).sum() > one.sum() for one in masks)
+        is_shadow = quantile(framed[whole], 0.5) <= 0.8 * quantile(framed[mask], 0.5)  # paler than the ink in it
+        if spans and not is_shadow and stroke_width(whole) < 0.35 * len(whole):
+            darkness, masks = framed, find_characters(framed / peak, widest)
+    return [_cut_out(darkness, mask) for mask in masks]
 
-    # The mask is the ink above 0.5, even where a pen faded. The greys below keep a small picture's edges smooth.
+
+def _shadows(grey: np.ndarray, darkness: np.ndarray, peak: float) -> np.ndarray:
+    """Where a mark is only the tip of a shadow: the same shade goes on, and leaves the picture on a broad front."""
+    marks, shadows = components(darkness > 0.4 * peak), np.zeros(grey.shape, dtype=bool)
+    if marks[bounds(marks > 0)].size > 0.8 * grey.size and abs(np.corrcoef(np.nonzero(marks)).flat[1]) < 0.55:
+        return shadows  # marks fill the picture, and not as one straight band: it is cropped to its writing
+    sizes = np.bincount(marks.ravel())[1:]
+    for number in np.argsort(-sizes)[:_MOST_SHADOWS] + 1:
+        mark = marks == number
+        shade = components(grey < quantile(grey[mark], 0.05) + 0.4 * peak)
+        same = shade == np.bincount(shade[mark], shade[mark] > 0).argmax()
+        is_thin = _boldness(mark) < 0.11  # as writing beside a shadow is
+        if rim(same).sum() > 0.1 * max(grey.shape) and (rim(mark).any() or not is_thin):
+            shadows |= grow(same | mark, max(grey.shape) // 50)
+    return shadows
+
+
+def _boldness(mask: np.ndarray) -> float:
+    """The width of the strokes, as a share of the mark's size."""
+    return stroke_width(mask) / max(mask[bounds(mask)].shape)
+
+
+def _cut_out(darkness: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The mask is the ink above 0.5, even where a pen faded. The greys below keep a small picture's edges smooth."""
     ink = np.where(grow(mask, 1), darkness / quantile(darkness[mask], 0.8), 0).clip(0, 1)
     ink = np.where(mask, np.maximum(ink, 0.51), np.minimum(ink, 0.49))
     return ink[bounds(grow(mask, 1))]
@@ -117,29 +146,10 @@ def _without_ruling(darkness: np.ndarray) -> np.ndarray:
 
 
 def _is_writing(mask: np.ndarray, strength: np.ndarray) -> bool:
-    """Whether a faint mark is a stroke: a shadow fades out slowly, and ruled lines only run across."""
+    """Whether a faint mark is a stroke: a shadow is a blot or fades out slowly, and ruled lines only run across."""
+    if _boldness(mask) > 0.3:
+        return False
     reach = max(3, max(mask.shape) // 80)
     around = grow(mask, reach + 1) & ~grow(mask, reach)
     crisp = around.any() and quantile(strength[around], 0.75) < 0.2
     return bool(crisp and np.sum(mask[:, 1:] != mask[:, :-1]) > 0.25 * np.sum(mask[1:] != mask[:-1]))
-
-
-def _character(strength: np.ndarray) -> np.ndarray:
-    """The strongest mark and the marks near it. Specks, and things that come in from the edge, are left out."""
-    labels = components(strength > 0.4)
-    weights = np.bincount(labels.ravel(), np.where(strength > 0.55, strength, 0).ravel())
-    weights[0] = 0
-    at_edge = np.bincount(rim(labels), minlength=len(weights)) > 0
-    main = int(np.argmax(np.where(at_edge, weights / 8, weights)))
-    others = [part for part in np.argsort(-weights)[:30] if weights[part] > 0.03 * weights[main] and part != main]
-    boxes = {part: bounds(labels == part) for part in others if at_edge[main] or not at_edge[part]}
-    mask = labels == main
-    for _ in range(3):  # a broken stroke joins piece by piece
-        box = bounds(mask)
-        size = max(side.stop - side.start for side in box)
-        for part, other in list(boxes.items()):
-            gap = max(max(one.start - two.stop, two.start - one.stop) for one, two in zip(box, other, strict=True))
-            if gap < size * (0.5 if weights[part] > 0.2 * weights[main] else 0.15):
-                mask |= labels == part
-                del boxes[part]
-    return mask

@@ -5,6 +5,7 @@ from pathlib import Path
 from gophernet.wording import option
 
 from .delimited import read_delimited
+from .emnist import mend_emnist
 from .go_formats import read_declared
 from .idx_npz import read_idx_folder, read_npz
 from .table import Hints, Table
@@ -23,7 +24,7 @@ _OTHER_FORMATS = {
 def read_tables(path: Path, hints: Hints) -> tuple[Table, Table | None]:
     """The table at `path`, and the test table where the format holds one."""
     if path.is_dir():
-        return read_idx_folder(path)
+        return read_idx_folder(path, hints.literal)
     content = read_bytes(path)
     if content.startswith(b"PK\x03\x04"):
         return read_npz(content, path)
@@ -36,7 +37,7 @@ def read_tables(path: Path, hints: Hints) -> tuple[Table, Table | None]:
     table = read_declared(lines, str(path)) or read_delimited(lines, str(path), hints)
     if encoding == WESTERN and not (hints.encoding or hints.usual_encoding):
         table.notes.append(f"Read as Windows-1252 text. If letters look wrong, give the right {option('encoding')}")
-    return table, None
+    return table if hints.literal else mend_emnist(table, path.name), None
 
 
 def is_data_file(path: Path) -> bool:

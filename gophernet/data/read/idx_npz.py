@@ -9,6 +9,7 @@ import numpy as np
 
 from gophernet.wording import listing
 
+from .emnist import mend_emnist
 from .limits import check_size
 from .table import Column, Table, TextColumn
 from .unpacking import open_archive, read_bytes, reporting_damage
@@ -35,7 +36,7 @@ def parse_idx(content: bytes, source: object) -> np.ndarray:
     return np.frombuffer(content, dtype, offset=start).reshape(shape)
 
 
-def read_idx_folder(folder: Path) -> tuple[Table, Table | None]:
+def read_idx_folder(folder: Path, literal: bool) -> tuple[Table, Table | None]:
     """The training table, and the test table if there is one, from files named as MNIST's are."""
     files: dict[tuple[bool, str], dict[str, Path]] = {}
     for path in sorted(folder.iterdir(), reverse=True):
@@ -53,6 +54,8 @@ def read_idx_folder(folder: Path) -> tuple[Table, Table | None]:
 
     parts = sorted({is_test for is_test, _ in files}) or [False]
     tables = [array_table(str(folder), array(is_test, "images"), array(is_test, "labels")) for is_test in parts]
+    if not literal:
+        tables = [mend_emnist(table, min(files[part, "images"])) for table, part in zip(tables, parts, strict=True)]
     return tables[0], tables[1] if len(tables) > 1 else None
 
 

@@ -1,0 +1,80 @@
+"""From a picture file to its pixels."""
+
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..read.limits import MAX_PIXELS
+from .morphology import quantile
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_SUFFIX = r"(?i)\.(png|jpe?g|jfif|gif|bmp|webp|tiff?|p[bgpn]m|avif|heic)"
+_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
+_WORKING_SIDE = 512
+
+
+def is_picture(path: str | os.PathLike[str]) -> bool:
+    """Whether the file's name is that of a picture."""
+    return bool(re.fullmatch(_SUFFIX, Path(path).suffix))
+
+
+def open_picture(path: Path) -> np.ndarray:
+    """The upright picture as (height, width, 3) in 0–1, no larger than the working size, with nothing transparent."""
+    from PIL import Image, ImageOps
+
+    too_large = f"{path} is too large: the limit is {MAX_PIXELS // 10**6} megapixels. Scale it down."
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            Image.init()
+            image: Image.Image = Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.draft(None, (_WORKING_SIDE, _WORKING_SIDE))
+            ImageOps.exif_transpose(image, in_place=True)
+            image = _with_alpha_if_any(image)
+            image = image.reduce(-(-max(image.size) // _WORKING_SIDE))
+        except Image.DecompressionBombError as error:
+            raise ValueError(too_large) from error
+        except Image.UnidentifiedImageError as error:
+            file.seek(4)
+            if file.read(7) == b"ftypavi" and not _reads_avif():
+                raise ValueError(f"{path} is AVIF, which needs Pillow 11.3 or later: pip install -U pillow") from error
+            raise ValueError(f"{path} is not a picture that can be read. Save it as PNG or JPEG.") from error
+        except (OSError, ValueError, SyntaxError, EOFError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is a damaged or incomplete picture ({error}). Copy it again.") from error
+    pixels = np.asarray(image.convert("RGBA"), dtype=np.float32) / 255
+    colour, alpha = pixels[..., :3], pixels[..., 3:]
+    if alpha.min() == 1 or alpha.max() == 0:
+        return colour * alpha
+    # Mostly opaque is paper with clear corners. Mostly clear is ink alone, which needs paper that contrasts with it.
+    shade = quantile(colour[alpha[..., 0] > alpha.max() / 2].mean(axis=1), 0.5)
+    return colour * alpha + np.float32(shade if alpha.mean() > 0.7 else shade < 0.5) * (1 - alpha)
+
+
+def _reads_avif() -> bool:
+    from PIL import features
+
+    return "avif" in features.get_supported_modules()
+
+
+def _with_alpha_if_any(image: "Image") -> "Image":
+    from PIL.Image import fromarray
+
+    if image.mode.startswith(("I", "F")):  # converting would clip 16 bits, not scale them
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0).clip(0)
+        # TIFF's floats and 32-bit integers name no white, so it is the first usual one that covers them.
+        has_16_bits = image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF")
+        top = values.max()
+        white = 65535 if has_16_bits else next((white for white in (1, 255, 65535) if top <= white), top)
+        grey = fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+        if "transparency" in image.info:
+            grey.putalpha(fromarray(values != image.info["transparency"]))
+        image = grey
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return image if image.mode == mode else image.convert(mode)
