@@ -28,11 +28,13 @@ nav:
   - Experiments:
       - command-line.md
       - data.md
+      - pictures.md
       - runs.md
       - tanh.md
   - Look-up:
       - reference.md
       - performance.md
+      - platforms.md
       - architecture.md
 
 validation:

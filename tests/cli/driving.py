@@ -16,8 +16,12 @@ from gophernet.cli import main
 QUICK = "train fishing -epochs=2"
 
 
+def words(line):
+    return shlex.split(line.replace("\\", "\\\\"))  # a backslash is part of a Windows path
+
+
 def invoke(line):
-    return CliRunner().invoke(main, shlex.split(line) if isinstance(line, str) else line, catch_exceptions=False)
+    return CliRunner().invoke(main, words(line) if isinstance(line, str) else line, catch_exceptions=False)
 
 
 def ok(line):
@@ -40,7 +44,7 @@ def start(line, before="", **options):
     """The command in a process of its own, after the Python statements `before`."""
     code = f"{before}\nfrom gophernet.cli import main\nmain()"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, "-c", code, *shlex.split(line)], **pipes | options)
+    return subprocess.Popen([sys.executable, "-c", code, *words(line)], **pipes | options)
 
 
 def finish(process):

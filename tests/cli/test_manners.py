@@ -31,7 +31,7 @@ def test_help_has_examples_whose_flags_exist(command):
 
 
 def test_the_manual_names_every_flag():
-    manual = "".join(path.read_text() for path in (Path(gophernet.__file__).parents[1] / "docs").glob("*.md"))
+    manual = "".join(path.read_text("utf-8") for path in (Path(gophernet.__file__).parents[1] / "docs").glob("*.md"))
     flags = {param.opts[-1] for name in COMMANDS for param in main.get_command(None, name).params}
     assert {flag for flag in flags if flag.startswith("--") and flag not in manual} == set()
 

@@ -89,7 +89,7 @@ def test_defaults_learn_and_the_history_tells_the_truth(tmp_path):
     assert not any(module.training for module in model.modules())
     assert all(parameter.grad is None for parameter in model.parameters())
     history.plot(tmp_path / "curves.svg")
-    assert "validation" in (tmp_path / "curves.svg").read_text()
+    assert "validation" in (tmp_path / "curves.svg").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
