@@ -11,8 +11,9 @@ from . import random
 from .graph import Graph, Op, Recording, Result, TraceError, record
 from .hooks.anomalies import detect_anomaly
 from .hooks.modes import enable_grad, is_tracing, no_grad, scoped
-from .ops import methods
+from .ops import idioms, linalg, methods
 from .ops.assignment import update
+from .ops.creation import arange, diag, eye, full, full_like, linspace, ones, ones_like, zeros, zeros_like
 from .ops.elementwise import (
     abs, add, arccos, arcsin, arctan, arctan2, arctanh, ceil, clip, cos, cosh, div, divide, equal, erf, exp, expm1,
     floats, floor, floor_divide, greater, greater_equal, isfinite, isinf, isnan, less, less_equal, log, log10, log1p,
@@ -23,19 +24,22 @@ from .ops.elementwise import (
 from .ops.neural import linear, log_softmax, lookup, mean_square, pick, softmax, squared_error, weigh
 from .ops.products import dot, einsum, matmul, outer
 from .ops.reductions import all, any, argmax, argmin, cumsum, logsumexp, max, mean, min, norm, prod, std, sum, var
+from .ops.sequences import argsort, cumprod, diff, sort, topk
 from .ops.shapes import (
-    broadcast_to, concatenate, diagonal, expand_dims, flip, hstack, moveaxis, ones, ones_like, pad, ravel, repeat,
+    broadcast_to, concatenate, diagonal, expand_dims, flip, hstack, moveaxis, pad, ravel, repeat,
     reshape, roll, split, squeeze, stack, swapaxes, take, take_along_axis, tile, trace, transpose, tril, triu, vstack,
-    windows, zeros, zeros_like,
+    windows,
 )
 from .primitives import PRIMITIVES
 from .random import seed
 from .signs import encodable
 from .tensor import Tensor, as_tensor
 from .transforms.custom import custom_op
-from .transforms.derivatives import grad, gradients, hessian, jacobian, value_and_grad
+from .transforms.derivatives import grad, gradients, hessian, jacobian, jvp, value_and_grad
 from .transforms.gradcheck import gradcheck
+from .transforms.loops import loop
 from .transforms.trees import leaves_of, map_leaves, with_leaves
+from .transforms.vmap import vmap
 # isort: on
 # fmt: on
 
@@ -46,10 +50,11 @@ if TYPE_CHECKING:
 # Loaded on first use, so that importing the engine needs NumPy alone.
 _LATER = dict.fromkeys(["Repeater", "jit", "scan", "stages"], "compiler")
 _LATER |= dict.fromkeys(["draw", "explain", "printable"], "show")
+del globals()["tensor"]  # the file of that name would hide the advice for `mg.tensor(...)`
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LATER:
-        raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+        raise AttributeError(f"module 'minigrad' has no attribute {name!r}. {idioms.advice(name)}".strip())
     globals()[name] = getattr(import_module(f".{_LATER[name]}", __name__), name)
     return globals()[name]

@@ -11,18 +11,16 @@ import numpy as np
 from . import primitives as p
 from .autograd import GradCell, Node, Step
 from .hooks.modes import Switch, no_grad
-from .hooks.observer import Compute, Observer
+from .hooks.observer import Compute, Observer, TraceError
 from .purity import PLAIN, Survey
 from .stand_ins import sketch
 from .tensor import Tensor, as_tensor
+from .transforms.bodies import Body
+from .transforms.loops import first_row, loop_op
 from .transforms.trees import map_leaves
 
 SOURCES = ("argument", "state", "constant")  # ops without inputs
 FinalGrad = tuple[GradCell, int | Callable[[], NoReturn] | None]  # a result's position, or why there is no value
-
-
-class TraceError(RuntimeError):
-    """A function cannot be traced, so it can be neither compiled nor exported. The message says why."""
 
 
 def refuse(cause: str, remedy: str) -> NoReturn:
@@ -160,6 +158,8 @@ class Recorder(Observer):
     def _record(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> None:
         if op.composite:
             position = self._expand(op, operands, params, result)
+        elif op is loop_op:
+            position = self._loop(operands, params, result)
         elif op is p.detach:
             position = self.position(operands[0])
         else:
@@ -169,6 +169,19 @@ class Recorder(Observer):
             ]
             position = self._add(op.name, result.node.value, tuple(inputs), params)
         self.positions[result.node.serial] = position
+
+    def _loop(self, operands: tuple[Tensor, ...], params: dict[str, Any], result: Tensor) -> int:
+        """The body becomes a graph of its own, whose constants are further inputs."""
+        body: Body = params["body"]
+        samples = [x.node.value for x in operands]
+        for i in range(params["carries"], params["carries"] + params["rows"]):
+            samples[i] = first_row(operands[i])[0]
+        with no_grad():
+            inner = record(lambda *inputs: body(inputs), *samples)
+        ops = [op._replace(name="argument", params=()) if op.name == "constant" else op for op in inner.graph.ops]
+        inputs = [*map(self.position, operands), *(self._add("constant", x) for x in inner.values.values())]
+        graph = inner.graph._replace(ops=tuple(ops))
+        return self._add("loop", result.node.value, tuple(inputs), params | {"body": graph})
 
     def _expand(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Tensor) -> int:
         """Record the parts of a composite op or, if it works on arrays only, a call to it."""
@@ -271,7 +284,7 @@ def run_recorder(function: Callable[..., Any], args: tuple[Any, ...], sketch: bo
             arguments = map_leaves(enter, args)
             untouched = map_leaves(lambda x: x, arguments)  # keeps each leaf alive, so that its id stays its own
             recording = recorder.finish(function(*arguments))
-    except (NeedsValues, IndexError):  # an index may have been computed from a result that was left out
+    except (NeedsValues, IndexError, np.linalg.LinAlgError):  # those may come of a result that was left out
         if not sketch:
             raise
         recorder.undo()

@@ -24,8 +24,9 @@ import numpy as np
 from . import numerics
 
 Rule = Callable[..., Any]
-# Which input elements an output element depends on: its own, some by position alone, or a whole axis.
-Kind = Literal["elementwise", "linear", "along_axis", "opaque"]
+# Which input elements an output element depends on: its own, some by position alone, a whole axis, or any. An
+# op of the kind "structure" has or takes several results at once.
+Kind = Literal["elementwise", "linear", "along_axis", "opaque", "structure"]
 
 
 class Operand:

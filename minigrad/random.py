@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from .hooks.modes import Switch
-from .ops.elementwise import cos, log, sqrt
-from .tensor import Tensor
+from .hooks.modes import Switch, is_tracing
+from .ops.elementwise import cos, floats, log, sqrt
+from .ops.sequences import argsort
+from .tensor import Tensor, as_tensor
 
 _GOLDEN = 0x9E3779B97F4A7C15
 _WRAP = 1 << 64
@@ -96,8 +97,68 @@ def integers(low: int, high: int, size: Any = None) -> Tensor:
     low, high, size = operator.index(low), operator.index(high), _shape("integers", size, low)
     if high <= low:
         raise ValueError(f"There are no whole numbers from {low} up to {high}. Make high larger than low.")
-    fine = _unit(size, np.float64) + _unit(size, np.float64) * 2.0**-24
-    return (fine * (high - low)).astype(np.int64) + low
+    return (_fine(size) * (high - low)).astype(np.int64) + low
+
+
+def _fine(shape: tuple[int, ...]) -> Tensor:
+    """Uniform in [0, 1), in steps of 2⁻⁴⁸."""
+    return _unit(shape, np.float64) + _unit(shape, np.float64) * 2.0**-24
+
+
+def _population(x: Any) -> Tensor:
+    return Tensor(np.arange(x)) if isinstance(x, int | np.integer) else as_tensor(x)
+
+
+def permutation(x: Any) -> Tensor:
+    """The rows of `x` in a random order or, for a whole number, the numbers below it."""
+    x = _population(x)
+    return x[argsort(_fine((len(x),)))]
+
+
+def _gumbel(shape: tuple[int, ...]) -> Tensor:
+    """Noise with which the largest of some log-probabilities is each one as often as its probability says."""
+    return -log(-log(_fine(shape) + 2.0**-49))
+
+
+def categorical(scores: Any, axis: int = -1) -> Tensor:
+    """An index along `axis`, drawn with the probabilities that softmax gives to the scores."""
+    scores = floats(scores).detach()
+    return (scores + _gumbel(scores.shape)).argmax(axis)
+
+
+def choice(a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Tensor:
+    """Rows of `a` or, for a whole number, numbers below it. `p` gives each one's probability."""
+    a, shape = _population(a), _shape("choice", size, 0)
+    count, chances = math.prod(shape), None if p is None else as_tensor(p).detach().astype(np.float64)
+    if chances is not None and chances.shape != (len(a),):
+        raise ValueError(f"p needs one probability for each of {len(a)} choices, not shape {chances.shape}.")
+    known = (
+        None
+        if p is None or (isinstance(p, Tensor) and is_tracing())
+        else np.asarray(chances if isinstance(p, Tensor) else p)
+    )
+    if known is not None and not (known.min() >= 0 and abs(known.sum() - 1) < 1e-3):
+        raise ValueError("p must hold probabilities that sum to 1. For raw scores, use mg.random.categorical.")
+    if not replace:
+        if count > (possible := len(a) if known is None else np.count_nonzero(known)):
+            raise ValueError(
+                f"There are {possible} choices, too few to draw {count} different ones. Pass replace=True."
+            )
+        with np.errstate(divide="ignore"):
+            keys = _gumbel((len(a),)) + (0 if chances is None else log(chances))
+        return a[argsort(-keys)[:count].reshape(shape)]
+    if chances is None:
+        return a[integers(0, len(a), shape)]
+    totals = chances.cumsum()
+    return a[_count_not_above(totals, _fine(shape) * totals[-1])]
+
+
+def _count_not_above(ascending: Tensor, x: Tensor) -> Tensor:
+    """A binary search for each of `x`, all of which lie below the last value."""
+    count, last = Tensor(np.zeros(x.shape, np.int64)), len(ascending) - 1
+    for bit in reversed(range(last.bit_length())):
+        count = count + (ascending[(count + 2**bit - 1).clip(None, last)] <= x) * 2**bit
+    return count
 
 
 def generator() -> np.random.Generator:

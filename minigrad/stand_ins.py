@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from . import primitives as p
+from .transforms.bodies import Body
+from .transforms.loops import Bundle, loop_op
 
 LARGE = 4096  # elements
 
@@ -43,7 +45,14 @@ def _stand_in(op: p.Primitive) -> p.Primitive:
     return replace(op, function=zeros)
 
 
+def _loop_zeros(*inputs: Any, body: Body, carries: int, length: int, **_: Any) -> Bundle:
+    shapes = [x.shape if i < carries else (length, *x.shape) for i, x in enumerate(body.samples)]
+    return Bundle(np.broadcast_to(x.dtype.type(0), shape) for x, shape in zip(body.samples, shapes, strict=True))
+
+
 def sketch(op: p.Primitive, sizes: list[int]) -> p.Primitive:
     """`op`, or its stand-in if it has one and operands of these sizes make that worthwhile."""
+    if op is loop_op:
+        return replace(op, function=_loop_zeros)
     known = p.PRIMITIVES.get(op.name) is op and (op.kind == "elementwise" or op in (p.matmul, p.einsum))
     return _stand_in(op) if known and sum(sizes) > LARGE else op

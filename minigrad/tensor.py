@@ -89,7 +89,7 @@ class Tensor(Methods):
 
     __slots__ = ("__weakref__", "node", "origin")
     node: Node
-    origin: Any  # for a slice, transpose or reshape, what it came from: see ops/aliases.py
+    origin: Any  # for a slice, transpose or reshape, what it came from: see hooks/aliases.py
     _apply = staticmethod(apply)
 
     def __init__(
@@ -132,7 +132,7 @@ class Tensor(Methods):
                 "outside no_grad()."
             )
         if gradient is None:
-            if self.size != 1:
+            if self.node.value.size != 1:
                 raise ValueError(f"A gradient needs one number, not shape {self.shape}. Take .sum() or .mean() first.")
             return Tensor(np.ones(self.shape, self.dtype), copy=False)
         return self._as_gradient(gradient)
@@ -206,10 +206,6 @@ class Tensor(Methods):
     @property
     def ndim(self) -> int:
         return self.node.value.ndim
-
-    @property
-    def size(self) -> int:
-        return self.node.value.size
 
     def _read(self, how: str) -> Any:
         if observer := current.mode.observer:

@@ -61,7 +61,7 @@ def _carry(node: Node, mask: Any, values: list[Any], wanted: list[bool], linear_
     if op is p.where or op is p.select:
         chosen, other = inputs[0], ~inputs[0]
         return [None, chosen, other] if mask is EVERYTHING else [None, chosen & mask, other & mask]
-    if mask is EVERYTHING or op.kind == "opaque":
+    if mask is EVERYTHING or op.kind in ("opaque", "structure"):
         return [EVERYTHING] * len(inputs)
     if op.kind == "elementwise":
         return [mask] * len(inputs)

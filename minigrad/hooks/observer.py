@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 Compute = Callable[[Primitive, tuple[Any, ...], dict[str, Any]], "Tensor"]
 
 
+class TraceError(RuntimeError):
+    """A function cannot be traced, so it can be neither compiled nor exported. The message says why."""
+
+
 class Observer:
     """Override the hooks that you need. While one is in place, derivative rules run on tensors, so it sees them too."""
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from .. import primitives as p
 from ..autograd import Node
+from ..hooks.aliases import alias, refuse_lost_change
 from ..hooks.modes import current, no_grad, refuse_cutting
 from ..tensor import NUMBERS, Tensor, apply, as_tensor
-from .aliases import alias, refuse_lost_change
 from .indexing import getitem, is_mask
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..hooks.modes import current
 from ..tensor import Tensor
-from . import elementwise, products, reductions, shapes
+from . import creation, elementwise, linalg, products, reductions, sequences, shapes
 
 
 def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,14 +21,14 @@ def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
 OURS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(np, name): ours
-        for module in (elementwise, products, reductions, shapes)
+        for module in (creation, elementwise, products, reductions, sequences, shapes)
         for name, ours in vars(module).items()
         if name in np.__all__ and getattr(ours, "__module__", None) == module.__name__
     },
     **{question: _on_values(question) for question in (np.allclose, np.isclose, np.array_equal)},
+    **{getattr(np.linalg, name): getattr(linalg, name) for name in linalg.__all__ if name in np.linalg.__all__},
     np.amax: reductions.max,
     np.amin: reductions.min,
-    np.linalg.norm: reductions.norm,
     np.positive: shapes.copy,
     np.shape: operator.attrgetter("shape"),
     np.ndim: operator.attrgetter("ndim"),

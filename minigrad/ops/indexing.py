@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import primitives as p
+from ..hooks.aliases import alias
 from ..tensor import Tensor, apply, as_tensor
-from .aliases import alias
 
 
 def _parse(items: list[Any], shape: tuple[int, ...]) -> list[Any]:

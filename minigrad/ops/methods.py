@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import dis
 import operator
+import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from .. import primitives as p
+from ..hooks.aliases import alias
 from ..hooks.modes import current
 from ..tensor import Tensor
-from . import assignment, elementwise, handover, indexing, products, reductions, shapes
-from .aliases import alias
+from . import assignment, elementwise, handover, indexing, neural, products, reductions, sequences, shapes
+from .idioms import advice
 
 
 class Methods(p.Operand):
@@ -25,6 +29,7 @@ class Methods(p.Operand):
     any, all, cumsum, dot = reductions.any, reductions.all, reductions.cumsum, products.dot
     exp, log, sqrt, abs = elementwise.exp, elementwise.log, elementwise.sqrt, elementwise.abs
     tanh, sigmoid, relu, clip = elementwise.tanh, elementwise.sigmoid, elementwise.relu, elementwise.clip
+    argsort, cumprod = sequences.argsort, sequences.cumprod
     ravel, squeeze, swapaxes = shapes.ravel, shapes.squeeze, shapes.swapaxes
     astype, copy, detach, assign = elementwise.astype, shapes.copy, assignment.detach, assignment.assign
 
@@ -60,14 +65,28 @@ class Methods(p.Operand):
     def data(self: Any, values: Any) -> None:
         assignment.change(self, values, tracking=False)
 
+    def __getattr__(self, name: str) -> Any:
+        ours = any(name in vars(module) for module in (elementwise, neural, products, reductions, sequences, shapes))
+        hint = advice(name) or (f"Write `mg.{name}(t, ...)`." if ours and not name.startswith("_") else "")
+        raise AttributeError(f"A tensor has no attribute {name!r}. {hint}".strip())
+
     # Shape
+
+    @property
+    def size(self: Any) -> int:
+        """The number of elements."""
+        if _is_about_to_call(sys._getframe(1)):
+            raise TypeError(f"size is the number of elements, not a method. {advice('size')}")
+        return self.node.value.size
 
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in a new shape, given as one tuple or as its sizes."""
         return shapes.reshape(self, shape[0] if shape and np.iterable(shape[0]) else shape)
 
-    def flatten(self) -> Tensor:
+    def flatten(self, *start: Any, **start_dim: Any) -> Tensor:
         """A copy of the elements in one row."""
+        if start or start_dim:
+            raise TypeError(f"flatten takes no argument. {advice('flatten')}")
         return shapes.ravel(self).copy()
 
     def transpose(self: Any, *axes: Any) -> Tensor:
@@ -149,6 +168,14 @@ class Methods(p.Operand):
         """A copy or a pickle is a new leaf with the same values and gradient."""
         state = (None, {"grad": self.grad}) if self.node.cell and isinstance(self.node.cell.grad, Tensor) else None
         return Tensor, (self._read("to copy it; use .copy()"), self.requires_grad, self.name), state
+
+
+def _is_about_to_call(caller: FrameType) -> bool:
+    """Python loads an attribute in another way for `t.size(0)`. A callable kind of int would widen NumPy's floats."""
+    code, flags = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
+    return dis.opname[code] == "LOAD_METHOD" or (
+        dis.opname[code] == "LOAD_ATTR" and sys.version_info >= (3, 12) and flags & 1 == 1
+    )
 
 
 for _name, _member in vars(Methods).items():

@@ -11,6 +11,7 @@ from .. import primitives as p
 from ..hooks.modes import composite
 from ..tensor import Tensor, apply, as_tensor
 from .elementwise import exp, floats, maximum
+from .idioms import with_hints
 from .reductions import max, mean, sum
 from .shapes import Axis, axes_of
 
@@ -21,12 +22,14 @@ def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product + bias
 
 
+@with_hints
 def log_softmax(x: Any, axis: Axis = -1) -> Tensor:
     """log(softmax(x)), accurate for scores of any size."""
     x = floats(x)
     return apply(p.log_softmax, (x,), {"axis": axes_of(x, axis)})
 
 
+@with_hints
 @composite
 def softmax(x: Any, axis: Axis = -1) -> Tensor:
     """Scores turned into probabilities that sum to 1 along `axis`. A score of −∞ gets 0, even if all are −∞."""

@@ -12,36 +12,42 @@ from .. import primitives as p
 from ..hooks.modes import composite
 from ..tensor import Tensor, apply, as_tensor
 from .elementwise import abs, exp, floats, isfinite, log, sqrt, where
+from .idioms import with_hints
 from .shapes import Axis, axes_of
 
 
+@with_hints
 def sum(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """The sum over `axis`, or over everything."""
     x = as_tensor(x)
     return apply(p.reduce_sum, (x,), {"axis": axes_of(x, axis), "keepdims": keepdims})
 
 
+@with_hints
 def max(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """The largest value. Ties share the gradient equally."""
     x = as_tensor(x)
     return apply(p.reduce_max, (x,), {"axis": axes_of(x, axis), "keepdims": keepdims})
 
 
-def _reverse_order(x: Tensor) -> Tensor:
+def reversed_order(x: Tensor) -> Tensor:
     return -x if x.dtype.kind == "f" else ~x
 
 
+@with_hints
 @composite
 def min(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """The smallest value. Ties share the gradient equally."""
-    return _reverse_order(max(_reverse_order(as_tensor(x)), axis, keepdims=keepdims))
+    return reversed_order(max(reversed_order(as_tensor(x)), axis, keepdims=keepdims))
 
 
+@with_hints
 def any(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """Is any value true?"""
     return sum(as_tensor(x) != 0, axis, keepdims=keepdims) > 0
 
 
+@with_hints
 def all(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """Is every value true?"""
     return ~any(as_tensor(x) == 0, axis, keepdims=keepdims)
@@ -56,6 +62,7 @@ def _reduced_shape(x: Tensor, axis: Axis, keepdims: bool) -> list[int]:
     return [1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i not in axes]
 
 
+@with_hints
 @composite
 def mean(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """The average over `axis`, or over everything."""
@@ -63,6 +70,7 @@ def mean(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     return sum(x, axis, keepdims=keepdims) / _count(x, axis)
 
 
+@with_hints
 @composite
 def var(x: Any, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance: the summed squared distance from the mean, over the count less `ddof`."""
@@ -76,12 +84,14 @@ def _root(x: Tensor, degree: float = 2) -> Tensor:
     return p.select(x == 0, 0, sqrt(x)) if degree == 2 else where(x == 0, 0, x ** (1 / degree))
 
 
+@with_hints
 @composite
 def std(x: Any, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The standard deviation, with gradient 0 where all values are equal."""
     return _root(var(x, axis, ddof=ddof, keepdims=keepdims))
 
 
+@with_hints
 @composite
 def norm(x: Any, ord: float | str | None = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The Euclidean or Frobenius norm, or a vector's `ord`-norm. Its gradient at zero is zero."""
@@ -95,6 +105,7 @@ def norm(x: Any, ord: float | str | None = None, axis: Axis = None, keepdims: bo
     return _root(sum(x**2 if ord == 2 else abs(x) ** ord, axis, keepdims=keepdims), ord)
 
 
+@with_hints
 @composite
 def prod(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """The product. It multiplies halves together and never divides, so zeros get the right derivatives."""
@@ -117,11 +128,13 @@ def _along_one_axis(op: p.Primitive, x: Tensor, axis: int | None) -> Tensor:
     return apply(op, (x,), {"axis": axes_of(x, axis)[0]})
 
 
+@with_hints
 def cumsum(x: Any, axis: int | None = None) -> Tensor:
     """Running totals along `axis`, or along the flattened tensor."""
     return _along_one_axis(p.cumsum, as_tensor(x), axis)
 
 
+@with_hints
 def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first largest value."""
     x = as_tensor(x)
@@ -129,11 +142,13 @@ def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
     return found.reshape(_reduced_shape(x, axis, True)) if keepdims else found
 
 
+@with_hints
 def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first smallest value."""
-    return argmax(_reverse_order(as_tensor(x)), axis, keepdims=keepdims)
+    return argmax(reversed_order(as_tensor(x)), axis, keepdims=keepdims)
 
 
+@with_hints
 @composite
 def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     """log Σ eˣ, without overflow."""

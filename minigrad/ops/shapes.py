@@ -1,4 +1,4 @@
-"""NumPy's functions that make tensors and rearrange their elements."""
+"""NumPy's functions that rearrange a tensor's elements."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import primitives as p
+from ..hooks.aliases import alias
 from ..hooks.modes import composite
 from ..tensor import Tensor, apply, as_tensor
-from .aliases import alias
 from .elementwise import where
+from .idioms import with_hints
 
 Axis = int | tuple[int, ...] | None
 
@@ -25,26 +26,6 @@ def axes_of(x: Tensor, axis: Axis) -> tuple[int, ...]:
         return (axis % ndim,)
     everything = axis is None or (not ndim and axis in (0, -1))
     return tuple(range(ndim) if everything else sorted(normalize_axis_tuple(axis, ndim)))  # type: ignore[arg-type]
-
-
-def zeros(shape: Any, dtype: Any = None, requires_grad: bool = False, name: str | None = None) -> Tensor:
-    """A tensor of zeros."""
-    return Tensor(np.zeros(shape, dtype), requires_grad, name, copy=False)
-
-
-def ones(shape: Any, dtype: Any = None, requires_grad: bool = False, name: str | None = None) -> Tensor:
-    """A tensor of ones."""
-    return Tensor(np.ones(shape, dtype), requires_grad, name, copy=False)
-
-
-def zeros_like(x: Any, dtype: Any = None) -> Tensor:
-    """Zeros in the shape and dtype of `x`."""
-    return zeros(np.shape(x), dtype or as_tensor(x).dtype)
-
-
-def ones_like(x: Any, dtype: Any = None) -> Tensor:
-    """Ones in the shape and dtype of `x`."""
-    return ones(np.shape(x), dtype or as_tensor(x).dtype)
 
 
 def copy(x: Any) -> Tensor:
@@ -88,11 +69,13 @@ def _stand_in(shape: Sequence[int]) -> np.ndarray:
     return np.broadcast_to(0, tuple(shape))
 
 
+@with_hints
 def expand_dims(x: Any, axis: int | tuple[int, ...]) -> Tensor:
     """Add axes of size 1."""
     return reshape(x, np.expand_dims(_stand_in(np.shape(x)), axis).shape)
 
 
+@with_hints
 def squeeze(x: Any, axis: Axis = None) -> Tensor:
     """Drop axes of size 1."""
     return reshape(x, _stand_in(np.shape(x)).squeeze(axis).shape)
@@ -103,6 +86,7 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
     return apply(p.broadcast, (as_tensor(x),), {"shape": tuple(shape) if np.iterable(shape) else (shape,)})
 
 
+@with_hints
 def concatenate(parts: Sequence[Any], axis: int | None = 0) -> Tensor:
     """Join tensors along an existing axis."""
     tensors = tuple(map(ravel if axis is None else as_tensor, parts))
@@ -111,6 +95,7 @@ def concatenate(parts: Sequence[Any], axis: int | None = 0) -> Tensor:
     return apply(p.concat, tensors, {"axis": normalize_axis_index(axis or 0, tensors[0].ndim)})
 
 
+@with_hints
 @composite
 def stack(parts: Sequence[Any], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
@@ -127,10 +112,12 @@ def hstack(parts: Sequence[Any]) -> Tensor:
     return concatenate(parts, 1 if np.ndim(parts[0]) > 1 else None)
 
 
-def _along(x: Tensor, axis: int, index: Any) -> Tensor:
+def along(x: Tensor, axis: int, index: Any) -> Tensor:
+    """`x` indexed on one axis."""
     return x[(slice(None),) * normalize_axis_index(axis, x.ndim) + (index,)]
 
 
+@with_hints
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut into a number of equal parts, or at the given indices."""
     x = as_tensor(x)
@@ -139,14 +126,16 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
         if cuts < 1 or length % cuts:
             raise ValueError(f"An axis of {length} does not split into {cuts} equal parts. Give the indices to cut at.")
         cuts = [length // cuts * i for i in range(1, cuts)]
-    return [_along(x, axis, slice(start, stop)) for start, stop in itertools.pairwise([0, *cuts, length])]
+    return [along(x, axis, slice(start, stop)) for start, stop in itertools.pairwise([0, *cuts, length])]
 
 
+@with_hints
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     """The elements at `indices` along `axis`, or in the flattened tensor."""
-    return _along(ravel(x) if axis is None else as_tensor(x), axis or 0, indices)
+    return along(ravel(x) if axis is None else as_tensor(x), axis or 0, indices)
 
 
+@with_hints
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
     """Pick from each line along `axis` with that line's own indices."""
     if axis is None:
@@ -158,6 +147,7 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tensor:
     return as_tensor(x)[tuple(index)]
 
 
+@with_hints
 def flip(x: Any, axis: Axis = None) -> Tensor:
     """Reverse the order along `axis`, or along every axis."""
     x = as_tensor(x)
@@ -177,12 +167,14 @@ def tile(x: Any, reps: Any) -> Tensor:
     return _rearranged(np.tile, x, reps)
 
 
+@with_hints
 @composite
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
     """Repeat each element."""
     return _rearranged(np.repeat, x, repeats, axis)
 
 
+@with_hints
 @composite
 def roll(x: Any, shift: Any, axis: Axis = None) -> Tensor:
     """Shift elements along, wrapping around."""

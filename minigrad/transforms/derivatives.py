@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Node, ancestors
+from ..hooks.aliases import origin_of
 from ..hooks.modes import Switch, current, enable_grad
-from ..ops.aliases import origin_of
+from ..ops.creation import ones_like, zeros, zeros_like
 from ..ops.elementwise import floats
-from ..ops.shapes import stack, zeros, zeros_like
+from ..ops.shapes import concatenate, split, stack
 from ..tensor import Tensor, as_tensor, go_back
 from .trees import leaves_of, map_leaves, with_leaves
 
@@ -33,10 +34,10 @@ def gradients(value: Tensor, tensors: Any, weights: Any = None, *, create_graph:
     cells = {x.node.cell for x in set(leaves_of(tensors)) if x.node.cell and x.node not in nodes}
     if any(node.cell in cells for node in nodes):
         raise RuntimeError("A tensor was assigned to after the value was computed from it. Take the gradients first.")
-    return _pull_back(nodes, value._seed(weights), tensors, create_graph)
+    return pull_back(nodes, value._seed(weights), tensors, create_graph)
 
 
-def _pull_back(nodes: list[Node], seed: Tensor, tensors: Any, create_graph: bool) -> Any:
+def pull_back(nodes: list[Node], seed: Any, tensors: Any, create_graph: bool) -> Any:
     """The gradients of the last of `nodes`, going back only along the paths that lead to `tensors`."""
     targets = {x.node for x in leaves_of(tensors)}
     leading = set(targets)
@@ -49,14 +50,18 @@ def _pull_back(nodes: list[Node], seed: Tensor, tensors: Any, create_graph: bool
 
 
 def _linearize(
-    function: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
+    function: Callable[..., Any],
+    argnums: Argnums,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    keep_graph: bool = False,
 ) -> tuple[Tensor, Any, Callable[[Any], Any]]:
     """Call `function`. Returns its output, its variables, and a map from weights on the output to their gradients."""
     positions = [argnums] if isinstance(argnums, int) else argnums
     if len({i % len(args) for i in positions if -len(args) <= i < len(args)}) < len(positions):
         raise ValueError(f"argnums={argnums} must name distinct ones of the {len(args)} arguments given by position.")
     originals = map_leaves(as_tensor, tuple(args[i] for i in positions), numbers_are_arrays=True)
-    variables = map_leaves(_variable, originals)
+    variables = map_leaves(new_variable, originals)
     own, arguments = {x.node for x in leaves_of(variables)}, list(args)
     with enable_grad(), Switch("variables", (*current.mode.variables, *own)):
         for position, tree in zip(positions, variables, strict=True):
@@ -65,17 +70,21 @@ def _linearize(
     nodes = ancestors(output.node)
     passed = set(map(id, leaves_of((arguments, kwargs))))  # a parameter may be given in a second place on purpose
     _refuse_detours([x for x in leaves_of(originals) if id(x) not in passed], own, nodes)
-    # Keep a graph only if something outside could ask for it, or a descent loop would hold on to every step.
-    outer = current.mode.grad and any(x.requires_grad and not x.inputs and x not in own for x in nodes)
+    outer = keep_graph or _is_wanted_outside(nodes, own)
     variables = variables[0] if isinstance(argnums, int) else variables
 
-    def pull_back(weights: Any) -> Any:
-        return _pull_back(nodes, output._as_gradient(weights), variables, outer)
+    def back(weights: Any) -> Any:
+        return pull_back(nodes, output._as_gradient(weights), variables, outer)
 
-    return output if outer else output.detach().copy(), variables, pull_back
+    return output if outer else output.detach().copy(), variables, back
 
 
-def _variable(x: Tensor) -> Tensor:
+def _is_wanted_outside(nodes: list[Node], own: set[Node]) -> bool:
+    """Could something outside ask for a gradient? If not, a graph would make a descent loop hold every step."""
+    return current.mode.grad and any(x.requires_grad and not x.inputs and x not in own for x in nodes)
+
+
+def new_variable(x: Tensor) -> Tensor:
     """A node of its own, so that an outer function's variable, reached through a closure, counts as a constant."""
     variable = floats(x).copy().named(x.name or "x")
     variable.node.requires_grad = True
@@ -114,10 +123,10 @@ def value_and_grad(function: Callable[..., Any], argnums: Argnums = 0) -> Callab
     require_function(function)
 
     def both(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-        output, _, pull_back = _linearize(function, argnums, args, kwargs)
+        output, _, back = _linearize(function, argnums, args, kwargs)
         if output.size != 1:
             raise ValueError(f"grad needs a function that returns one number, not shape {output.shape}. Use jacobian.")
-        return output, pull_back(np.ones(output.shape, output.dtype))
+        return output, back(np.ones(output.shape, output.dtype))
 
     return both
 
@@ -136,9 +145,9 @@ def jacobian(function: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
     require_function(function)
 
     def derivatives(*args: Any, **kwargs: Any) -> Any:
-        output, variables, pull_back = _linearize(function, argnums, args, kwargs)
+        output, variables, back = _linearize(function, argnums, args, kwargs)
         positions = np.arange(output.size).reshape(output.shape)
-        rows = [leaves_of(pull_back((positions == i).astype(output.dtype))) for i in range(output.size)]
+        rows = [leaves_of(back((positions == i).astype(output.dtype))) for i in range(output.size)]
         joined = [
             (stack([row[i] for row in rows]) if rows else zeros(0, x.dtype)).reshape(output.shape + x.shape)
             for i, x in enumerate(leaves_of(variables))
@@ -151,3 +160,34 @@ def jacobian(function: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
 def hessian(function: Callable[..., Any], argnums: int = 0) -> Callable[..., Tensor]:
     """The function that gives every second derivative with respect to one argument."""
     return jacobian(jacobian(function, argnums), argnums)
+
+
+def jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`function(*primals)`, and the rate at which it changes as the arguments move along `tangents`.
+
+    A gradient is linear in the weights that it starts from, so differentiating by those gives the product that we want.
+    """
+    require_function(function)
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("jvp takes the arguments and their directions in tuples, as in mg.jvp(f, (x,), (v,)).")
+    points, directions = (leaves_of(map_leaves(as_tensor, tuple(x), True)) for x in (primals, tangents))
+    if [x.shape for x in points] != [x.shape for x in directions]:
+        raise ValueError(f"jvp needs one direction for each argument, of the shapes {[x.shape for x in points]}.")
+    outputs: Any = None
+
+    def flat(*arguments: Any) -> Tensor:
+        nonlocal outputs
+        outputs = map_leaves(floats, function(*arguments))
+        return concatenate(leaves_of(outputs), None)
+
+    with enable_grad():
+        joined, variables, _ = _linearize(flat, tuple(range(len(primals))), primals, {}, keep_graph=True)
+        weights, nodes = new_variable(ones_like(joined)), ancestors(joined.node)
+        slopes = leaves_of(pull_back(nodes, weights, variables, create_graph=True))
+        change = as_tensor(sum((slope * v).sum() for slope, v in zip(slopes, directions, strict=True)))
+    outer = _is_wanted_outside(ancestors(change.node) + nodes, {x.node for x in [weights, *leaves_of(variables)]})
+    rates = pull_back(ancestors(change.node), ones_like(change), weights, outer)
+    values = leaves_of(outputs)
+    parts = split(rates, np.cumsum([x.size for x in values])[:-1].tolist())
+    rates = [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, values, strict=True)]
+    return with_leaves(outputs, [x if outer else x.detach().copy() for x in values]), with_leaves(outputs, rates)

@@ -21,13 +21,13 @@ def _is_list_of_numbers(tree: Any) -> bool:
 
 
 def leaves_of(tree: Any) -> list[Any]:
-    """The leaves, in order."""
+    """The leaves, in order. None is not one."""
     leaves: list[Any] = []
     map_leaves(leaves.append, tree)
-    return leaves
+    return [leaf for leaf in leaves if leaf is not None]
 
 
 def with_leaves(tree: Any, leaves: Any) -> Any:
     """A tree of the same structure that holds `leaves`."""
     remaining = iter(leaves)
-    return map_leaves(lambda _: next(remaining), tree)
+    return map_leaves(lambda leaf: None if leaf is None else next(remaining), tree)

@@ -42,6 +42,7 @@ def folded(x):
 
 X, ROW, COLUMN, CUBE = normal(3, 11), normal(11), normal(3, 1), normal(2, 3, 5)
 WHOLE, OTHERS = (X * 50).astype(np.int64), np.arange(-5, 6)
+SQUARES = CUBE @ CUBE.mT + np.eye(3)
 PICKS = np.array([2, 0, 2, -1])
 RANGES = (range(2, -1, -1), range(1, 11, 3))
 
@@ -111,6 +112,11 @@ CASES = [
     case("matmul", np.matmul, COLUMN, normal(1, 4)),
     case("matmul", np.matmul, CUBE, normal(5, 4)),
     case("matmul", np.matmul, CUBE, normal(3, 1, 5, 2)),
+    case("argsort", lambda x: x.argsort(1), CUBE, axis=1),
+    case("solve", np.linalg.solve, SQUARES, CUBE),
+    case("cholesky", np.linalg.cholesky, SQUARES),
+    case("log_det", lambda a: np.log(abs(np.linalg.det(a))), SQUARES),
+    case("det_sign", lambda a: np.sign(np.linalg.det(a)), normal(2, 3, 3)),
     case("einsum", np.matmul, CUBE, normal(5, 4), terms=("abi", "ij", "abj")),
     case("einsum", lambda a, b: np.einsum("ijk,kil->lij", a, b), CUBE, normal(5, 2, 4), terms=("ijk", "kil", "lij")),
 ]

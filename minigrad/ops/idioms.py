@@ -1,0 +1,77 @@
+"""PyTorch's spellings, and what to write for each. This one table feeds the errors and the manual."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The names that a row answers for, as attributes of `mg` or of a tensor or as keywords; PyTorch's form; ours.
+IDIOMS = [
+    ("tensor from_numpy FloatTensor LongTensor", "torch.tensor(x)", "mg.Tensor(x)"),
+    ("dim dims", "t.sum(dim=1), t.dim()", "t.sum(axis=1), t.ndim"),
+    ("keepdim", "t.sum(1, keepdim=True)", "t.sum(1, keepdims=True)"),
+    ("unbiased correction", "t.var(unbiased=True)", "t.var(ddof=1)"),
+    ("descending", "torch.sort(t, descending=True)", "mg.flip(mg.sort(t), -1)"),
+    ("size", "t.size(0)", "t.shape[0]"),
+    ("numel nelement", "t.numel()", "t.size"),
+    ("view view_as reshape_as unflatten", "t.view(-1, 4)", "t.reshape(-1, 4)"),
+    ("flatten start_dim", "t.flatten(1)", "t.reshape(len(t), -1)"),
+    ("unsqueeze", "t.unsqueeze(1)", "mg.expand_dims(t, 1)"),
+    ("permute", "t.permute(2, 0, 1)", "t.transpose(2, 0, 1)"),
+    ("t", "t.t()", "t.T"),
+    ("expand expand_as", "t.expand(4, 3)", "mg.broadcast_to(t, (4, 3))"),
+    ("repeat repeat_interleave", "t.repeat(2, 1), t.repeat_interleave(2)", "mg.tile(t, (2, 1)), mg.repeat(t, 2)"),
+    ("cat concat", "torch.cat([a, b], 1)", "mg.concatenate([a, b], 1)"),
+    ("chunk split", "t.chunk(4, 1)", "mg.split(t, 4, 1)"),
+    ("unbind", "t.unbind(0)", "list(t)"),
+    ("gather", "t.gather(1, index)", "mg.take_along_axis(t, index, 1)"),
+    ("index_select", "t.index_select(1, index)", "mg.take(t, index, 1)"),
+    ("masked_fill masked_fill_", "t.masked_fill(mask, 0)", "mg.where(mask, 0, t)"),
+    ("clamp clamp_ clamp_min clamp_max", "t.clamp(0, 1)", "t.clip(0, 1)"),
+    ("pow", "t.pow(2)", "t ** 2"),
+    ("mm bmm mv", "torch.bmm(a, b)", "a @ b"),
+    ("eq ne lt le gt ge", "a.eq(b)", "a == b"),
+    ("float double half long int bool type type_as", "t.float(), t.long()", "t.astype(np.float32), t.astype(int)"),
+    ("float32 float64 int64", "torch.float32", "np.float32"),
+    ("to cpu cuda device", "t.to(device), t.to(dtype)", "t, since all runs on the CPU, or t.astype(dtype)"),
+    ("contiguous", "t.contiguous()", "t"),
+    ("clone", "t.clone()", "t.copy()"),
+    ("requires_grad_", "t.requires_grad_()", "t.requires_grad = True"),
+    ("zero_ fill_ copy_", "t.zero_(), t.copy_(x)", "t.data = 0, t.data = x"),
+    ("add_ sub_ mul_ div_", "t.add_(x)", "t += x"),
+    ("new_zeros empty", "t.new_zeros(3, 4)", "mg.zeros((3, 4), t.dtype)"),
+    ("manual_seed", "torch.manual_seed(0)", "mg.seed(0)"),
+    ("randn randn_like normal_", "torch.randn(3, 4)", "mg.random.normal(size=(3, 4))"),
+    ("rand rand_like uniform_", "torch.rand(3, 4)", "mg.random.uniform(size=(3, 4))"),
+    ("randint", "torch.randint(10, (4,))", "mg.random.integers(0, 10, 4)"),
+    ("randperm", "torch.randperm(5)", "mg.random.permutation(5)"),
+    ("multinomial", "torch.multinomial(p, 1)", "mg.random.categorical(mg.log(p))"),
+    ("autograd", "torch.autograd.grad(y, x)", "mg.gradients(y, x)"),
+    ("func", "torch.func.vmap(f), torch.func.grad(f)", "mg.vmap(f), mg.grad(f)"),
+    ("inference_mode", "torch.inference_mode()", "mg.no_grad()"),
+    ("compile", "torch.compile(f)", "mg.jit(f)"),
+]
+_ADVICE = {
+    name: f"For PyTorch's `{theirs}`, write `{ours}`." for names, theirs, ours in IDIOMS for name in names.split()
+}
+
+
+def advice(name: str) -> str:
+    """What to write for PyTorch's `name`, or "" if the table does not know it."""
+    return _ADVICE.get(name, "")
+
+
+def with_hints(function: Function) -> Function:
+    """Decorates a function, so that a keyword of PyTorch's gets an error that gives ours."""
+
+    @functools.wraps(function)
+    def hinting(*args: Any, **kwargs: Any) -> Any:
+        for keyword in kwargs:
+            if keyword in _ADVICE:
+                raise TypeError(f"{function.__name__} has no argument {keyword}. {_ADVICE[keyword]}")
+        return function(*args, **kwargs)
+
+    return cast(Function, hinting)

@@ -1,0 +1,231 @@
+"""`loop`: a loop that is one op in the graph, however many steps it takes. Its derivative is another loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import primitives as p
+from ..autograd import Node, ancestors
+from ..hooks.modes import Switch, current, enable_grad
+from ..ops.assignment import change
+from ..ops.creation import zeros, zeros_like
+from ..ops.shapes import broadcast_to, stack
+from ..tensor import NUMBERS, Tensor, apply, as_tensor, wrap
+from .bodies import Body, trace_body
+from .derivatives import new_variable, pull_back
+from .skipping import traced_or_plain
+from .trees import leaves_of, map_leaves, with_leaves
+
+Tensors = list[Tensor]
+LoopStep = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+
+
+class Bundle(tuple[Any, ...]):
+    """The results of an op that has several, or their gradients, where None stands for zeros."""
+
+    shape, ndim, size, dtype = (), 0, 1, np.dtype(object)
+
+    def __add__(self, other: Any) -> Bundle:
+        return Bundle(b if a is None else a if b is None else a + b for a, b in zip(self, other, strict=True))
+
+
+def _item_rule(wanted: list[bool], g: Any, out: Any, whole: Any, index: int) -> list[Bundle]:
+    count = len(whole.node.value if isinstance(whole, Tensor) else whole)
+    return [Bundle(g if i == index else None for i in range(count))]
+
+
+def _run(*inputs: Any, body: Body, carries: int, rows: int, length: int, reverse: bool) -> Bundle:
+    carry, sequences, captured = inputs[:carries], inputs[carries : carries + rows], inputs[carries + rows :]
+    stacks = [np.empty((length, *y.shape), y.dtype) for y in body.samples[carries:]]
+    for t in reversed(range(length)) if reverse else range(length):
+        results = body([*carry, *[x[t] for x in sequences], *captured])
+        carry = tuple(results[:carries])
+        for stacked, y in zip(stacks, results[carries:], strict=True):
+            stacked[t] = y
+    return Bundle([*carry, *stacks])
+
+
+def _loop_rule(wanted: list[bool], g: Bundle, out: Any, *inputs: Any, **params: Any) -> list[Any]:
+    """Go through the steps the other way. Each computes its body again, and sends the gradients back through it."""
+    if not isinstance(out, Tensor):
+        with Switch("grad", False):
+            g = Bundle(x if x is None else wrap(Node(x)) for x in g)
+            shares = _loop_rule(wanted, g, wrap(Node(out)), *[wrap(Node(x)) for x in inputs], **params)
+        return [x if x is None else x.node.value for x in shares]
+    body, n, m, create_graph = params["body"], params["carries"], params["rows"], current.mode.grad
+    varied = [i for i, x in enumerate(inputs) if wanted[i] or (i < n and x.dtype.kind == "f")]
+    carried, by_row = [i for i in varied if i < n], [i for i in varied if n <= i < n + m]
+    summed, fed = [i for i in varied if i >= n + m], [i for i in range(n, len(g)) if g[i] is not None]
+
+    def step_back(carry: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
+        seeds = dict(zip(carried + fed, carry[: len(carried)] + row[n + m :], strict=True))
+        with enable_grad():
+            values = [new_variable(x) if i in varied else x for i, x in enumerate([*row[: n + m], *inputs[n + m :]])]
+            results = body(values)
+            root = apply(bundle, tuple(results[i] for i in seeds))
+        found = pull_back(ancestors(root.node), Bundle(seeds.values()), {i: values[i] for i in varied}, create_graph)
+        sums = [total + found[i] for total, i in zip(carry[len(carried) :], summed, strict=True)]
+        return [found[i] for i in carried] + sums, [found[i] for i in by_row]
+
+    first = [zeros_like(inputs[i]) if i >= n or g[i] is None else g[i] for i in carried + summed]
+    incoming = [item(out, index=i) for i in range(len(g) - n, len(g))]
+    sequences = [*incoming, *inputs[n : n + m], *[g[i] for i in fed]]
+    last, stacks = run_loop(step_back, first, sequences, params["length"], not params["reverse"])
+    shares = dict(zip(carried + summed + by_row, last + stacks, strict=True))
+    return [shares[i] if want else None for i, want in enumerate(wanted)]
+
+
+bundle = p.Primitive("bundle", lambda *parts: Bundle(parts), lambda wanted, g, *_: _kept(wanted, g), "structure")
+item = p.Primitive("item", lambda whole, index: whole[index], _item_rule, "structure")
+loop_op = p.Primitive("loop", _run, _loop_rule, "structure")
+
+
+def _kept(wanted: list[bool], gradients: Bundle) -> list[Any]:
+    return [g if want else None for want, g in zip(wanted, gradients, strict=True)]
+
+
+def items(whole: Tensor) -> Tensors:
+    """The results of an op that has several. Only floats keep the graph."""
+    parts = enumerate(whole.node.value)
+    return [item(whole if x.dtype.kind == "f" else p.detach(whole), index=i) for i, x in parts]
+
+
+def run_loop(step: LoopStep, carry: Tensors, sequences: Tensors, length: int, reverse: bool) -> tuple[Tensors, Tensors]:
+    """`loop` on flat lists of tensors: trace `step` once, and apply the loop op."""
+    tracking, n = current.mode.grad, len(carry)
+
+    def flat(given: Tensors) -> Tensors:
+        next_carry, ys = step(given[:n], given[n:])
+        return [*next_carry, *ys]
+
+    samples = [(x.node.value, tracking and x.dtype.kind == "f") for x in carry]
+    body, state, captured = trace_body(flat, samples + [first_row(x) for x in sequences])
+    carry, outputs = [*state, *carry], len(body.results)
+    for before, after in zip(carry, body.samples, strict=False):
+        if (before.shape, before.dtype) != (after.shape, after.dtype):
+            raise CarryChanged(body.samples[len(state) : len(carry)], before, after)
+    inputs = (*carry, *sequences, *captured)
+    if tracking and any(x.requires_grad for x in inputs):  # the backward loop needs the carry that each step was given
+        body.results += range(len(carry))
+        body.samples += body.samples[: len(carry)]
+    params = {"body": body, "carries": len(carry), "rows": len(sequences), "length": length, "reverse": reverse}
+    results = items(apply(loop_op, inputs, params))[:outputs] if outputs else []
+    for tensor, value in zip(state, results, strict=False):
+        keeps_graph = not tensor.is_leaf
+        change(tensor, value if keeps_graph else value.detach(), keeps_graph)
+    return results[len(state) : len(carry)], results[len(carry) :]
+
+
+def first_row(x: Tensor) -> tuple[Any, bool]:
+    """A sample to trace with."""
+    return x.node.value[0] if len(x) else np.zeros(x.shape[1:], x.dtype), x.requires_grad and current.mode.grad
+
+
+class CarryChanged(ValueError):
+    def __init__(self, returned: list[Any], before: Any, after: Any) -> None:
+        super().__init__(
+            f"A carry goes in as {before.dtype} of shape {before.shape}, but comes out as {after.dtype} of shape "
+            f"{after.shape}. Give loop a first carry like the one that the function returns."
+        )
+        self.returned = returned
+
+
+def loop(
+    function: Callable[[Any, Any], tuple[Any, Any]],
+    carry: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, y = function(carry, x)` for each row `x` of `xs`. Returns the last carry, and the `y` stacked.
+
+    The result is that of the Python loop, but the graph holds the function's ops only once. So it compiles in a time
+    that does not grow with the number of steps. Gradients reach the carry, the rows and all that `function` uses.
+
+    Args:
+        function: Takes the carry and one row, and returns the next carry and an output, which may be None.
+        carry: What is handed from step to step: a tensor, or a tuple, list or dict of them. It must keep its shapes.
+        xs: An array or tensor whose first axis counts the steps, or a tuple, list or dict of them.
+        length: The number of steps, if there are no `xs`.
+        reverse: Go from the last row to the first. Each `y` still stands at the place of its row.
+    """
+    xs = map_leaves(lambda x: x if x is None else as_tensor(x), xs, numbers_are_arrays=True)
+    carry = map_leaves(lambda x: x if x is None or type(x) in NUMBERS else as_tensor(x), carry, numbers_are_arrays=True)
+    steps = common_length(leaves_of(xs), length)
+    outputs = None
+
+    def step(given: list[Any], row: Tensors) -> tuple[Tensors, Tensors]:
+        nonlocal outputs
+        answer = function(with_leaves(carry, given), with_leaves(xs, row))
+        if not (isinstance(answer, tuple | list) and len(answer) == 2 and _alike(answer[0], carry)):
+            raise TypeError("loop's function must return (carry, output), with a carry built like the first one.")
+        outputs = answer[1]
+        in_order = _in_order_of(carry, answer[0])
+        return list(map(as_tensor, leaves_of(in_order))), list(map(as_tensor, leaves_of(outputs)))
+
+    first, sequences = leaves_of(carry), leaves_of(xs)
+    last, ys = traced_or_plain(
+        [function],
+        lambda: _settled(step, first, sequences, steps, reverse),
+        lambda: python_loop(step, first, sequences, steps, reverse),
+    )
+    return with_leaves(carry, last), with_leaves(outputs, ys)
+
+
+def _settled(step: LoopStep, first: list[Any], *rest: Any) -> tuple[Tensors, Tensors]:
+    """`run_loop`, after giving the first carry the dtypes that the step returns, and a Python number its shape too."""
+    tensors, numbers = list(map(as_tensor, first)), {i: x for i, x in enumerate(first) if type(x) in NUMBERS}
+    if numbers:  # as tensors, they would widen what they meet
+        rows = [first_row(x) for x in rest[0]]
+        returned = trace_body(lambda row: step(first, row)[0], rows).body.samples[-len(first) :]
+    else:
+        try:
+            return run_loop(step, tensors, *rest)
+        except CarryChanged as error:
+            returned = error.returned
+    for i, like in enumerate(returned):
+        if np.can_cast(tensors[i].dtype, like.dtype, "same_kind"):
+            tensors[i] = tensors[i].astype(like.dtype, copy=False)
+        if i in numbers:
+            tensors[i] = broadcast_to(tensors[i], like.shape)
+    return run_loop(step, tensors, *rest)
+
+
+def python_loop(step: LoopStep, carry: list[Any], sequences: Tensors, length: int, reverse: bool) -> Any:
+    if not length:
+        return carry, [
+            zeros((0, *y.shape), y.dtype) for y in step(carry, [Tensor(first_row(x)[0]) for x in sequences])[1]
+        ]
+    rows: list[Any] = [None] * length
+    for t in reversed(range(length)) if reverse else range(length):
+        given = [x if type(x) in NUMBERS else x.copy() for x in carry]
+        carry, rows[t] = step(given, [x[t].copy() for x in sequences])
+    return carry, [stack(column) for column in zip(*rows, strict=True)]
+
+
+def common_length(sequences: Tensors, length: int | None = None) -> int:
+    lengths = {x.shape[:1] for x in sequences} | ({(length,)} if length is not None else set())
+    if len(lengths) != 1 or min(lengths) < (0,):
+        shapes = [x.shape for x in sequences]
+        raise ValueError(f"The rows to go through must be of one number, but there are shapes {shapes} and {length=}.")
+    return lengths.pop()[0]
+
+
+def _alike(a: Any, b: Any) -> bool:
+    return _outline(a) == _outline(b)
+
+
+def _outline(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _outline(x) for key, x in tree.items()}
+    return [_outline(x) for x in tree] if isinstance(tree, tuple | list) else tree is None
+
+
+def _in_order_of(model: Any, tree: Any) -> Any:
+    """`tree`, with its dicts' keys in the order that `model` has."""
+    if isinstance(model, dict):
+        return [_in_order_of(x, tree[key]) for key, x in model.items()]
+    return list(map(_in_order_of, model, tree)) if isinstance(model, tuple | list) else tree

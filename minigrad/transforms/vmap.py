@@ -1,0 +1,158 @@
+"""`vmap`: a function of one sample, rewritten op by op to work on a batch, which is a new first axis."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import primitives as p
+from ..ops.shapes import broadcast_to, moveaxis
+from ..tensor import Tensor, as_tensor
+from .bodies import Body, trace_body
+from .derivatives import require_function
+from .loops import Tensors, common_length, first_row, item, loop_op, python_loop, run_loop
+from .skipping import traced_or_plain
+from .trees import leaves_of, map_leaves, with_leaves
+
+
+def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: int = 0) -> Callable[..., Any]:
+    """The function that applies `function` to each sample of a batch at once, and stacks the results.
+
+    Args:
+        function: A function of one sample. It may return a tensor, or a tuple, list or dict of them.
+        in_axes: The axis that counts the samples, or a tuple with one for each argument. None marks an argument that
+            all samples share.
+        out_axes: Where the samples' axis stands in the results.
+    """
+    require_function(function)
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        axes = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
+        if len(axes) != len(args) or not all(axis is None or isinstance(axis, int) for axis in axes):
+            raise ValueError(f"in_axes={in_axes} must give one axis or None for each of the {len(args)} arguments.")
+        batches = {i: _moved(args[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+        tensors, outputs = leaves_of(batches), None
+        size = common_length(tensors)
+
+        def on_sample(sample: Tensors) -> Tensors:
+            nonlocal outputs
+            given = with_leaves(batches, sample)
+            outputs = function(*[given.get(i, x) for i, x in enumerate(args)], **kwargs)
+            return list(map(as_tensor, leaves_of(outputs)))
+
+        def in_turn(run: Callable[..., Any]) -> Tensors:
+            return run(lambda _, sample: ([], on_sample(sample)), [], tensors, size, False)[1]
+
+        def at_once() -> Tensors:
+            body, state, captured = trace_body(on_sample, [first_row(x) for x in tensors])
+            if state:  # such as the random stream: each sample must see what the one before it left
+                return in_turn(run_loop)
+            return _run_batched(body, tensors + captured, [True] * len(tensors) + [False] * len(captured), size)
+
+        shared = [x for i, x in enumerate(args) if i not in batches]
+        results = traced_or_plain([function, *shared, kwargs], at_once, lambda: in_turn(python_loop))
+        return _moved(with_leaves(outputs, results), 0, out_axes)
+
+    return mapped
+
+
+def _moved(tree: Any, source: int, destination: int) -> Any:
+    def move(x: Any) -> Any:
+        return x if x is None else as_tensor(x) if source == destination else moveaxis(x, source, destination).copy()
+
+    return map_leaves(move, tree, numbers_are_arrays=True)
+
+
+def _run_batched(body: Body, inputs: Tensors, batched: list[bool], size: int) -> Tensors:
+    """The body's results, each with the batch axis. `batched` says which inputs have it."""
+    values: list[Any] = [*inputs, *body.numbers]
+    batched = batched + [False] * len(body.numbers)
+    for op, places, params, _ in body.instructions:
+        operands, flags = [values[i] for i in places], [batched[i] for i in places]
+        if isinstance(operands[0], list):  # the results of a loop, which are `item`'s to pick from or are detached
+            values.append(operands[0][params["index"]] if op is item else [x.detach() for x in operands[0]])
+        else:
+            values.append(_batched_op(op, operands, flags, params, size) if any(flags) else op(*operands, **params))
+        batched.append(any(flags))
+    return [_spread(values[i], batched[i], size).copy() for i in body.results]
+
+
+def _spread(x: Tensor, batched: bool, size: int) -> Tensor:
+    return x if batched else broadcast_to(x, (size, *x.shape))
+
+
+def _aligned(operands: list[Any], flags: list[bool], rank: int = 0) -> list[Any]:
+    """With axes of size 1 after the batch axis, so that the samples' own axes broadcast as they would alone."""
+    rank = max(rank, *[np.ndim(x) - flag for x, flag in zip(operands, flags, strict=True)])
+    pairs = zip(operands, flags, strict=True)
+    return [x.reshape(len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) if flag else x for x, flag in pairs]
+
+
+def _batched_op(op: p.Primitive, operands: list[Any], flags: list[bool], params: dict[str, Any], size: int) -> Any:
+    is_ours = p.PRIMITIVES.get(op.name) is op
+    if is_ours and op.kind == "elementwise":
+        return op(*_aligned(operands, flags), **params)
+    if op is p.matmul:
+        a, b = _aligned(operands, flags)
+        return a @ b
+    if op is p.einsum:
+        letter = next(x for x in string.ascii_letters if x not in "".join(params["terms"]))
+        return op(
+            *operands, terms=tuple(letter * flag + x for x, flag in zip(params["terms"], [*flags, True], strict=True))
+        )
+    if op is p.gather and not flags[0]:
+        return op(operands[0], *_aligned(operands[1:], flags[1:]), **params)
+    if op is loop_op:
+        return _batched_loop(operands, flags, size, **params)
+    if not is_ours:  # a custom op: take the samples one by one
+        return _one_by_one(op, operands, flags, params, size)
+    operands = [_spread(as_tensor(x), flag, size) for x, flag in zip(operands, flags, strict=True)]
+    if op in (p.gather, p.scatter_add, p.scatter):
+        operands[1:] = _aligned([Tensor(np.arange(size)), *operands[1:]], [True] * len(operands))
+    elif op is p.broadcast:
+        operands = _aligned(operands, [True], len(params["shape"]))
+    elif op is p.reshape:  # a −1 among the sizes must not meet a batch of none
+        params = {"shape": np.broadcast_to(0, operands[0].shape[1:]).reshape(params["shape"]).shape}
+    return op(*operands, **{key: _shifted(key, value, size) for key, value in params.items()})
+
+
+def _shifted(key: str, value: Any, size: int) -> Any:
+    """An op's setting, with the batch axis in front."""
+    match key, value:
+        case "axis", int():
+            return value + 1
+        case "axis", _:
+            return tuple(axis + 1 for axis in value)
+        case "axes", _:
+            return (0, *(axis + 1 for axis in value))
+        case "shape", _:
+            return (size, *value)
+        case "ranges", _:
+            return (range(size), *value)
+    return value
+
+
+def _one_by_one(op: p.Primitive, operands: list[Any], flags: list[bool], params: dict[str, Any], size: int) -> Tensor:
+    def step(_: Tensors, sample: Tensors) -> tuple[Tensors, Tensors]:
+        return [], [op(*[sample.pop(0) if flag else x for x, flag in zip(operands, flags, strict=True)], **params)]
+
+    return run_loop(step, [], [x for x, flag in zip(operands, flags, strict=True) if flag], size, False)[1][0]
+
+
+def _batched_loop(
+    operands: Tensors, flags: list[bool], size: int, body: Body, carries: int, rows: int, length: int, reverse: bool
+) -> Tensors:
+    """A batch of loops is one loop over batches."""
+    end, batched = carries + rows, [True] * carries + flags[carries:]
+
+    def step(carry: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
+        results = _run_batched(body, carry + row + operands[end:], batched, size)
+        return results[:carries], results[carries:]
+
+    first = [_spread(operands[i], flags[i], size) for i in range(carries)]
+    sequences = [operands[i].swapaxes(0, 1) if flags[i] else operands[i] for i in range(carries, end)]
+    last, stacks = run_loop(step, first, sequences, length, reverse)
+    return last + [x.swapaxes(0, 1) for x in stacks]

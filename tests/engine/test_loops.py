@@ -1,0 +1,238 @@
+"""`loop`, `vmap` and `jvp` against Python loops and finite differences, alone and nested in each other."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import minigrad as mg
+
+from .checks import assert_compiles, assert_same, leaf, normal, with_gradients
+from .test_primitives import every_case
+
+W = normal(3, 3) / 2
+
+
+def by_hand(function, carry, xs, reverse=False):
+    """`mg.loop`'s oracle, for one array of rows and one output."""
+    ys = [None] * len(xs)
+    for t in reversed(range(len(xs))) if reverse else range(len(xs)):
+        carry, ys[t] = function(carry, mg.as_tensor(xs)[t])
+    return carry, mg.stack(ys)
+
+
+def each(function):
+    """`mg.vmap`'s oracle."""
+    return lambda xs: mg.stack([function(x) for x in mg.as_tensor(xs)])
+
+
+def recurrent(loop, reverse=False):
+    def function(w, h, xs):
+        last, ys = loop(lambda h, x: (mg.tanh(h @ w.T + x), (h * x).sum()), h, xs, reverse=reverse)
+        return mg.concatenate([last, ys])
+
+    return function
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_loop_equals_the_python_loop_to_the_third_derivative(reverse):
+    args = W, normal(3), normal(5, 3)
+    ours = with_gradients(recurrent(mg.loop, reverse))
+    assert_same(ours(*map(mg.Tensor, args)), with_gradients(recurrent(by_hand, reverse))(*map(mg.Tensor, args)))
+    assert mg.gradcheck(recurrent(mg.loop, reverse), *args, order=3)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_loop_compiles_forward_and_backward(reverse):
+    assert_compiles(with_gradients(recurrent(mg.loop, reverse)), W, normal(3), normal(5, 3))
+
+
+def test_backward_reaches_what_the_function_closes_over():
+    ours, theirs = leaf(W), leaf(W)
+    for w, loop in (ours, mg.loop), (theirs, by_hand):
+        recurrent(loop)(w * 2, mg.Tensor(normal(3)), normal(5, 3)).sum().backward()
+    assert_same(ours.grad, theirs.grad)
+
+
+def test_the_graph_does_not_grow_with_the_length():
+    def ops(length):
+        return mg.record(with_gradients(recurrent(mg.loop)), W, normal(3), normal(length, 3)).graph.ops
+
+    assert len(ops(4)) == len(ops(400)) and [op.name for op in ops(4)].count("loop") == 3
+
+
+def test_carries_rows_and_outputs_may_be_trees():
+    def step(carry, row):
+        total = carry["total"] + row[0] * row[1]["scale"]
+        return {"count": carry["count"] + 1, "total": total, "nothing": None}, (total, {"at": carry["count"]}, None)
+
+    first = {"total": 0.0, "nothing": None, "count": 0}
+    xs = leaf([[1, 2], [3, 4]], np.float32)
+    last, (totals, places, nothing) = mg.loop(step, first, (xs, {"scale": np.float32([1, 10])}))
+    assert_same((last["total"], totals), (np.float32([31, 42]), np.float32([[1, 2], [31, 42]])))
+    assert (last["count"].item(), places["at"].tolist(), nothing, last["nothing"]) == (2, [0, 1], None, None)
+    assert not places["at"].requires_grad
+    assert mg.gradients(totals.sum(), xs).tolist() == [[2, 2], [10, 10]]
+
+
+def test_a_loop_may_have_only_a_length_even_of_zero():
+    assert mg.loop(lambda x, _: (x * 2, x), 1, length=4)[1].tolist() == [1, 2, 4, 8]
+    last, ys = mg.loop(lambda h, x: (h + x, h), mg.ones(2), np.zeros((0, 2)))
+    assert (last.tolist(), ys.shape) == ([1, 1], (0, 2))
+
+
+def test_the_first_carry_takes_the_dtype_that_the_step_gives():
+    last, _ = mg.loop(lambda h, x: ((h + x).astype(np.float32), None), mg.zeros(2), np.ones((3, 2)))
+    assert_same(last, np.float32([3, 3]))
+
+
+def test_mistakes_with_a_loop_are_named():
+    with pytest.raises(ValueError, match=r"comes out as float64 of shape \(3,\)"):
+        mg.loop(lambda h, x: (mg.concatenate([h[:1], x]), None), mg.zeros(2), np.ones((3, 2)))
+    with pytest.raises(TypeError, match=r"\(carry, output\)"):
+        mg.loop(lambda h, x: h + x, mg.zeros(2), np.ones((3, 2)))
+    with pytest.raises(ValueError, match="of one number"):
+        mg.loop(lambda h, x: (h, None), 0, (np.ones(3), np.ones(4)))
+    with pytest.raises(ValueError, match="of one number"):
+        mg.loop(lambda h, x: (h, None), 0)
+
+
+def test_detach_no_grad_assignment_and_custom_rules_hold_inside_a_loop():
+    doubled_slope = mg.custom_op(np.cbrt, lambda g, out, x: 2 * g)
+
+    def step(h, x):
+        with mg.no_grad():
+            scale = h * x
+        mixed = mg.zeros(3)
+        mixed[0] = h[1]
+        mixed += doubled_slope(h) * scale + h.detach() * mg.relu(x)
+        return mixed, mixed
+
+    results = [
+        with_gradients(lambda h, xs, loop=loop: loop(step, h, xs)[1])(mg.Tensor(normal(3)), mg.Tensor(normal(4, 3)))
+        for loop in (mg.loop, by_hand)
+    ]
+    assert_same(*results)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, mg.jit])
+def test_each_step_and_each_sample_draws_afresh_and_sees_earlier_assignments(wrap):
+    def run(loop, vmap):
+        count = mg.zeros(())
+
+        def noisy(x):
+            count.assign(count + 1)
+            return x * mg.random.uniform(size=3) + count
+
+        def total(xs):
+            return loop(lambda h, x: (h + noisy(x), h), mg.zeros(3), xs)[1].sum() + vmap(noisy)(xs).sum()
+
+        mg.seed(1)
+        both = mg.value_and_grad(total)
+        return (wrap(both) if loop is mg.loop else both)(normal(4, 3)), count, mg.random.uniform()
+
+    assert_same(run(mg.loop, mg.vmap), run(by_hand, each))
+
+
+def test_python_that_cannot_be_skipped_runs_at_every_step():
+    def branching(h, x):
+        return (h + x if x > 0 else h), h
+
+    assert mg.loop(branching, 0.0, [1.0, -5.0, 2.0])[0].item() == 3
+    assert mg.vmap(lambda x: x if x > 0 else -x)([1.0, -5.0]).tolist() == [1, 5]
+    with pytest.raises(mg.TraceError, match="reads a tensor's value"):
+        mg.jit(lambda xs: mg.loop(branching, 0.0, xs))(np.ones(3))
+
+
+@every_case
+def test_vmap_of_each_primitive_equals_one_sample_at_a_time(case):
+    def batch(x):
+        return np.stack([x, x[..., ::-1] if x.dtype.kind != "f" else x * 0.75])
+
+    count = len(case.inputs)
+    for axes in {(0,) * count, *(tuple(0 if i == j else None for i in range(count)) for j in range(count))}:
+        args = [mg.Tensor(x if axis is None else batch(x)) for x, axis in zip(case.inputs, axes, strict=True)]
+        rows = [[x if axis is None else x[i] for x, axis in zip(args, axes, strict=True)] for i in (0, 1)]
+        assert_same(mg.vmap(case.call, axes)(*args), mg.stack([case.call(*row) for row in rows]))
+
+
+def test_vmap_takes_other_axes_trees_and_constants():
+    xs = normal(3, 4)
+    found = mg.vmap(lambda w, pair: {"a": w @ pair[0] + pair[1], "b": w.sum()}, (None, 1), -1)(W, (xs, xs))
+    assert_same(found, {"a": W @ xs + xs, "b": np.full(4, W.sum())})
+    with pytest.raises(ValueError, match="in_axes"):
+        mg.vmap(mg.sin, (0, 0))(xs)
+
+
+def test_per_sample_gradients():
+    xs, ts = normal(5, 3), normal(5, 3, seed=1)
+    found = mg.vmap(mg.grad(lambda w, x, t: ((w @ x - t) ** 2).sum() / 2), (None, 0, 0))(W, xs, ts)
+    assert_same(found, (xs @ W.T - ts)[:, :, None] * xs[:, None])
+    assert not found.requires_grad
+
+
+def test_jvp_gives_the_hand_derived_rate():
+    x, v = normal(3), normal(3, seed=1)
+    (value, square), (rate, square_rate) = mg.jvp(lambda x, a: (mg.sin(W @ x) * a, x @ x), (x, 2.0), (v, 1.0))
+    assert_same((value, rate), (2 * np.sin(W @ x), 2 * np.cos(W @ x) * (W @ v) + np.sin(W @ x)))
+    assert_same((square, square_rate), (x @ x, 2 * x @ v))
+    assert not rate.requires_grad and mg.jvp(lambda x: 3.0, (x,), (v,))[1].item() == 0
+    with pytest.raises(TypeError, match="in tuples"):
+        mg.jvp(mg.sin, x, v)
+
+
+def test_gradients_of_a_computed_value_touch_no_grad_and_nest():
+    x, unused = leaf([1, 2]), leaf([5])
+    inner = x * x
+    value = (inner * x).sum()
+    found = mg.gradients(value, {"x": x, "inner": inner, "unused": unused}, create_graph=True)
+    assert_same(found, {"x": np.array([3.0, 12]), "inner": np.array([1.0, 2]), "unused": np.zeros(1)})
+    assert mg.gradients(found["x"], x, [1, 10]).tolist() == [6, 120] and x.grad is None
+    with pytest.raises(TypeError, match="requires_grad=True"):
+        mg.gradients(value, mg.ones(2))
+    x.data += 1
+    with pytest.raises(RuntimeError, match="assigned to after"):
+        mg.gradients(value, x)
+
+
+# Functions from three numbers to three numbers, wrapped in each other at random. Each is built twice: with the
+# transforms, and with Python loops and whole Jacobians.
+
+STEPS = {
+    "tanh": lambda f, ours: lambda x, w: mg.tanh(w @ f(x, w)),
+    "softmax": lambda f, ours: lambda x, w: mg.softmax(f(x, w)) * x[::-1],
+    "sort": lambda f, ours: lambda x, w: mg.cumsum(mg.sort(f(x, w))) / 2,
+    "choose": lambda f, ours: lambda x, w: mg.where(x > 0.1, f(x, w), x * x),
+    "grad": lambda f, ours: lambda x, w: mg.grad(lambda y: mg.sin(f(y, w)).sum())(x),
+    "loop": lambda f, ours: (
+        lambda x, w: sum((mg.loop if ours else by_hand)(lambda h, r: (f(h + r, w), h), x, w[:2]))[1]
+    ),
+    "vmap": lambda f, ours: lambda x, w: (mg.vmap if ours else each)(lambda r: f(r * x, w))(w[:2]).mean(0),
+    "jvp": lambda f, ours: (
+        lambda x, w: mg.jvp(lambda y: f(y, w), (x,), (w[0],))[1] if ours else mg.jacobian(f)(x, w) @ w[0]
+    ),
+}
+NESTINGS = st.lists(st.sampled_from(sorted(STEPS)), min_size=2, max_size=3)
+
+
+def nested(names, ours):
+    def function(x, w):
+        return mg.sin(x) * w[1]
+
+    for name in names:
+        function = STEPS[name](function, ours)
+    return function
+
+
+@settings(max_examples=80)
+@given(NESTINGS)
+def test_nested_transforms_equal_python_loops_and_differences(names):
+    args = mg.Tensor(normal(3)), mg.Tensor(W)
+    assert_same(with_gradients(nested(names, True))(*args), with_gradients(nested(names, False))(*args), 1000)
+    assert mg.gradcheck(nested(names, True), *args)
+
+
+@settings(max_examples=15)
+@given(NESTINGS)
+def test_nested_transforms_compile(names):
+    assert_compiles(with_gradients(nested(names, True)), normal(3), W, roundings=1000)
