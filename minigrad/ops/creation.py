@@ -51,7 +51,7 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Tensor:
 
 def arange(*bounds: float, dtype: Any = None) -> Tensor:
     """Numbers at equal steps: `arange(stop)` or `arange(start, stop, step)`, without `stop` itself."""
-    return Tensor(np.arange(*bounds, dtype=dtype), copy=False)  # type: ignore[call-overload]
+    return Tensor(np.arange(*bounds, dtype=dtype), copy=False)
 
 
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Tensor:

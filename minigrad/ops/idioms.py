@@ -14,7 +14,7 @@ IDIOMS = [
     ("dim dims", "t.sum(dim=1), t.dim()", "t.sum(axis=1), t.ndim"),
     ("keepdim", "t.sum(1, keepdim=True)", "t.sum(1, keepdims=True)"),
     ("unbiased correction", "t.var(unbiased=True)", "t.var(ddof=1)"),
-    ("descending", "torch.sort(t, descending=True)", "mg.flip(mg.sort(t), -1)"),
+    ("descending", "t.sort(descending=True).values", "mg.flip(mg.sort(t), -1)"),
     ("size", "t.size(0)", "t.shape[0]"),
     ("numel nelement", "t.numel()", "t.size"),
     ("view view_as reshape_as unflatten", "t.view(-1, 4)", "t.reshape(-1, 4)"),

@@ -71,7 +71,8 @@ class Structure:
 
     def _path_of_op(self, node: Node) -> Path:
         backward = node in self.backward
-        call = self.computation.call(self.computation.serves[node] if backward else node)
+        in_body = node in self.computation.ranks  # a backward loop is a group of its own
+        call = self.computation.call(self.computation.serves[node] if backward and not in_body else node)
         chain = scopes(call.scope if call else None)
         return tuple(self._group(scope, backward) for scope in chain)
 

@@ -16,6 +16,8 @@ from ..hooks.modes import Scope, Switch, enable_grad
 from ..hooks.modes import current as thread
 from ..hooks.observer import Compute, Observer
 from ..tensor import NUMBERS, Tensor, go_back, lift
+from ..transforms.loops import Bundle, item
+from .loops import OpenedLoops
 
 Output = Tensor | Callable[[], Tensor]
 
@@ -86,23 +88,48 @@ class Computation:
         self.root = output.node
         self.limit = limit
         self.calls = tape.calls
+        self.loops = OpenedLoops(self)
+        self.ranks: dict[Node, tuple[int, ...]] = {}
+        self.serves: dict[Node, Node] = {}  # for each backward op, the forward node whose rule ran it
         self.forward = self.behind([self.root])
         self.owners = self._find_owners()
         used = (x for node in self.forward for x in self.inputs(node) if not is_number(x))
         constants = (x for x in used if not (self.call(x) or x.requires_grad or x in self.owners))
         self.data = next(constants, None) if self.owners else None  # a network's input, named or not
         self.gradients: dict[Node, Node] = {}
-        self.serves: dict[Node, Node] = {}  # for each backward op, the forward node whose rule ran it
         self.seed: Node | None = None
 
     def call(self, node: Node) -> Call | None:
-        """The op that made `node`, or None for a leaf."""
+        """The op that made `node`, or None for a leaf. A loop's results come straight from its body."""
+        call = self.raw_call(node)
+        if call and call.op is item:
+            whole = call.inputs[0]
+            whole = inner.inputs[0] if (inner := self.raw_call(whole)) and inner.op is p.detach else whole
+            if not self.raw_call(whole):
+                return None
+            op, result = self.loops.result(whole, call.params["index"])
+            call = self.calls[node] = Call(op, (result,), {}, call.scope)
+        return call
+
+    def raw_call(self, node: Node) -> Call | None:
         if node not in self.calls:
             if node.op and node.inputs:
                 self.calls[node] = Call(node.op, node.inputs, node.params, node.scope)
             elif isinstance(node, Derived):
                 self.calls[node] = Call(*node.call)
         return self.calls.get(node)
+
+    def add_inner(self, loop: Node, value: Any, *call: Any) -> Node:
+        """A new node in a loop's body."""
+        node = Node(value)
+        self.calls[node], self.ranks[node] = Call(*call), (*self.rank(loop), node.serial)
+        if loop in self.serves:
+            self.serves[node] = self.serves[loop]
+        return node
+
+    def rank(self, node: Node) -> tuple[int, ...]:
+        """Sorts nodes inputs first."""
+        return self.ranks.get(node, (node.serial,))
 
     def inputs(self, node: Node) -> tuple[Node, ...]:
         call = self.call(node)
@@ -113,7 +140,12 @@ class Computation:
         found = set(roots)
         waiting = list(found)
         while waiting:
-            new = {x for x in self.inputs(waiting.pop()) if x not in found and not is_number(x)}
+            node = waiting.pop()
+            new = {
+                x
+                for x in (*self.inputs(node), self.loops.following.get(node, node))
+                if x not in found and not is_number(x)
+            }
             found |= new
             waiting += new
             if len(found) > self.limit:
@@ -121,7 +153,7 @@ class Computation:
                     f"This graph has over {self.limit:,} values, too many to show. Show one step of it, or .detach() "
                     "the part that you do not need."
                 )
-        return sorted(found, key=lambda node: node.serial)
+        return sorted(found, key=self.rank)
 
     def parameters(self) -> list[Node]:
         return [node for node in self.forward if node.requires_grad and not self.call(node)]
@@ -158,7 +190,7 @@ class Computation:
         """The gradient of the output's sum at each forward node."""
         nodes = ancestors(self.root)
         with Switch("observer", None):
-            found = go_back(nodes, Tensor(np.ones_like(self.root.value)), set(nodes))
+            found = go_back(nodes, Tensor(np.ones_like(self.root.value)), set(nodes).intersection(self.forward))
         return {node: gradient.numpy() for node, gradient in found.items()}
 
     def _go_back(self, masked: bool) -> None:
@@ -174,4 +206,6 @@ class Computation:
                 self.serves |= dict.fromkeys(tape.calls, served)
                 self.calls |= tape.calls
                 tape.calls.clear()
-                self.gradients[node], served = gradient.node, node
+                served = node
+                if not isinstance(gradient, Bundle):
+                    self.gradients[node] = gradient.node

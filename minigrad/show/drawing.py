@@ -119,6 +119,8 @@ class Painter:
             return _title(box.folded) if box.folded else None
         name = call.op.name
         operands = [_figure(x.value) if is_number(x) else self.name(x) or "" for x in call.inputs]
+        if name == "reshape" and call.inputs[0].value.shape == box.result.value.shape:
+            return "copy"
         if name == "whole_power":
             return "square" if call.params["exponent"] == 2 else f"power {call.params['exponent']}"
         if name in SIGNS and len(operands) == 2 and any(operands):
@@ -142,7 +144,7 @@ class Painter:
         lines = [title + _text(f": {operation}", 12, INK) if name and operation else title]
         contents = self.contents(box) if box.folded else []
         lines += [self.detail(line, PARAMETER_INK) for line in contents]
-        few = 0 < value.size <= self.most_values
+        few = 0 < value.size <= self.most_values and node not in self.computation.ranks  # a loop's vary by step
         patches = node is self.computation.data and not name and value.ndim > 4  # all that the graph keeps of an image
         if not patches and not (contents and box.backward):
             lines.append(self.detail(_values(value) if few else "→ " * bool(box.folded) + _shape(value), MUTED))
@@ -234,6 +236,11 @@ class Painter:
                     if source.result is self.computation.data and len(box.path) > 1 and row[box] > 1:
                         length = row[box] + 1  # a network's input goes before its layer, not far off to one side
                     graph.edge(tail, head, weight="4" if source.sources else "1", lhead=border, minlen=str(length))
+        box_of = {node: box for box in self.boxes for node in box.nodes}
+        for carry, following in self.computation.loops.following.items():
+            if carry in box_of and box_of[carry] is not box_of[following]:
+                look = {"style": "dotted", "penwidth": "1.6", "color": LOOKS["layer"][1], "constraint": "false"}
+                graph.edge(self.ids[box_of[following]], self.ids[box_of[carry]], **look)
         for box in self.boxes:
             if box.result is self.computation.seed:
                 root = next(x for x in self.boxes if x.result is self.computation.root)

@@ -91,6 +91,7 @@ class Derivation:
         self.computation = computation
         self.owners = computation.owners
         self.backward = computation.differentiate()
+        self.sums_from_zero = {x for x in self.backward if not (computation.call(x) or np.any(x.value))}
         self.uses: Counter[Node] = Counter()
         self.multiplied: set[Node] = set()
         calls = ((node, computation.call(node)) for node in computation.forward + self.backward)
@@ -155,6 +156,8 @@ class Derivation:
         shape, call = node.value.shape, self.computation.call(node)
         if node is self.computation.seed:
             return combine("broadcast", [number(1)], {}, shape, False)
+        if call is None and node in self.sums_from_zero:
+            return combine("broadcast", [number(0)], {}, shape, False)
         if call is None:
             return None if shape or node.name or node.requires_grad else number(node.value)
         args = [number(x.value) if is_number(x) else self.expressions[x] for x in call.inputs]
@@ -179,6 +182,8 @@ class Derivation:
             return "θ" if node.requires_grad else "x" if node is self.computation.data else "c"
         if node is self.computation.root:
             return "L"
+        if node in (loops := self.computation.loops).steps or node in loops.following.values():
+            return "v" if node in self.computation.serves else "u"
         if node in self.site_nodes:
             return "z"
         if node in self.sites and expression.size > 1:
@@ -199,13 +204,15 @@ class Derivation:
             if x.op == "symbol" and x.detail not in found:
                 found.add(x.detail)
                 waiting += [x.detail.definition] * (x.detail.definition is not None)
+                if following := self.computation.loops.following.get(x.detail.node):
+                    waiting.append(self.expressions[following])
             waiting += x.args
-        return sorted(found, key=lambda symbol: symbol.node.serial)
+        return sorted(found, key=lambda symbol: self.computation.rank(symbol.node))
 
     def christen(self, symbols: list[Symbol]) -> None:
         """Give each symbol a distinct name: the tensor's own, or a letter numbered in forward order."""
         own = {x: printable(x.node.name) for x in symbols if x.node.name and x.node not in self.owners}
-        in_order = sorted(symbols, key=lambda x: self.sites.get(x.node, x.node).serial)
+        in_order = sorted(symbols, key=lambda x: self.computation.rank(self.sites.get(x.node, x.node)))
         stems = {x: own.get(x, x.letter) for x in in_order}
         copies = Counter(stems.values())
         counts: Counter[str] = Counter()
@@ -260,12 +267,15 @@ def explain(output: Output) -> Explanation:
 
     def definition(symbol: Symbol) -> Equation:
         assert symbol.definition is not None
-        left, note = latex.name(symbol.name), ""
+        left, note, typeset_note = latex.name(symbol.name), "", ""
         if symbol.node in sites:
             site = symbols[sites[symbol.node]].name
             left, note = f"{left} = {latex.derivative(loss, site)}", f"(this is {text.derivative(loss, site)})"
+        if following := computation.loops.following.get(symbol.node):
+            note = f"(then {text.write(expressions[following])}, for {computation.loops.steps[symbol.node]})"
+            typeset_note = latex.setting(", then ") + latex.write(expressions[following])
         plain, typeset = (style.operand(symbol.definition, SUM) for style in (text, latex))  # as in v = (a = b)
-        return Equation(symbol.name, plain, f"{left} &= {typeset}", note)
+        return Equation(symbol.name, plain, f"{left} &= {typeset}{typeset_note}", note)
 
     def gradient(node: Node) -> Equation:
         name, right = symbols[node].name, gradients[node]
@@ -273,8 +283,8 @@ def explain(output: Output) -> Explanation:
             text.derivative(loss, name), text.write(right), f"{latex.derivative(loss, name)} &= {latex.write(right)}"
         )
 
-    steps = [(x.node.serial, definition(x)) for x in needed if x.definition and x.node in computation.serves]
-    steps += [(computation.gradients[x].serial, gradient(x)) for x in gradients]
+    steps = [(computation.rank(x.node), definition(x)) for x in needed if x.definition and x.node in computation.serves]
+    steps += [(computation.rank(computation.gradients[x]), gradient(x)) for x in gradients]
     leaves = [x for x in needed if x.definition is None]
     return Explanation(
         given={x.name: np.array(x.node.value) for x in leaves},

@@ -61,7 +61,7 @@ def _linearize(
     if len({i % len(args) for i in positions if -len(args) <= i < len(args)}) < len(positions):
         raise ValueError(f"argnums={argnums} must name distinct ones of the {len(args)} arguments given by position.")
     originals = map_leaves(as_tensor, tuple(args[i] for i in positions), numbers_are_arrays=True)
-    variables = map_leaves(new_variable, originals)
+    variables = map_leaves(lambda x: new_variable(x).named(x.name or "x"), originals)
     own, arguments = {x.node for x in leaves_of(variables)}, list(args)
     with enable_grad(), Switch("variables", (*current.mode.variables, *own)):
         for position, tree in zip(positions, variables, strict=True):
@@ -86,7 +86,7 @@ def _is_wanted_outside(nodes: list[Node], own: set[Node]) -> bool:
 
 def new_variable(x: Tensor) -> Tensor:
     """A node of its own, so that an outer function's variable, reached through a closure, counts as a constant."""
-    variable = floats(x).copy().named(x.name or "x")
+    variable = floats(x).copy()
     variable.node.requires_grad = True
     return variable
 

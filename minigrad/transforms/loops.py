@@ -53,8 +53,8 @@ def _loop_rule(wanted: list[bool], g: Bundle, out: Any, *inputs: Any, **params: 
     if not isinstance(out, Tensor):
         with Switch("grad", False):
             g = Bundle(x if x is None else wrap(Node(x)) for x in g)
-            shares = _loop_rule(wanted, g, wrap(Node(out)), *[wrap(Node(x)) for x in inputs], **params)
-        return [x if x is None else x.node.value for x in shares]
+            tensors = _loop_rule(wanted, g, wrap(Node(out)), *[wrap(Node(x)) for x in inputs], **params)
+        return [x if x is None else x.node.value for x in tensors]
     body, n, m, create_graph = params["body"], params["carries"], params["rows"], current.mode.grad
     varied = [i for i, x in enumerate(inputs) if wanted[i] or (i < n and x.dtype.kind == "f")]
     carried, by_row = [i for i in varied if i < n], [i for i in varied if n <= i < n + m]

@@ -210,3 +210,15 @@ def test_a_long_chain_keeps_its_lines_short():
 def test_refusals(output, error, words):
     with pytest.raises(error, match=words):
         mg.explain(output)
+
+
+def test_a_loop_shows_its_body_once_each_way():
+    w, xs = tensor("W", 3, 3), mg.ones((100, 3), name="X")
+    h, _ = mg.loop(lambda h, x: (mg.tanh(w @ h + x), None), mg.zeros(3, name="s"), xs)
+    explanation = mg.explain((h**2).sum())
+    assert list(map(str, explanation.forward[:3])) == ["u₁ = carried(s)", "u₂ = row(X)", "u₃ = tanh(W u₁ + u₂)"]
+    assert explanation.forward[0].note == "(then u₃, for 100 steps)"
+    backward = ["v₃ = v₁ ⊙ (1 − u₃²)", "v₄ = Wᵀ v₃", "v₅ = v₂ + v₃ u₁ᵀ", "∂L/∂W = last(v₅)"]
+    assert list(map(str, explanation.backward[2:])) == backward
+    source = mg.draw((h**2).sum(), backward=True, depth=2).source
+    assert source.count(">tanh<") == 1 and source.count("loop of 100 steps") == 2
