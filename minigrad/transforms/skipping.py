@@ -5,15 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..hooks.modes import is_tracing
+from ..hooks.anomalies import AnomalyFinder
+from ..hooks.modes import current, is_tracing
 from ..hooks.observer import TraceError
 
 
 def traced_or_plain(reached: list[Any], traced: Callable[[], Any], plain: Callable[[], Any]) -> Any:
-    """Either way gives the same result. Tracing is taken only where it is known to be safe."""
-    if is_tracing():  # whoever is tracing answers for the function
+    """Both give the same result, unless what is `reached` (the function and its arguments) does more than compute."""
+    if is_tracing():  # whoever is tracing has already answered for it
         return traced()
-    try:
-        return traced()
-    except TraceError:
+    from ..purity import Survey
+
+    survey = Survey(*reached)
+    if survey.unseen or survey.effects or isinstance(current.mode.observer, AnomalyFinder):
         return plain()
+    refused = False
+    try:
+        results = traced()
+    except TraceError:
+        refused = True
+    if survey.may_write and (changed := survey.changes()):
+        raise TraceError(
+            f"The function changes {changed[0]}, but loop and vmap run its Python only once. Return what you want to "
+            "keep, and draw random numbers from mg.random."
+        )
+    return plain() if refused else results

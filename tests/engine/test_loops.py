@@ -144,6 +144,30 @@ def test_python_that_cannot_be_skipped_runs_at_every_step():
         mg.jit(lambda xs: mg.loop(branching, 0.0, xs))(np.ones(3))
 
 
+def test_python_effects_happen_at_every_step_or_are_refused(capsys):
+    def counting(h, x):
+        nonlocal calls
+        calls += 1
+        return h + calls, None
+
+    calls, log, generator = 0, [], np.random.default_rng(0)
+    assert mg.loop(counting, 0, length=4)[0].item() == 1 + 2 + 3 + 4
+    assert len(set(mg.vmap(lambda x: x + np.random.rand())(np.zeros(5)).tolist())) == 5
+    mg.loop(lambda h, x: (h, print("step")), 0, length=3)
+    assert capsys.readouterr().out == "step\n" * 3
+    for step in lambda h, x: (h, log.append(x)), lambda h, x: (h, generator.random()):
+        try:
+            _, draws = mg.loop(step, 0, np.ones(3))
+            assert len(log) == 3 or len(set(draws.tolist())) == 3
+        except mg.TraceError as error:
+            assert "Return what you want" in str(error)
+
+
+def test_detect_anomaly_looks_inside_a_loop():
+    with mg.detect_anomaly(), pytest.raises(FloatingPointError, match="log made a NaN"):
+        mg.loop(lambda h, x: (mg.log(h), None), 2.0, length=4)
+
+
 @every_case
 def test_vmap_of_each_primitive_equals_one_sample_at_a_time(case):
     def batch(x):
