@@ -261,7 +261,7 @@ def test_numpy_functions_keep_the_graph():
 @pytest.mark.parametrize(
     "call",
     [
-        *(np.sort, np.median, np.cbrt, np.fft.fft, np.add.reduce, np.array, np.asarray, np.float64, np.ones(2).dot),
+        *(np.unique, np.median, np.cbrt, np.fft.fft, np.add.reduce, np.array, np.asarray, np.float64, np.ones(2).dot),
         *(mg.Tensor, np.ones(2).__iadd__, np.vectorize(math.sin)),
         lambda t: np.sin(t, out=np.ones(2)),
         lambda t: np.sum([t[0], t[1]]),

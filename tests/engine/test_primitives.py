@@ -1,7 +1,8 @@
 """One table, and three tests of every row: its value, its derivatives, and its machine code."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from minigrad.primitives import PRIMITIVES
 from .checks import assert_compiles, assert_same, normal, positive, with_gradients
 
 
-class Case(NamedTuple):
+@dataclass
+class Case:
     name: str
     oracle: Any
     inputs: list
