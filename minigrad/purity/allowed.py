@@ -13,6 +13,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ _PURE = {
     "collections": "OrderedDict|defaultdict|deque",
     "collections.abc": ".*",
     "numbers": ".*",
+    "fractions": "Fraction",
+    "decimal": "Decimal",
     "types": "SimpleNamespace",
     "argparse": "Namespace|_AttributeHolder",
     "abc": "ABC|ABCMeta",
@@ -51,6 +54,10 @@ _PURE = {
     "contextlib": r"nullcontext|suppress|\w*ContextManager|ContextDecorator|contextmanager\.<locals>\.helper"
     r"|ContextDecorator\.__call__\.<locals>\.inner",
 }
+_VALUES = r"datetime\..*|decimal\.Decimal|fractions\.Fraction|re\.Pattern|uuid\.UUID|torch\.(device|dtype)|" + (
+    r"numpy\.(IndexExpression|[RC]Class|[MO]GridClass)"
+)
+_PURE_PACKAGES = r"(scipy\.(special|linalg|signal|fft)|numpy\.polynomial|statistics|copy|textwrap)\b"  # their functions
 _NUMPY = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks")
 # All that these modules have which touches files, settings or the clock.
 _NUMPY_OUTSIDE = re.compile(r"load|save|from(file|regex)|genfromtxt|memmap|set(err|buf|_print)|get|info|show_|datetime")
@@ -75,9 +82,20 @@ def is_pure(thing: Any) -> bool:
     name = thing.__code__.co_qualname if isinstance(thing, types.FunctionType) else getattr(thing, "__name__", "")
     if re.fullmatch(_PURE.get(home(thing), "(?!)"), name):
         return True
+    if re.match(_PURE_PACKAGES, home(thing)) and isinstance(thing, types.FunctionType):
+        return True
     if not home(thing).startswith("numpy") or _NUMPY_OUTSIDE.match(name):
         return False
     return any(getattr(sys.modules.get(module), "__dict__", {}).get(name) is thing for module in _NUMPY)
+
+
+def outside_methods(thing: Any) -> set[str] | None:
+    """If this is a value that never changes, such as a date or a path: its methods that look at the outside world."""
+    kind = type(thing)
+    if isinstance(thing, PurePath) and is_library(home(kind)):
+        return set(dir(kind)) - set(dir(PurePath))
+    unchanging = re.fullmatch(_VALUES, f"{home(kind).partition('.')[0]}.{kind.__name__}")
+    return {"now", "utcnow", "today"} if unchanging else None
 
 
 def generator_state(thing: Any) -> Callable[[], Any] | None:

@@ -53,9 +53,15 @@ def cell_content(cell: types.CellType) -> Any:
         return MISSING
 
 
-def is_special_method(key: str, value: Any) -> bool:
+def is_special_method(owner: type, key: str, value: Any) -> bool:
     """Python calls these, such as `__add__`, without their names appearing in the code."""
     generated = key == "__repr__" and is_library(home(value))  # by a dataclass or a named tuple
+    generated |= (
+        hasattr(owner, "__dataclass_fields__")
+        and type(value) is types.FunctionType
+        and "<" in value.__code__.co_qualname
+        and value.__code__.co_filename == "<string>"
+    )
     return key not in _NOT_IN_A_STEP and not generated and (callable(value) or hasattr(type(value), "__get__"))
 
 

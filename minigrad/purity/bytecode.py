@@ -35,6 +35,7 @@ class Mentions(NamedTuple):
     paths: tuple[Path, ...]
     names: frozenset[str]  # attributes that it reads or sets, and strings, which may name more
     attributes: frozenset[str]
+    whole: frozenset[str]  # the names whose values it uses otherwise than as in `settings["rate"]`
     imports: tuple[str, ...]
     stores: tuple[str, ...]  # attributes and outer variables that it sets
     may_write: bool  # as `a += b` and `a[i] = b` do if `a` is a list from outside
@@ -47,7 +48,7 @@ def mentions(code: types.CodeType, outer: tuple[str, ...] | None = None) -> Ment
     closure = code.co_freevars if outer is None else tuple(name for name in code.co_freevars if name in outer)
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
     inner = [mentions(x, closure) for x in code.co_consts if isinstance(x, types.CodeType)]
-    paths, attributes, imports, stores = [], set(), [], []
+    paths, attributes, whole, imports, stores = [], set(), set(), [], []
     may_write = reflects = False
     for at, step in enumerate(steps):
         action, _, place = step.opname.partition("_")
@@ -65,6 +66,9 @@ def mentions(code: types.CodeType, outer: tuple[str, ...] | None = None) -> Ment
             imports.append(step.argval)
         if place in ("ATTR", "METHOD", "SUPER_ATTR", "FROM"):
             attributes.add(step.argval)
+        if action == "LOAD" and isinstance(step.argval, str):
+            after = steps[at + (2 if place == "CONST" and _looks_up(steps[at : at + 2]) else 1) :][:2]
+            whole |= set() if _looks_up(after) else {step.argval}
         may_write |= not _READS.match(step.opname) or (step.opname == "BINARY_OP" and step.argrepr.endswith("="))
         reflects |= step.opname == "MATCH_CLASS"
     attributes = attributes.union(*(x.attributes for x in inner))
@@ -73,11 +77,21 @@ def mentions(code: types.CodeType, outer: tuple[str, ...] | None = None) -> Ment
         tuple(dict.fromkeys(itertools.chain(paths, *(x.paths for x in inner)))),
         frozenset(attributes).union([x for x in code.co_consts if isinstance(x, str)], *(x.names for x in inner)),
         frozenset(attributes),
+        frozenset(whole).union(*(x.whole for x in inner)),
         tuple(itertools.chain(imports, *(x.imports for x in inner))),
         tuple(stores),
         may_write or bool(stores or attributes & _CHANGING_METHODS) or any(x.may_write for x in inner),
         reflects or "__dict__" in attributes or any(x.reflects for x in inner),
     )
+
+
+def _looks_up(steps: list[dis.Instruction]) -> bool:
+    """Are these the instructions of `["key"]`?"""
+    if len(steps) < 2:
+        return False
+    first, second = steps
+    subscript = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
+    return first.opname == "LOAD_CONST" and isinstance(first.argval, str) and subscript
 
 
 def _is_attribute(step: dis.Instruction) -> bool:

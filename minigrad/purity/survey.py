@@ -54,8 +54,11 @@ class Survey(Snapshot):
         self.tensors: list[Tensor] = [_stream.counter]
         self._names: frozenset[str] = frozenset()  # the attributes that any code mentions
         self._user_names: frozenset[str] = frozenset()
+        self._whole: frozenset[str] = frozenset()  # the names whose values are used otherwise than as in `x["key"]`
+        self._made: frozenset[type] = frozenset()  # classes that the code could call
         self._reflects = self._in_op = False
         self._owners: list[tuple[str, Any]] = []  # objects, classes and modules, of which only some attributes matter
+        self._keyed: list[tuple[str, str, Any]] = []  # dicts with the names that led to them, and values such as paths
         self._ops: list[tuple[str, Any]] = []  # custom ones, which are searched last
         self._seen: dict[Any, Any] = {}
         self._explore([("the function", function), *(("an argument", x) for x in arguments)])
@@ -79,9 +82,10 @@ class Survey(Snapshot):
                     self.unseen.append(f"over {MAX_OBJECTS:,} Python objects")
                 if self.unseen:
                     return
-            known = self._names
+            known = self._names, self._whole, self._made
             found = [pair for name, owner in self._owners for pair in self._attributes(name, owner)]
-            if not found and self._names == known:
+            found += [pair for entry in self._keyed[:] for pair in self._entries(*entry)]
+            if not found and (self._names, self._whole, self._made) == known:
                 if not self._ops:
                     return
                 self._in_op, self._owners, self._ops = True, self._owners + self._ops, []
@@ -135,10 +139,12 @@ class Survey(Snapshot):
             self.effects.append(f"it uses {name}")
             self.may_write = True
             self.watch_draws(f"the generator {name}", state)
+        elif allowed.outside_methods(thing) is not None:
+            self._keyed.append((name, "", thing))
         elif thing is Ellipsis or thing is NotImplemented or (callable(thing) and allowed.is_pure(thing)):
             pass
         elif isinstance(thing, type):
-            self._names |= MAKERS if not is_trusted(home(thing)) else set()
+            self._made |= frozenset(thing.__mro__)
             self._enter_class(name, thing, thing)
         elif isinstance(thing, Iterator) and is_library(home(kind)):
             self._cannot_see(name, thing)
@@ -151,14 +157,14 @@ class Survey(Snapshot):
         if function is is_tracing:
             self.effects.append("it asks whether it is being traced")
         if is_trusted(module) or (is_library(module) and allowed.is_pure(function)):
-            self._names |= attributes.code_names(code) - MAKERS
+            self._trust(attributes.code_names(code) - MAKERS)
             yield from (self.watch(key, partial(cell_content, cell)) for key, cell in cells.items())
             return
         if is_library(module):
             return self._cannot_see(name, function)
         said = mentions(code)
         self._names |= said.names | (MAKERS if "__class__" in said.names else set())
-        self._user_names |= said.names
+        self._user_names, self._whole = self._user_names | said.names, self._whole | said.whole
         self._reflects |= said.reflects
         self.may_write |= said.may_write
         self.unseen += [f".{key}" for key in said.attributes if allowed.BACK_DOORS.fullmatch(key)]
@@ -191,7 +197,27 @@ class Survey(Snapshot):
                 yield name, None if _is_installed(module) else vars(module).get("__getattr__")
         if path.called_bare and name.endswith("default_rng"):
             self.unseen.append(f"{name}()")
-        yield name, thing
+        yield self._reach(name, name.rpartition(".")[2], thing)
+
+    def _trust(self, names: frozenset[str]) -> None:
+        self._names, self._whole = self._names | names, self._whole | names
+
+    def _reach(self, name: str, key: str, thing: Any) -> tuple[str, Any]:
+        """A dict of settings may hold much that the code never asks for, so it is not entered at once."""
+        if type(thing) is not dict:
+            return name, thing
+        self._keyed += [(name, key, thing)] * self._is_new(thing, "under", key)
+        return name, ()
+
+    def _entries(self, name: str, key: str, thing: Any) -> Found:
+        if type(thing) is not dict:
+            self.unseen += [f"{name}.{x}" for x in self._user_names & (allowed.outside_methods(thing) or set())]
+        elif key in self._whole or self._reflects:
+            yield from [(name, thing)] * ((id(thing),) not in self._seen)
+        else:
+            for item in [x for x in list(thing) if type(x) is str and x in self._user_names and self._is_new(thing, x)]:
+                label, value = self.watch(f"{name}[{item!r}]", partial(thing.get, item, MISSING))
+                yield self._reach(label, item, value)
 
     def _enter_class(self, name: str, kind: type, thing: Any) -> bool:
         """Returns whether all of its bases can be seen into."""
@@ -225,7 +251,7 @@ class Survey(Snapshot):
 
     def _attributes(self, name: str, owner: Any) -> Found:
         """Those attributes of an object, class or module that the code found so far might read."""
-        if not self._is_new(owner, len(self._names), len(self._user_names), self._reflects):
+        if not self._is_new(owner, len(self._names), len(self._user_names), len(self._made), self._reflects):
             return
         is_class, space = isinstance(owner, type), attributes.namespace(owner)
         if is_class and is_trusted(home(owner)):  # only what a user has patched in matters
@@ -237,7 +263,7 @@ class Survey(Snapshot):
             yield from ((f"{name}.{key}", _member(owner, key)) for key in keys if not key.startswith("__"))
             return
         kind: Any = owner if is_class else type(owner)
-        self._names |= attributes.names_behind(kind, self._names)
+        self._trust(attributes.names_behind(kind, self._names))
         # As `parameters()` does, which looks into every list, and `eval()`, which changes what it finds.
         searches = "vars" in attributes.names_behind(kind, self._user_names)
         self.may_write |= searches and bool(self._user_names)
@@ -248,13 +274,17 @@ class Survey(Snapshot):
                 continue
             value = get()
             if key.startswith("__") and key.endswith("__"):
-                wanted = key in self._names & MAKERS or (is_class and attributes.is_special_method(key, value))
+                wanted = is_class and key in MAKERS and (key in self._names or owner in self._made)
+                wanted |= is_class and attributes.is_special_method(owner, key, value)
             else:
                 wanted = key in self._names or (self._reflects and key != "_abc_impl")
                 wanted |= not isinstance(owner, types.ModuleType) and attributes.is_built_on_us(value)
                 wanted |= searches and isinstance(value, list | tuple | dict)
             if wanted and self._is_new(owner, key):
-                yield self.watch(f"{name}.{key}", get)
+                label, value = self.watch(f"{name}.{key}", get)
+                yield (label, value) if searches else self._reach(label, key, value)
+            elif key in getattr(kind, "__dataclass_fields__", ()) and self._is_new(owner, key, "compared"):
+                self.watch(f"{name}.{key}", get)  # for == compares every field
 
 
 def _is_installed(module: types.ModuleType) -> bool:

@@ -35,6 +35,14 @@ PURE = {
         "d.k += 1",
         "d.k",
     ),
+    "a config": (
+        "import datetime, re\n@dataclasses.dataclass\nclass Config:\n gain: float\n folder: object\n log: object\n"
+        "config = Config(1, [file, datetime.date.max, re.compile('a')], queue.SimpleQueue())",
+        "h = h[np.s_[:, :3]] * config.gain * len(config.folder) / 3",
+        "config.gain += 1",
+        "0",
+    ),
+    "a key": ("CFG = {'net': {'k': 1}, 'env': os.environ}", "h = h * CFG['net']['k']", "CFG['net']['k'] += 1", "0"),
     "an enum": ("E = enum.Enum('E', 'A B'); e = E.A", "h = h if e is E.A else -h", "e = E.B", "0"),
     "a named tuple": ("P = collections.namedtuple('P', 'k'); p = P(2)", "h = h * p.k / P(2).k", "p = P(3)", "0"),
     "our own noise": ("", "h = h + mg.random.normal(size=h.shape) * np.float64(0.1)", "", "mg.random.get_state()"),
@@ -63,6 +71,9 @@ IMPURE = {
     "an event": ("event = threading.Event()", "h = h * (1 + event.is_set())", "event.set()", "0"),
     "the environment": ("os.environ['GAIN'] = '1'", "h = h * int(os.environ['GAIN'])", "os.environ['GAIN'] = '2'", "0"),
     "a file": ("file.write_text('1')", "h = h * float(np.loadtxt(str(file)))", "file.write_text('2')", "0"),
+    "a constructor": ("made = []\nclass N:\n def __init__(self): made.append(1)", "N()", "", "made"),
+    "a path": ("file.write_text('1')", "h = h * int(file.read_text())", "file.write_text('2')", "0"),
+    "a new key": ("store = {'all': {}}", "store['all']['rows'] = len(h)", "", "store"),
     "a cache": ("@functools.cache\ndef one(): return 1", "h = h * one()", "", "one.cache_info()"),
     "a property": (
         "class G:\n n = [0]\n k = property(lambda s: s.n.append(0) or 1)\no = G()",
