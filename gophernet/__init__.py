@@ -33,7 +33,7 @@ def __getattr__(name: str) -> Any:
     if name == "nn":
         return import_module(".nn", __name__)
     # Every layer, loss and optimizer has a capital, so Python's own search for a submodule need not load them.
-    maybe_in_nn = name[:1].isupper() or name in ("one_hot", "clip_grad_norm_", "clip_grad_value_")
+    maybe_in_nn = name[:1].isupper() or name in ("one_hot", "init", "functional_call") or name.startswith("clip_")
     if name not in _HOMES and not (maybe_in_nn and name in __dir__()):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(import_module(f".{_HOMES.get(name, 'nn')}", __name__), name)

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import minigrad as mg
 
 from . import nn
 from .files import write_atomically
-from .nn.module import Layer, Module, Sequential
+from .nn.module import Layer, Module
 from .nn.parameter import blank_weights
 
 FORMAT_VERSION = 1
@@ -23,6 +24,7 @@ MAX_NESTING = 100
 
 FilePath = str | os.PathLike[str]
 _HEADER_KEY = "gophernet"
+_CONTAINERS = {kind.__name__: kind for kind in (nn.Sequential, nn.ModuleList, nn.ModuleDict)}
 _LAYERS = {
     name: kind
     for name, kind in vars(nn).items()
@@ -31,11 +33,12 @@ _LAYERS = {
 
 
 class Architecture(msgspec.Struct):
-    """A built-in layer with its arguments, or a `Sequential` with its layers."""
+    """A built-in layer with its arguments, or a container with its layers, and their names unless they are just numbered."""
 
     type: str
     arguments: dict[str, Any] = {}
     layers: "list[Architecture]" = []
+    names: list[str] = []
 
 
 class _Versioned(msgspec.Struct):
@@ -60,7 +63,7 @@ def save(model: Module, path: FilePath, metadata: Any = None) -> None:
     if not isinstance(model, Module):
         raise TypeError(f"save takes the model and then the path, but its first argument is a {type(model).__name__}.")
     tensors, parameters = model.tensors(), dict(model.named_parameters())
-    arrays = {key: tensor.numpy() for key, tensor in tensors.items()}
+    arrays = {key: tensor.numpy() for key, tensor in model.state_dict().items()}
     for key, values in arrays.items():
         if not np.isfinite(values).all() and (key in parameters or np.isnan(values).any()):  # masks hold infinities
             raise ValueError(f"The model was not saved: {key} holds NaN or infinity. Train again with a lower rate.")
@@ -107,19 +110,27 @@ def read_metadata(path: FilePath) -> Any:
 
 def _describe(module: Any) -> Architecture:
     """Anything that is not built in gets a name that `_build` refuses."""
-    if type(module) is Sequential:
-        return Architecture("Sequential", layers=[_describe(layer) for layer in module])
     name = type(module).__name__
+    if _CONTAINERS.get(name) is type(module):
+        parts = module._layers
+        numbered = name != "ModuleDict" and list(parts) == [str(at) for at in range(len(parts))]
+        return Architecture(name, {}, [_describe(layer) for layer in parts.values()], [] if numbered else list(parts))
     return Architecture(name, module.arguments()) if _LAYERS.get(name) is type(module) else Architecture("unknown")
 
 
 def _build(part: Architecture, room: Iterator[int], depth: int = 0) -> Module:
     if next(room, None) is None or depth > MAX_NESTING:
         raise ValueError(f"It has more than {MAX_LAYERS:,} layers, or nests them more than {MAX_NESTING} deep.")
-    if part.type == "Sequential":
-        return Sequential(*[_build(layer, room, depth + 1) for layer in part.layers])
+    if part.type in _CONTAINERS:
+        container = _CONTAINERS[part.type]()
+        for name, layer in zip(part.names or map(str, range(len(part.layers))), part.layers, strict=True):
+            container.add_module(name, _build(layer, room, depth + 1))
+        return container
     if part.type not in _LAYERS:
         raise ValueError(f"It has a layer {part.type!r} that this release lacks. Upgrade gophernet.")
+    stacked = part.arguments.get("num_layers", 1)
+    if isinstance(stacked, int) and stacked > 1 and next(islice(room, stacked - 2, None), None) is None:
+        raise ValueError(f"It has more than {MAX_LAYERS:,} layers.")
     return _LAYERS[part.type](**part.arguments)
 
 
@@ -132,7 +143,7 @@ def _faithful_architecture(model: Module) -> Architecture | None:
     """The model's layers as plain data, or None unless that would rebuild the same modules and tensors."""
 
     def layout(module: Module) -> tuple[Any, ...]:
-        kinds = {(type(part), "forward" in vars(part)) for part in module.modules()}
+        kinds = {(type(part), "forward" in vars(part), len(part._hooks)) for part in module.modules()}
         return kinds, {key: (tensor.shape, tensor.dtype) for key, tensor in module.tensors().items()}
 
     try:
@@ -182,7 +193,10 @@ def read_file(path: FilePath, schema: Any = dict) -> tuple[Any, dict[str, np.nda
         for key in keys:
             if (dtype := file.get_slice(key).get_dtype()) not in _READABLE:
                 raise ValueError(f"{path} holds {dtype} values, which NumPy lacks. Save the weights as float32.")
-        return header, {key: file.get_tensor(key) for key in keys}
+        arrays = {key: file.get_tensor(key) for key in keys}
+        # For tied weights, safetensors.torch.save_model keeps one key, and notes in the metadata that the others are it.
+        tied = {key: arrays[kept] for key, kept in (file.metadata() or {}).items() if kept in arrays}
+        return header, tied | arrays
 
 
 _READABLE = {"BOOL", "F16", "F32", "F64", *(f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64))}

@@ -1,7 +1,6 @@
 """A table of a model's layers: the shape that each gives, and the parameters that it holds."""
 
 import html
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -62,22 +61,12 @@ def summary(model: Module, *inputs: Any) -> Summary:
         raise ValueError("summary runs the model to find its shapes. Give it some input rows: summary(model, x[:1]).")
     shapes: dict[int, dict[tuple[int, ...], None]] = {}
 
-    def watched(module: Module, forward: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            output = forward(*args, **kwargs)
-            parts = output if isinstance(output, tuple | list) else [output]
-            shapes.setdefault(id(module), {}).update({x.shape: None for x in parts if hasattr(x, "shape")})
-            return output
+    def note(module: Module, inputs: Any, output: Any) -> None:
+        shapes.setdefault(id(module), {}).update({x.shape: None for x in mg.leaves_of(output) if hasattr(x, "shape")})
 
-        return call
-
-    with ExitStack() as restore, in_mode(model, training=False), mg.no_grad():
+    with ExitStack() as hooks, in_mode(model, training=False), mg.no_grad():
         for module in model.modules():
-            own = vars(module)  # an attribute here hides the class's forward method
-            if "forward" in own:
-                restore.callback(own.update, forward=own["forward"])
-            own["forward"] = watched(module, module.forward)
-            restore.callback(own.pop, "forward")
+            hooks.enter_context(module.register_forward_hook(note))
         model(*inputs)
 
     rows, names = [], dict(model.named_modules())

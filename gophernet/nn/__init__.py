@@ -1,35 +1,58 @@
 """Layers, losses, optimizers and schedules, with PyTorch's names. Each is also offered as `gophernet.NAME`."""
 
-from .layers.activations import GELU, LeakyReLU, ReLU, ScaledTanh, Sigmoid, Softmax, Tanh
+from . import init
+from .containers import ModuleDict, ModuleList, Sequential
+from .layers.activations import (
+    ELU,
+    GELU,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    ScaledTanh,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
 from .layers.attention import MultiheadAttention, SelfAttention
 from .layers.augmentation import RandomAffine
 from .layers.basic import Dropout, Embedding, Flatten, Identity, Linear, Unflatten
-from .layers.convolution import AvgPool2d, Conv2d, MaxPool2d
+from .layers.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from .layers.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+from .layers.pooling import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
+from .layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from .layers.resizing import AdaptiveAvgPool1d, AdaptiveAvgPool2d, Upsample
 from .losses import (
     BCELoss,
     BCEWithLogitsLoss,
     CrossEntropyLoss,
     HuberLoss,
+    KLDivLoss,
     L1Loss,
     Loss,
     MSELoss,
+    NLLLoss,
     SquaredError,
     one_hot,
 )
-from .module import Module, Sequential
+from .module import Module
 from .optim.optimizers import SGD, Adam, AdamW, Hyperparameter, Optimizer, RMSprop, clip_grad_norm_, clip_grad_value_
 from .optim.schedules import CosineSchedule, OneCycleSchedule, StepSchedule
 from .parameter import Parameter
+from .substitution import functional_call
 
 # fmt: off
 __all__ = [  # noqa: RUF022
-    "Module", "Sequential", "Parameter",
-    "Linear", "Embedding", "Dropout", "Identity", "Flatten", "Unflatten", "Conv2d", "MaxPool2d", "AvgPool2d",
+    "Module", "Sequential", "ModuleList", "ModuleDict", "Parameter", "init", "functional_call",
+    "Linear", "Embedding", "Dropout", "Identity", "Flatten", "Unflatten",
+    "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "Upsample",
+    "MaxPool1d", "MaxPool2d", "AvgPool1d", "AvgPool2d", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d",
+    "RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell",
     "BatchNorm1d", "BatchNorm2d", "LayerNorm", "MultiheadAttention", "SelfAttention", "RandomAffine",
-    "Sigmoid", "Tanh", "ScaledTanh", "ReLU", "LeakyReLU", "GELU", "Softmax",
+    "Sigmoid", "Tanh", "ScaledTanh", "ReLU", "LeakyReLU", "ELU", "SiLU", "GELU", "Softplus", "Softmax", "LogSoftmax",
     "Loss", "SquaredError", "MSELoss", "L1Loss", "HuberLoss", "CrossEntropyLoss", "BCELoss", "BCEWithLogitsLoss",
-    "one_hot",
+    "NLLLoss", "KLDivLoss", "one_hot",
     "Optimizer", "Hyperparameter", "SGD", "Adam", "AdamW", "RMSprop", "clip_grad_norm_", "clip_grad_value_",
     "CosineSchedule", "StepSchedule", "OneCycleSchedule",
 ]

@@ -1,10 +1,13 @@
 """Checks of the settings that people pass to layers, optimizers and `fit`."""
 
 import math
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+
+Size = int | tuple[int, ...]
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
@@ -27,12 +30,19 @@ def wholes(name: str, value: Any, least: int = 1) -> tuple[int, ...]:
     return tuple(whole(name, size, least) for size in (value if np.iterable(value) else [value]))
 
 
-def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
-    """A height and a width, from both or from one number."""
-    sizes = wholes(name, value, least)
-    if len(sizes) not in (1, 2):
-        raise ValueError(f"{name} must be one number, or a height and a width, not {value!r}.")
-    return sizes[0], sizes[-1]
+def sizes(name: str, value: Any, count: int, least: int = 1) -> tuple[int, ...]:
+    """A size for each of `count` axes, from that many or from one number."""
+    given = wholes(name, value, least)
+    if len(given) not in (1, count):
+        raise ValueError(f"{name} must be one number{', or a height and a width' * (count == 2)}, not {value!r}.")
+    return given * (count // len(given))
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """`value`, if it is one of `options`."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+    return value
 
 
 def float_type(dtype: Any) -> np.dtype:

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import minigrad as mg
 
-from .checks import number, whole
+from .checks import choice, number, whole
 from .layers.activations import PROBABILITIES
 from .layers.basic import OutOfRange
 from .module import Layer, as_floats
@@ -43,12 +43,11 @@ class Loss(Layer):
     """
 
     same_shape = True
+    _reductions: tuple[str, ...] = ("mean", "sum", "none")
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
-        if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}.')
-        self.reduction = reduction
+        self.reduction = choice("reduction", reduction, self._reductions)
 
     def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
         """The loss of each element, or of each row. Unless `same_shape` is off, the two have one shape and dtype."""
@@ -231,6 +230,8 @@ class CrossEntropyLoss(Loss):
         dim: The axis of the classes. It is needed only where the shapes fit both axis 1 and the last.
     """
 
+    _given_probabilities = "CrossEntropyLoss applies softmax itself. Remove the model's last Softmax."
+
     def __init__(
         self,
         weight: Any = None,
@@ -246,7 +247,7 @@ class CrossEntropyLoss(Loss):
 
     def check_targets(self, targets: mg.Tensor) -> None:
         if targets.dtype.kind == "f":
-            message = "CrossEntropyLoss needs probabilities from 0 to 1, or integer labels: use .astype(int) on those."
+            message = f"{type(self).__name__} needs probabilities from 0 to 1, or integer labels: use .astype(int)."
             _require_unit_range(targets, message)
             if targets.ndim == 1 and not mg.is_tracing() and abs(targets.numpy().sum() - 1) > 0.01:
                 raise ValueError(f"{message} A vector of floats is one sample's, and must sum to 1. {_ONE_OUTPUT}")
@@ -259,13 +260,12 @@ class CrossEntropyLoss(Loss):
         if len(fitting) == 1:
             return fitting[0]
         remedy = "Say which axis holds the classes, with dim=1 or dim=-1." if fitting else "Give one label a row."
-        raise ValueError(f"CrossEntropyLoss got scores of shape {scores} and targets of {target}. {remedy}")
+        raise ValueError(f"{type(self).__name__} got scores of shape {scores} and targets of {target}. {remedy}")
 
     def _paired(self, prediction: Any, target: Any) -> tuple[mg.Tensor, mg.Tensor]:
         """Both with the classes on the last axis. Probabilities come back as floats, and labels as integers."""
         scores, target = mg.floats(prediction), mg.as_tensor(target)
-        if scores.name == PROBABILITIES or scores.made_by == "softmax":
-            raise ValueError("CrossEntropyLoss applies softmax itself. Remove the model's last Softmax.")
+        _refuse_probabilities(scores, self._given_probabilities)
         shape = scores.shape
         if len(shape) == 2 and target.shape == (shape[0], 1) and (shape[1] > 1 or target.dtype.kind != "f"):
             target = target.reshape(shape[0])  # labels in a column
@@ -274,7 +274,7 @@ class CrossEntropyLoss(Loss):
             raise ValueError(f"weight needs one value for each of {shape[axis]} classes, not {self.weight.shape}.")
         if target.shape == shape:
             if shape[axis] == 1 or (len(shape) == 1 and target.dtype.kind != "f"):
-                raise ValueError(f"CrossEntropyLoss needs a score for each class, but got shape {shape}. {_ONE_OUTPUT}")
+                raise ValueError(f"There must be a score for each class, but the shape is {shape}. {_ONE_OUTPUT}")
             if self.ignore_index is not None and self.ignore_index >= 0:
                 raise ValueError("ignore_index needs integer labels, but these targets are probabilities. Pass labels.")
             target = mg.moveaxis(as_floats(target, scores.dtype), axis, -1)
@@ -283,8 +283,11 @@ class CrossEntropyLoss(Loss):
             raise ValueError(f"Class labels must be integers, not {target.dtype}. {remedy}")
         return scores if axis == len(shape) - 1 else mg.moveaxis(scores, axis, -1), target
 
+    def _logarithms(self, prediction: mg.Tensor) -> mg.Tensor:
+        return mg.log_softmax(prediction)
+
     def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
-        surprises, soft = -mg.log_softmax(prediction), target.dtype.kind == "f"
+        surprises, soft = -self._logarithms(prediction), target.dtype.kind == "f"
         counted = None if soft or self.ignore_index is None else target != self.ignore_index
         surprises = _weighted(surprises, self.weight)
         if soft:
@@ -303,6 +306,51 @@ class CrossEntropyLoss(Loss):
         counted = np.ones(target.shape, bool) if self.ignore_index is None else target != self.ignore_index
         total = (counted if self.weight is None else self.weight[target * counted] * counted).sum().astype(terms.dtype)
         return total + (total == 0)  # a batch in which nothing counts has a loss of 0
+
+
+class NLLLoss(CrossEntropyLoss):
+    """`CrossEntropyLoss` for a model that ends in `LogSoftmax`: minus its output for the right class."""
+
+    _given_probabilities = "NLLLoss needs the logarithms of probabilities. Use LogSoftmax in place of Softmax."
+
+    def __init__(
+        self, weight: Any = None, *, ignore_index: int | None = None, reduction: str = "mean", dim: int | None = None
+    ) -> None:
+        super().__init__(weight, ignore_index=ignore_index, reduction=reduction, dim=dim)
+
+    def _logarithms(self, prediction: mg.Tensor) -> mg.Tensor:
+        return prediction
+
+
+class KLDivLoss(Loss):
+    """The Kullback–Leibler divergence, Σ target × (log target − prediction). Predictions are logarithms.
+
+    Use `reduction="batchmean"` for its average over the rows; "mean" divides by every element, as in PyTorch. With
+    `log_target`, the targets are logarithms too.
+    """
+
+    _reductions = ("mean", "batchmean", "sum", "none")
+
+    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(reduction)
+        self.log_target = log_target
+
+    def check_targets(self, targets: mg.Tensor) -> None:
+        if not self.log_target:
+            _require_unit_range(targets, "KLDivLoss needs targets from 0 to 1. For logarithms, pass log_target=True.")
+
+    def terms(self, prediction: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
+        _refuse_probabilities(prediction, "KLDivLoss needs logarithms. Use LogSoftmax in place of Softmax.")
+        shares, logs = (mg.exp(target), target) if self.log_target else (target, mg.log(target + (target == 0)))
+        return mg.weigh(logs, shares) - mg.weigh(prediction, shares)
+
+    def _count(self, terms: mg.Tensor, target: mg.Tensor) -> int:
+        return len(terms) if self.reduction == "batchmean" and terms.ndim else terms.size
+
+
+def _refuse_probabilities(prediction: mg.Tensor, message: str) -> None:
+    if prediction.name == PROBABILITIES or prediction.made_by == "softmax":
+        raise ValueError(message)
 
 
 def _at_labels(scores: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:

@@ -1,4 +1,4 @@
-"""`Module`, the base of every layer and model, and `Sequential`."""
+"""`Module`, the base of every layer and model."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import numpy as np
 
 import minigrad as mg
 
-from .parameter import Parameter
+from .parameter import Parameter, clear_gradients
 from .state import SkippedKeys, load_state, snapshot
 
 # Plain tensors that `parameters()` has listed, by id. They stay listed while frozen, or they could never be thawed.
@@ -31,6 +31,9 @@ class Module:
 
     __slots__ = ("__dict__", "__weakref__", "_predictor")  # `predict` keeps its machine code apart from the attributes
     training = True
+    _built_in = False
+    _hooks: tuple[Hook, ...] = ()
+    _unsaved: frozenset[str] = frozenset()  # the buffers that are not persistent
 
     def __init__(self) -> None:
         self.training = True
@@ -40,7 +43,28 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return mg.scoped(self, lambda: self.forward(*args, **kwargs))
+        return mg.scoped(self, self._run, args, kwargs)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for hook in self._hooks:
+            if hook.before and (changed := hook.function(self, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        output = self.forward(*args, **kwargs)
+        for hook in self._hooks:
+            if not hook.before and (changed := hook.function(self, args, output)) is not None:
+                output = changed
+        return output
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> Hook:
+        """Call `hook(module, inputs, output)` after each `forward`. Anything that it returns replaces the output."""
+        return Hook(self, hook, before=False)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> Hook:
+        """Call `hook(module, inputs)` before each `forward`. Anything that it returns replaces the inputs."""
+        return Hook(self, hook, before=True)
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
@@ -53,11 +77,11 @@ class Module:
             )
         if "." in name:
             raise AttributeError(f"{name!r} is a path, not an attribute. Assign to the module or list that holds it.")
-        if name == "requires_grad" and isinstance(self, Layer | Sequential):
+        if name == "requires_grad" and self._built_in:
             raise AttributeError(f"This would freeze or thaw nothing. Write layer.requires_grad_({value}).")
         super().__setattr__(name, value)
         if not (isinstance(value, Module) and any(module is self for module in value.modules())):  # not its owner
-            _name_parameters([(name, value)])
+            name_parameters([(name, value)])
 
     # What it holds
 
@@ -83,9 +107,32 @@ class Module:
         """The modules directly inside this one."""
         return [module for _, module in self.named_children()]
 
+    def get_submodule(self, target: str) -> Module:
+        """The module with this dotted name, such as "body.0"."""
+        for name, found in [("", self), *self._contents()]:
+            if name == target and isinstance(found, Module):
+                return found
+        raise AttributeError(
+            f"{type(self).__name__} has no module {target!r}. named_modules() lists those that it has."
+        )
+
+    def apply(self, function: Callable[[Module], Any]) -> Self:
+        """Call `function` on each module inside this one, and last on this one. Returns the module."""
+        seen = {id(self)}
+
+        def visit(module: Module) -> None:
+            for child in module.children():
+                if id(child) not in seen:  # it may be shared, or refer back to its owner
+                    seen.add(id(child))
+                    visit(child)
+            function(module)
+
+        visit(self)
+        return self
+
     def tensors(self) -> dict[str, mg.Tensor]:
-        """The parameters and buffers themselves, by their keys in `state_dict`."""
-        return {key: x for key, x in self._contents() if isinstance(x, mg.Tensor) and x.is_leaf}
+        """The parameters and buffers themselves, by their keys."""
+        return {key: x for key, x in self._contents() if isinstance(x, mg.Tensor) and (x.is_leaf or _is_parameter(x))}
 
     def named_parameters(self) -> list[tuple[str, mg.Tensor]]:
         """Each parameter, once, with its key."""
@@ -97,20 +144,44 @@ class Module:
         """Each parameter, once, frozen or not."""
         return [parameter for _, parameter in self.named_parameters()]
 
-    def register_buffer(self, name: str, values: Any) -> None:
-        """Keep `values` as a tensor that is saved but not trained. Assigning a tensor to an attribute does the same."""
-        setattr(self, name, mg.as_tensor(values).detach().copy())
+    def named_buffers(self) -> list[tuple[str, mg.Tensor]]:
+        """Each tensor that is not trained, once, with its key."""
+        return _distinct(item for item in self.tensors().items() if not _is_parameter(item[1]))
+
+    def buffers(self) -> list[mg.Tensor]:
+        """Each tensor that is not trained, once."""
+        return [buffer for _, buffer in self.named_buffers()]
+
+    def register_buffer(self, name: str, values: Any, persistent: bool = True) -> None:
+        """Keep `values` as a tensor that is not trained, as assigning a tensor does. If `persistent`, it is saved."""
+        setattr(self, name, None if values is None else mg.as_tensor(values).detach().copy())
+        self._unsaved = self._unsaved - {name} if persistent else self._unsaved | {name}
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """The same as assigning the parameter to an attribute."""
+        if param is not None and not _is_parameter(param):
+            raise TypeError(f"{name} would never be trained. Pass gn.Parameter(values).")
+        setattr(self, name, param)
+
+    def add_module(self, name: str, module: Module) -> None:
+        """The same as assigning the module to an attribute."""
+        setattr(self, name, module)
+
+    def _saved_tensors(self) -> dict[str, mg.Tensor]:
+        modules = [("", self), *((f"{key}.", x) for key, x in self._contents() if isinstance(x, Module))]
+        unsaved = {prefix + name for prefix, module in modules for name in module._unsaved}
+        return {key: tensor for key, tensor in self.tensors().items() if key not in unsaved}
 
     def state_dict(self) -> dict[str, mg.Tensor]:
         """A read-only snapshot of every parameter and buffer, under PyTorch's keys. Later training leaves it alone."""
-        return snapshot(self.tensors())
+        return snapshot(self._saved_tensors())
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> SkippedKeys:
         """Take values from arrays or tensors, PyTorch's too. If any does not fit, nothing is changed.
 
         Unless `strict`, keys that only one side has are skipped, and returned as `missing_keys` and `unexpected_keys`.
         """
-        return load_state(self.tensors(), state, strict)
+        return load_state(self._saved_tensors(), state, strict)
 
     # Modes
 
@@ -138,10 +209,9 @@ class Module:
             parameter.requires_grad = requires_grad
         return self
 
-    def zero_grad(self) -> None:
-        """Forget every parameter's gradient."""
-        for parameter in self.parameters():
-            parameter.grad = None
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget every parameter's gradient, or else make it zeros."""
+        clear_gradients(self.parameters(), set_to_none)
 
     # Printing
 
@@ -161,12 +231,14 @@ class Module:
         for key, x in _walk(self._members(), deep=False):
             if isinstance(x, Module):
                 yield key, repr(x)
-            elif _is_parameter(x) and not isinstance(self, Layer):  # a built-in layer's arguments say enough
+            elif _is_parameter(x) and not self._built_in:  # a built-in layer's arguments say enough
                 yield key, f"Parameter(shape={x.shape})"
 
 
 class Layer(Module):
     """A built-in module. It keeps each constructor argument under its own name, to be printed and rebuilt from them."""
+
+    _built_in = True
 
     def _declared(self) -> Mapping[str, inspect.Parameter]:
         built_in = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(f"{__package__}."))
@@ -193,62 +265,23 @@ class Layer(Module):
         return ValueError(f"{type(self).__name__}({self.extra_repr()}) got shape {x.shape}, but takes {wanted}.")
 
 
-class Sequential(Module):
-    """Layers applied one after another. It can be indexed, sliced and appended to like a list."""
+class Hook:
+    """A function that a module calls around `forward`, until `remove()` or the end of a `with` block."""
 
-    def __init__(self, *layers: Callable[[Any], Any]) -> None:
-        super().__init__()
-        self.layers: list[Any] = []
-        for layer in layers:
-            self.append(layer)
+    def __init__(self, module: Module, function: Callable[..., Any], before: bool) -> None:
+        self.module, self.function, self.before = module, function, before
+        module._hooks += (self,)
 
-    def forward(self, x: Any) -> mg.Tensor:
-        for layer in self.layers:
-            x = layer(x)
-        return x
+    def remove(self) -> None:
+        """Stop calling the function."""
+        if others := tuple(hook for hook in vars(self.module).pop("_hooks", ()) if hook is not self):
+            self.module._hooks = others
 
-    def append(self, layer: Callable[[Any], Any]) -> Self:
-        """Add a layer at the end. Returns the model."""
-        self.layers.append(self._adopt(len(self.layers), layer))
+    def __enter__(self) -> Self:
         return self
 
-    def __setitem__(self, index: int, layer: Callable[[Any], Any]) -> None:
-        self.layers[index] = self._adopt(range(len(self))[index], layer)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name.isdecimal():  # the name that `named_children` gives
-            self[int(name)] = value
-        elif isinstance(value, Module) and type(self).forward is Sequential.forward:
-            raise AttributeError(f"A Sequential would never call its attribute {name}. Write model.append(layer).")
-        else:
-            super().__setattr__(name, value)
-
-    def __getitem__(self, index: int | slice) -> Any:
-        if not isinstance(index, slice):
-            return self.layers[index]
-        part = Sequential(*self.layers[index])
-        part.training = self.training
-        return part
-
-    def __len__(self) -> int:
-        return len(self.layers)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.layers)
-
-    def _adopt(self, index: int, layer: Any) -> Any:
-        if isinstance(layer, type):
-            raise TypeError(f"Sequential takes layers, not classes. Write {layer.__name__}() with its brackets.")
-        if not callable(layer):
-            raise TypeError(f"Sequential takes layers one by one, not a {type(layer).__name__}. Write (*layers).")
-        _name_parameters([(index, layer)])
-        return layer
-
-    def _members(self) -> Iterable[tuple[Any, Any]]:
-        return [*enumerate(self.layers), *(item for item in vars(self).items() if item[0] != "layers")]
-
-    def _listing(self) -> Iterator[tuple[Any, str]]:
-        return enumerate(getattr(layer, "__name__", None) or repr(layer) for layer in self)
+    def __exit__(self, *error: object) -> None:
+        self.remove()
 
 
 _HOLDERS = (mg.Tensor, Module, list, tuple, dict)
@@ -282,11 +315,17 @@ def _distinct(items: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
 
 def _is_parameter(x: Any) -> bool:
     return isinstance(x, Parameter) or (
-        isinstance(x, mg.Tensor) and x.is_leaf and (x.requires_grad or id(x) in _listed)
+        isinstance(x, mg.Tensor) and (id(x) in _listed or (x.requires_grad and x.is_leaf))
     )
 
 
-def _name_parameters(members: list[tuple[Any, Any]]) -> None:
+def count_as_parameter(x: mg.Tensor) -> mg.Tensor:
+    """Have `parameters()` list `x` wherever a module holds it, whatever its graph. Returns `x`."""
+    _listed[id(x)] = x
+    return x
+
+
+def name_parameters(members: list[tuple[Any, Any]]) -> None:
     """As modules are put together, "weight" becomes "0.weight" and then "body.0.weight". Chosen names stay."""
     for key, x in _walk(members):
         if _is_parameter(x) and (x.name is None or key.endswith(f".{x.name}")):
@@ -295,4 +334,9 @@ def _name_parameters(members: list[tuple[Any, Any]]) -> None:
 
 def as_floats(x: Any, dtype: np.dtype) -> mg.Tensor:
     """A layer's input as a tensor of the layer's dtype."""
+    if isinstance(x, tuple) and x and isinstance(x[0], mg.Tensor):
+        raise TypeError(
+            "A layer takes a tensor, not a tuple. Recurrent layers and attention return a pair: take its first part, "
+            "which in a Sequential is `lambda pair: pair[0]`."
+        )
     return mg.as_tensor(x).astype(dtype, copy=False)

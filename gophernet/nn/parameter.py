@@ -1,7 +1,7 @@
 """Trainable tensors, and their first values."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -26,6 +26,12 @@ class Parameter(mg.Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (type(self), *super().__reduce__()[1:])
+
+
+def clear_gradients(parameters: Iterable[mg.Tensor], set_to_none: bool) -> None:
+    """Forget each gradient, or else make it zeros."""
+    for parameter in parameters:
+        parameter.grad = None if set_to_none or parameter.grad is None else mg.zeros_like(parameter)
 
 
 @contextmanager
@@ -54,6 +60,13 @@ def uniform(shape: Shape, fan_in: float, dtype: np.dtype) -> mg.Tensor:
     return _initial(shape, dtype, lambda: mg.random.generator().uniform(-bound, bound, shape))
 
 
-def normal(shape: Shape, dtype: np.dtype) -> mg.Tensor:
+def normal(shape: Shape, dtype: np.dtype, zero_row: int | None = None) -> mg.Tensor:
     """Values from the standard bell curve."""
-    return _initial(shape, dtype, lambda: mg.random.generator().standard_normal(shape))
+
+    def draw() -> np.ndarray:
+        values = mg.random.generator().standard_normal(shape)
+        if zero_row is not None:
+            values[zero_row] = 0
+        return values
+
+    return _initial(shape, dtype, draw)

@@ -5,6 +5,8 @@
 - `fishing`: all 36 combinations of four weather attributes, model-labelled by the rule in `FISHING_POINTS`.
 - `mnist`: 28×28 handwritten digits. Y. LeCun, C. Cortes and C. Burges, CC BY-SA 3.0. Downloaded on first use.
 - `fashion-mnist`: 28×28 clothes. H. Xiao, K. Rasul and R. Vollgraf (2017), MIT licence. Downloaded on first use.
+
+`moons`, `circles`, `spirals`, `xor` and `blobs` are functions that make points in the plane.
 """
 
 import os
@@ -20,6 +22,8 @@ from gophernet.data.read.unpacking import read_bytes
 from gophernet.data.sources import Source
 from gophernet.data.splitting import split
 from gophernet.wording import listing, quote
+
+from .planar import blobs, circles, moons, spirals, xor  # noqa: F401
 
 NAMES = ("digits", "fishing", "mnist", "fashion-mnist")
 """The names that `load` takes."""

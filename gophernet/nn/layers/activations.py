@@ -1,11 +1,11 @@
-"""Activation functions as layers."""
+"""Activation functions as layers. `inplace` is how PyTorch saves memory; here an input is never changed."""
 
 import math
 from typing import Any
 
 import minigrad as mg
 
-from ..checks import number
+from ..checks import choice, number
 from ..module import Layer
 
 PROBABILITIES = "probabilities"  # the name of Softmax's output, by which CrossEntropyLoss knows it
@@ -32,18 +32,24 @@ class ScaledTanh(Layer):
         return 1.7159 * mg.tanh(mg.as_tensor(x) * (2 / 3))
 
 
-class ReLU(Layer):
+class _Rectifier(Layer):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+
+class ReLU(_Rectifier):
     """max(x, 0)"""
 
     def forward(self, x: Any) -> mg.Tensor:
         return mg.relu(x)
 
 
-class LeakyReLU(Layer):
+class LeakyReLU(_Rectifier):
     """x where it is positive, and `negative_slope` × x elsewhere."""
 
-    def __init__(self, negative_slope: float = 0.01) -> None:
-        super().__init__()
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
         self.negative_slope = number("negative_slope", negative_slope, -math.inf)
 
     def forward(self, x: Any) -> mg.Tensor:
@@ -51,14 +57,43 @@ class LeakyReLU(Layer):
         return mg.relu(x) + self.negative_slope * mg.clip(x, max=0)
 
 
+class ELU(_Rectifier):
+    """x where it is positive, and `alpha` (eˣ − 1) elsewhere."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = number("alpha", alpha, -math.inf)
+
+    def forward(self, x: Any) -> mg.Tensor:
+        return mg.relu(x) + self.alpha * mg.expm1(mg.clip(x, max=0))
+
+
+class SiLU(_Rectifier):
+    """x × sigmoid(x), also called swish."""
+
+    def forward(self, x: Any) -> mg.Tensor:
+        return mg.sigmoid(x) * x
+
+
+class Softplus(Layer):
+    """log(1 + eᵝˣ) / β, a smooth ReLU. Where β x passes `threshold`, it is x itself."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta, self.threshold = number("beta", beta, math.ulp(0)), number("threshold", threshold, -math.inf)
+
+    def forward(self, x: Any) -> mg.Tensor:
+        x = mg.floats(x)
+        straight = (x * self.beta > self.threshold).astype(x.dtype)
+        return mg.weigh(x, straight) + mg.weigh(mg.softplus(x * self.beta) / self.beta, 1 - straight)
+
+
 class GELU(Layer):
     """x Φ(x), where Φ is the normal distribution function, or its usual approximation with `approximate="tanh"`."""
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
-        if approximate not in ("none", "tanh"):
-            raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}.')
-        self.approximate = approximate
+        self.approximate = choice("approximate", approximate, ("none", "tanh"))
 
     def forward(self, x: Any) -> mg.Tensor:
         x = mg.as_tensor(x)
@@ -76,3 +111,14 @@ class Softmax(Layer):
 
     def forward(self, x: Any) -> mg.Tensor:
         return mg.softmax(x, self.dim).named(PROBABILITIES)
+
+
+class LogSoftmax(Layer):
+    """Turns scores into the logarithms of probabilities along `dim`, as `NLLLoss` and `KLDivLoss` take them."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, x: Any) -> mg.Tensor:
+        return mg.log_softmax(x, self.dim)

@@ -35,20 +35,32 @@ class Linear(Layer):
 
 
 class Embedding(Layer):
-    """A learned vector for each token from 0 to `num_embeddings` − 1."""
+    """A learned vector for each token from 0 to `num_embeddings` − 1.
 
-    def __init__(self, num_embeddings: int, embedding_dim: int, *, dtype: Any = None) -> None:
+    The vector of the token `padding_idx` starts as zeros, and gets no gradient.
+    """
+
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, *, dtype: Any = None
+    ) -> None:
         super().__init__()
         self.num_embeddings = whole("num_embeddings", num_embeddings)
         self.embedding_dim = whole("embedding_dim", embedding_dim)
         self.dtype = float_type(dtype)
-        self.weight = Parameter(normal((num_embeddings, embedding_dim), self.dtype))
+        if padding_idx is not None and whole("padding_idx", padding_idx, -num_embeddings) >= num_embeddings:
+            raise ValueError(f"padding_idx must be one of the {num_embeddings} tokens, not {padding_idx}.")
+        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
+        self.weight = Parameter(normal((num_embeddings, embedding_dim), self.dtype, zero_row=self.padding_idx))
 
     def forward(self, tokens: Any) -> mg.Tensor:
         try:
-            return mg.lookup(self.weight, tokens)
+            vectors = mg.lookup(self.weight, tokens)
         except IndexError as error:
             raise OutOfRange(f"{self!r} takes integer tokens from 0 to {self.num_embeddings - 1}: {error}") from None
+        if self.padding_idx is None:
+            return vectors
+        real = (mg.as_tensor(tokens) != self.padding_idx).astype(self.dtype)[..., None]
+        return vectors * real + vectors.detach() * (1 - real)
 
 
 def dropout(x: mg.Tensor, p: float) -> mg.Tensor:
@@ -60,9 +72,9 @@ def dropout(x: mg.Tensor, p: float) -> mg.Tensor:
 class Dropout(Layer):
     """In training, zeroes each value with probability `p` and scales the rest by 1/(1 − p)."""
 
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
-        self.p = number("The dropout probability", p, 0, 1)
+        self.p, self.inplace = number("The dropout probability", p, 0, 1), inplace
 
     def forward(self, x: Any) -> mg.Tensor:
         x = mg.as_tensor(x)

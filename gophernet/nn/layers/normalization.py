@@ -45,9 +45,19 @@ class BatchNorm(Layer):
 
     _ranks: tuple[int, ...]
     _layout: str
+    running_mean: Any
+    running_var: Any
+    num_batches_tracked: Any
 
     def __init__(
-        self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True, *, dtype: Any = None
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        dtype: Any = None,
     ) -> None:
         super().__init__()
         self.num_features, self.affine, self.dtype = whole("num_features", num_features), affine, float_type(dtype)
@@ -55,18 +65,22 @@ class BatchNorm(Layer):
         shape = (num_features,)
         self.weight = Parameter(filled(shape, 1, self.dtype)) if affine else None
         self.bias = Parameter(filled(shape, 0, self.dtype)) if affine else None
-        self.running_mean, self.running_var = filled(shape, 0, self.dtype), filled(shape, 1, self.dtype)
-        self.num_batches_tracked = mg.zeros((), np.int64)
+        self.track_running_stats = track_running_stats
+        self.running_mean = self.running_var = self.num_batches_tracked = None
+        if track_running_stats:
+            self.running_mean, self.running_var = filled(shape, 0, self.dtype), filled(shape, 1, self.dtype)
+            self.num_batches_tracked = mg.zeros((), np.int64)
 
     def forward(self, x: Any) -> mg.Tensor:
         x = as_floats(x, self.dtype)
         if x.ndim not in self._ranks or x.shape[1] != self.num_features:
             raise self._wrong_shape(x, self._layout.format(self.num_features))
         per_channel, others = (-1,) + (1,) * (x.ndim - 2), (0, *range(2, x.ndim))
-        mean = x.mean(others) if self.training else self.running_mean
+        by_batch = self.training or self.running_mean is None
+        mean = x.mean(others) if by_batch else self.running_mean
         centred = x - mean.reshape(per_channel)
-        variance = (centred**2).mean(others) if self.training else self.running_var
-        if self.training:
+        variance = (centred**2).mean(others) if by_batch else self.running_var
+        if by_batch:
             self._track(mean, variance, x.size // self.num_features)
         scale = (1 if self.weight is None else self.weight) / mg.sqrt(variance + self.eps)
         out = centred * scale.reshape(per_channel)
@@ -78,6 +92,8 @@ class BatchNorm(Layer):
                 f"{type(self).__name__} cannot train on one row at a time, since one value has no spread. Use a "
                 "batch_size of 2 or more, or LayerNorm; to predict, call model.eval() first."
             )
+        if not self.track_running_stats:
+            return
         new, old = self.momentum, 1 - self.momentum
 
         def blend(means: Any, variances: Any, batches: Any, mean: Any, variance: Any) -> tuple[Any, ...]:
