@@ -33,7 +33,7 @@ _LAYERS = {
 
 
 class Architecture(msgspec.Struct):
-    """A built-in layer with its arguments, or a container with its layers, and their names unless they are just numbered."""
+    """A built-in layer with its arguments, or a container with its layers. Numbered layers have no `names`."""
 
     type: str
     arguments: dict[str, Any] = {}
@@ -194,7 +194,7 @@ def read_file(path: FilePath, schema: Any = dict) -> tuple[Any, dict[str, np.nda
             if (dtype := file.get_slice(key).get_dtype()) not in _READABLE:
                 raise ValueError(f"{path} holds {dtype} values, which NumPy lacks. Save the weights as float32.")
         arrays = {key: file.get_tensor(key) for key in keys}
-        # For tied weights, safetensors.torch.save_model keeps one key, and notes in the metadata that the others are it.
+        # Of tied weights, safetensors.torch.save_model keeps one. Its metadata maps the other keys to that.
         tied = {key: arrays[kept] for key, kept in (file.metadata() or {}).items() if kept in arrays}
         return header, tied | arrays
 

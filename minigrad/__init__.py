@@ -26,7 +26,7 @@ from .ops.products import dot, einsum, matmul, outer
 from .ops.reductions import all, any, argmax, argmin, cumsum, logsumexp, max, mean, min, norm, prod, std, sum, var
 from .ops.sequences import argsort, cumprod, diff, sort, topk
 from .ops.shapes import (
-    broadcast_to, concatenate, diagonal, expand_dims, flip, hstack, moveaxis, pad, ravel, repeat,
+    broadcast_to, concatenate, diagonal, expand_dims, flip, fold, hstack, moveaxis, pad, ravel, repeat,
     reshape, roll, split, squeeze, stack, swapaxes, take, take_along_axis, tile, trace, transpose, tril, triu, vstack,
     windows,
 )

@@ -64,7 +64,9 @@ class Module:
         return Hook(self, hook, before=True)
 
     def __getattr__(self, name: str) -> Any:
-        return object.__getattribute__(self, name)
+        if advice := mg.idioms.advice(f"Module.{name}"):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}. {advice}")
+        return object.__getattribute__(self, name)  # raises Python's own error, or that of a property
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
@@ -112,9 +114,7 @@ class Module:
         for name, found in [("", self), *self._contents()]:
             if name == target and isinstance(found, Module):
                 return found
-        raise AttributeError(
-            f"{type(self).__name__} has no module {target!r}. named_modules() lists those that it has."
-        )
+        raise AttributeError(f"{type(self).__name__} has no module {target!r}. See named_modules().")
 
     def apply(self, function: Callable[[Module], Any]) -> Self:
         """Call `function` on each module inside this one, and last on this one. Returns the module."""

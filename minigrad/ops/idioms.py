@@ -53,6 +53,29 @@ IDIOMS = [
     ("func", "torch.func.vmap(f), torch.func.grad(f)", "mg.vmap(f), mg.grad(f)"),
     ("inference_mode", "torch.inference_mode()", "mg.no_grad()"),
     ("compile", "torch.compile(f)", "mg.jit(f)"),
+    # These answer for attributes of a model, and of the package of layers.
+    (
+        "Module.to Module.cuda Module.cpu Module.device",
+        "model.to(device), model.cuda()",
+        "model, since all runs on the CPU",
+    ),
+    ("Module.float Module.double Module.half", "model.double()", "dtype=np.float64 in each layer"),
+    ("Module.compile", "model.compile()", "mg.jit(step) around a whole training step"),
+    (
+        "Module.register_full_backward_hook Module.register_backward_hook",
+        "layer.register_full_backward_hook(f)",
+        "output.retain_grad() in a forward hook",
+    ),
+    (
+        "Module.reset_parameters",
+        "layer.reset_parameters()",
+        "gn.init.kaiming_uniform_(layer.weight), or make a new layer",
+    ),
+    ("Module.flatten_parameters", "lstm.flatten_parameters()", "nothing"),
+    ("nn.functional nn.F", "F.relu(t), F.cross_entropy(t, y)", "mg.relu(t), gn.CrossEntropyLoss()(t, y)"),
+    ("nn.optim nn.lr_scheduler", "optim.Adam, lr_scheduler.StepLR", "gn.Adam, gn.StepLR"),
+    ("nn.utils", "nn.utils.clip_grad_norm_", "gn.clip_grad_norm_"),
+    ("nn.ParameterList nn.ParameterDict", "nn.ParameterList(parameters)", "list(parameters)"),
 ]
 _ADVICE = {
     name: f"For PyTorch's `{theirs}`, write `{ours}`." for names, theirs, ours in IDIOMS for name in names.split()

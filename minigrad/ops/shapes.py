@@ -239,3 +239,12 @@ def windows(x: Any, size: tuple[int, ...], stride: tuple[int, ...] | None = None
             f"Windows of {size} at stride {stride} need positive sizes, one for each last axis of {x.shape}."
         )
     return apply(p.windows, (x,), {"size": tuple(size), "stride": tuple(stride)})
+
+
+def fold(x: Any, size: tuple[int, ...], stride: tuple[int, ...] | None = None) -> Tensor:
+    """Put `windows` back, adding where they overlap: (..., rows, columns, h, w) becomes (..., *size)."""
+    x, rank, stride = as_tensor(x), len(size), tuple(stride or (1,) * len(size))
+    counts = [(length - width) // step + 1 for length, width, step in zip(size, x.shape[-rank:], stride, strict=True)]
+    if tuple(counts) != x.shape[-2 * rank : -rank]:
+        raise ValueError(f"Shape {x.shape} does not hold the windows of {tuple(size)} at stride {stride}.")
+    return apply(p.fold, (x,), {"stride": stride, "shape": (*x.shape[: -2 * rank], *size)})

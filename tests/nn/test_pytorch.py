@@ -37,6 +37,27 @@ class TheirAttending(Attending, torch.nn.Module):
     pass
 
 
+class Recurring:
+    """Runs a recurrent layer twice, the second time from the state of the first, and joins all that it returns."""
+
+    def __init__(self, layer, join):
+        super().__init__()
+        self.layer, self.join = layer, join
+
+    def forward(self, x):
+        first = self.layer(x)
+        second = self.layer(x * 0.5, first if "Cell" in type(self.layer).__name__ else first[1])
+        return self.join([part.reshape(-1) for part in mg.leaves_of([first, second])])
+
+
+class OurRecurring(Recurring, gn.Module):
+    pass
+
+
+class TheirRecurring(Recurring, torch.nn.Module):
+    pass
+
+
 class TheirSelfAttention(torch.nn.MultiheadAttention):
     def __init__(self, *args, causal=False):
         super().__init__(*args, batch_first=True)
@@ -92,6 +113,41 @@ LAYERS = [
     ("SelfAttention", (4, 2), {}, SEQUENCES),
     ("SelfAttention", (4, 2, 0.0, False), {"causal": True}, SEQUENCES),
     ("MultiheadAttention", (4, 2), {}, SEQUENCES),
+    *[(name, (), {}, ROWS) for name in ("SiLU", "ELU", "Softplus")],
+    ("ELU", (0.5,), {}, ROWS),
+    ("Softplus", (3.0, 2.0), {}, ROWS),
+    ("LogSoftmax", (1,), {}, SEQUENCES),
+    ("Embedding", (5, 3, -2), {}, ROWS),
+    ("BatchNorm2d", (2,), {"track_running_stats": False}, IMAGES),
+    ("Conv1d", (5, 3, 2), {}, SEQUENCES),
+    ("Conv1d", (5, 10, 2, 2, 2, 2, 5, False, "circular"), {}, SEQUENCES),
+    ("Conv2d", (2, 4, 3, 2, 1), {"groups": 2, "padding_mode": "reflect"}, IMAGES),
+    ("Conv2d", (6, 4, 2), {"groups": 2, "padding": "same", "padding_mode": "replicate"}, (2, 6, 4, 3)),
+    ("ConvTranspose1d", (5, 2, 3, 2, 0, 1), {}, SEQUENCES),
+    ("ConvTranspose2d", (2, 3, 4, 2, 1), {}, IMAGES),
+    ("ConvTranspose2d", (2, 3, 3, 2, 1, 1), {}, IMAGES),
+    ("ConvTranspose2d", (4, 6, (2, 3), (3, 1), (0, 2), (2, 1), 2, False, (1, 2)), {}, (2, 4, 3, 4)),
+    ("MaxPool1d", (2,), {}, SEQUENCES),
+    ("MaxPool2d", (2, (3, 2), 1, (2, 1)), {"ceil_mode": True}, IMAGES),
+    ("AvgPool1d", (3, 2, 1), {}, SEQUENCES),
+    ("AvgPool2d", (3, 2, 1, True), {}, IMAGES),
+    ("AvgPool2d", ((2, 3), 2, 1, True, False), {}, IMAGES),
+    ("AdaptiveAvgPool1d", (7,), {}, SEQUENCES),
+    *[("AdaptiveAvgPool2d", (size,), {}, IMAGES) for size in (1, (3, 2), (None, 4))],
+    ("Upsample", (None, 2), {}, IMAGES),
+    ("Upsample", ((9, 4),), {}, IMAGES),
+    ("Upsample", (None, (2, 1.7), "bilinear"), {}, IMAGES),
+    ("Upsample", (9, None, "bilinear", True), {}, IMAGES),
+    ("Upsample", (7, None, "linear"), {}, SEQUENCES),
+    ("Upsample", (None, 1.5, "trilinear"), {}, (1, 2, 2, 3, 2)),
+]
+RECURRENT = [
+    *[(name, (4, 3), {}, SEQUENCES) for name in ("RNN", "GRU", "LSTM")],
+    *[(name, (4, 3, 2), {"bidirectional": True, "batch_first": True}, SEQUENCES) for name in ("RNN", "GRU", "LSTM")],
+    ("RNN", (4, 3, 2, "relu", False), {}, SEQUENCES),
+    ("LSTM", (4, 3, 2), {"batch_first": True, "dropout": 1.0}, ROWS),
+    *[(name, (4, 3), {}, ROWS) for name in ("RNNCell", "GRUCell", "LSTMCell")],
+    ("RNNCell", (4, 3, False, "relu"), {}, (4,)),
 ]
 
 
@@ -164,6 +220,14 @@ def test_layer(name, args, options, shape, compiled):
 
 
 @both_paths
+@pytest.mark.parametrize(("name", "args", "options", "shape"), RECURRENT, ids=[case[0] for case in RECURRENT])
+def test_recurrent_layer(name, args, options, shape, compiled):
+    ours, theirs = twins(name, args, options)
+    pair = OurRecurring(ours, mg.concatenate), TheirRecurring(theirs, torch.cat)
+    check_layer(*pair, random.normal(size=shape), compiled)
+
+
+@both_paths
 @pytest.mark.parametrize(
     "options",
     [
@@ -196,10 +260,17 @@ LOSSES = [
     ("CrossEntropyLoss", {"label_smoothing": 0.2, "weight": WEIGHTS}, SHARES),
     ("CrossEntropyLoss", {"ignore_index": -100}, np.where(LABELS == 1, -100, LABELS)),
     ("CrossEntropyLoss", {"reduction": "sum"}, random.integers(4, size=(6, 3))),
+    ("NLLLoss", {}, LABELS),
+    ("NLLLoss", {"weight": WEIGHTS, "ignore_index": 1}, LABELS),
+    ("NLLLoss", {"reduction": "none"}, random.integers(4, size=(6, 3))),
+    ("KLDivLoss", {"reduction": "batchmean"}, SHARES),
+    ("KLDivLoss", {}, SHARES.round(1)),
+    ("KLDivLoss", {"reduction": "sum", "log_target": True}, np.log(SHARES)),
 ]
 
 
 @both_paths
+@pytest.mark.filterwarnings("ignore:reduction")
 @pytest.mark.parametrize(("name", "options", "target"), LOSSES, ids=[case[0] for case in LOSSES])
 def test_loss(name, options, target, compiled):
     ours, theirs = twins(name, (), options)
@@ -217,7 +288,10 @@ def test_no_layer_or_loss_is_left_out():
     offered = {
         name for name in gn.nn.__all__ if isinstance(kind := getattr(gn, name), type) and issubclass(kind, Layer)
     }
-    assert offered - {case[0] for case in LAYERS + LOSSES} == {"Loss", "RandomAffine"}  # PyTorch has neither
+    assert offered - {case[0] for case in LAYERS + RECURRENT + LOSSES} == {
+        "Loss",
+        "RandomAffine",
+    }  # PyTorch has neither
 
 
 def network_twins():
