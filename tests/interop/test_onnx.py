@@ -54,6 +54,40 @@ class RadialBasis(gn.Module):
         return mg.concatenate([mg.exp(-(distances**2) / 8), self.swish(distances)], axis=1)
 
 
+def first(pair):
+    return pair[0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("batch_first", [True, False])
+@pytest.mark.parametrize("kind", [gn.RNN, gn.GRU, gn.LSTM])
+def test_a_recurrent_layer_is_a_loop_in_the_file(tmp_path, kind, batch_first, dtype):
+    layer = kind(3, 4, 2, batch_first=batch_first, bidirectional=True, dtype=dtype)
+    assert "Scan" in check(gn.Sequential(layer, first), normal(9, 3, dtype=dtype), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "operator"),
+    [
+        (gn.Conv1d(2, 3, 3, 2, 1), (2, 9), "Conv"),
+        (gn.MaxPool1d(2, ceil_mode=True), (2, 9), "MaxPool"),
+        (gn.ConvTranspose1d(2, 3, 3, 2, 0, 1), (2, 5), "ConvTranspose"),
+        (gn.ConvTranspose2d(2, 3, 4, 2, 1), (2, 3, 4), "ConvTranspose"),
+        (gn.ConvTranspose2d(2, 4, 2, 2, groups=2, dilation=2), (2, 3, 4), None),
+        *[(gn.Conv2d(2, 4, 3, 1, 1, 2, 2, padding_mode=mode), (2, 5, 6), None) for mode in ("zeros", "reflect")],
+        (gn.AvgPool1d(3, 2, 1, True, False), (2, 8), None),
+        (gn.AdaptiveAvgPool2d((1, 4)), (2, 5, 6), None),
+        *[(gn.Upsample(None, (2, 1.5), mode), (2, 3, 4), None) for mode in ("nearest", "bilinear")],
+        (gn.Sequential(gn.SiLU(), gn.ELU(), gn.Softplus(), gn.LogSoftmax()), (5,), None),
+        (gn.Sequential(gn.LSTMCell(3, 4), first, gn.GRUCell(4, 4), gn.RNNCell(4, 2)), (3,), None),
+        (gn.Sequential(lambda x: (mg.as_tensor(x) > 0).astype(int), gn.Embedding(2, 3, 0)), (3,), None),
+    ],
+    ids=lambda case: type(case).__name__,
+)
+def test_layers(tmp_path, layer, shape, operator):
+    assert operator in {None, *check(layer, normal(*shape), tmp_path)}
+
+
 def test_mlp(tmp_path):
     model = gn.Sequential(gn.Linear(64, 55), gn.BatchNorm1d(55), gn.GELU(), gn.Dropout(), gn.Linear(55, 10))
     model(normal(64)(50) * 3 + 1)  # moves the running averages
@@ -103,6 +137,11 @@ def slope(function):
     return mg.grad(lambda x: (function(x) ** 2).sum())
 
 
+def matrices(x):
+    """One positive definite 3×3 matrix for each row."""
+    return x.reshape(-1, 3, 2) @ x.reshape(-1, 3, 2).mT + np.eye(3, dtype=x.dtype)
+
+
 FUNCTIONS = {
     "arithmetic": lambda x: -(x + 1) * (x - 2) / (abs(x) + 1) + abs(x) ** 1.5,
     "rounding": lambda x: mg.stack([x % 0.7, x % -0.7, x // 0.3, x // 0.0, mg.floor(x), mg.ceil(x)]),
@@ -134,6 +173,20 @@ FUNCTIONS = {
     "row numbers": lambda x: x + np.arange(len(x))[:, None] - np.arange(len(x), 0, -1)[:, None] + mg.ones_like(x),
     "rows against rows": lambda x: mg.softmax(x @ x.T) @ x,
     "rows joined": lambda x: mg.vstack([x, mg.broadcast_to(x[0], x.shape), x[1:]]).reshape(-1, 3).T,
+    "sorting": lambda x: mg.sort(x) + mg.argsort(mg.where(x > 1, np.nan, mg.floor(x))) + mg.argsort(whole(x), 1),
+    "top values": lambda x: mg.topk(x, 2).values * mg.cumprod(x, 1)[:, -2:],
+    "solve": lambda x: mg.linalg.solve(matrices(x)[:, ::-1], x[:, :4].reshape(-1, 2, 2)[:, [0, 1, 0]]),
+    "one matrix for all": lambda x: mg.linalg.solve(np.float32([[0, 2], [1, 1]]), x.reshape(-1, 2, 3)),
+    "inverse": lambda x: (
+        mg.linalg.inv(matrices(x)) + mg.linalg.cholesky(matrices(x) + np.triu(np.ones((3, 3), x.dtype), 1))
+    ),
+    "determinant": lambda x: mg.linalg.det(matrices(x)[:, ::-1]) + mg.linalg.det(matrices(x) * np.float32([1, 0, 1])),
+    "loop": lambda x: mg.loop(lambda h, v: (mg.tanh(h + v) * 0.5, h - x[:, 0]), x[:, 1], x.T, reverse=True)[1].T,
+    "loop over the rows": lambda x: mg.loop(lambda h, v: (0.5 * h + v, h), mg.zeros(6, x.dtype), x)[1],
+    "loop in a loop": lambda x: mg.loop(
+        lambda h, _: mg.loop(lambda g, v: (mg.sin(g + v), None), h, x.T), x[:, 0], length=3
+    )[0],
+    "gradient of a loop": slope(lambda x: mg.loop(lambda h, v: (mg.tanh(h * v), h), x[:, 0], x.T)[1]),
     "the input itself": lambda x: x,
 }
 

@@ -147,21 +147,28 @@ def _named(returned: Any) -> dict[str, Any]:
 
 def _merge(recordings: list[mg.Recording], rows: Sequence[int]) -> GeneralGraph:
     """One program from a recording for each number of rows."""
-    graph, named = recordings[0].graph, _named(recordings[0].returned)
+    named = _named(recordings[0].returned)
     if not named or not all(isinstance(result, mg.Result) for result in named.values()):
         raise ValueError("Cannot export the model: it must return a tensor, or a flat tuple or dict of tensors.")
-    outlines = {(r.graph.results, tuple((op.name, op.inputs, op.dtype) for op in r.graph.ops)) for r in recordings}
-    if len(outlines) > 1:
+    positions = {name: result.position for name, result in named.items()}
+    return _merge_graphs([r.graph for r in recordings], [r.values for r in recordings], positions, rows)
+
+
+def _merge_graphs(
+    graphs: list[mg.Graph], values: list[dict[int, Any]], positions: dict[str, int], rows: Sequence[int]
+) -> GeneralGraph:
+    if len({(graph.results, tuple((op.name, op.inputs, op.dtype) for op in graph.ops)) for graph in graphs}) > 1:
         _refuse("it runs different ops from one call to the next, as a Python loop over the rows does")
-    outputs = {name: graph.results[result.position] for name, result in named.items()}
+    graph = graphs[0]
+    outputs = {name: graph.results[position] for name, position in positions.items()}
     needed = {*outputs.values(), *(at for at, op in enumerate(graph.ops) if op.name == "argument")}
     for at in reversed(range(len(graph.ops))):
         needed.update(graph.ops[at].inputs if at in needed else ())
     steps = {}
     for at in sorted(needed):
-        ops = [recording.graph.ops[at] for recording in recordings]
+        ops = [each.ops[at] for each in graphs]
         try:
-            steps[at] = _step(ops, [np.asarray(r.values[at]) for r in recordings if at in r.values], rows)
+            steps[at] = _step(ops, [np.asarray(each[at]) for each in values if at in each], rows)
         except _Irregular:
             what = "a constant" if ops[0].name == "constant" else f"its {ops[0].name} op"
             if rows[0] == rows[-1]:
@@ -174,8 +181,11 @@ def _step(ops: list[mg.Op], values: list[np.ndarray], rows: Sequence[int]) -> Ge
     first, params = ops[0], {}
     for name, _ in first.params:
         settings = [dict(op.params)[name] for op in ops]
+        if name == "body":  # a loop's own graph, which holds no constants
+            params[name] = _merge_graphs(settings, [], {str(at): at for at in range(len(settings[0].results))}, rows)
+            continue
         params[name] = _fit(settings, rows)
-        if name not in ("shape", "ranges") and params[name] != settings[0]:
+        if name not in ("shape", "ranges", "length") and params[name] != settings[0]:
             raise _Irregular
     shape = _fit([op.shape for op in ops], rows)
     value = _fit_constant(values, shape, rows) if values else None
@@ -262,10 +272,15 @@ def _agrees(program: GeneralGraph, model: Callable[..., Any], inputs: list[np.nd
 
 
 def _run(program: GeneralGraph, inputs: list[np.ndarray], rows: int) -> dict[str, np.ndarray]:
-    values: dict[int, np.ndarray] = {}
+    values: dict[int, Any] = {}
+    arguments = iter(inputs)
     for at, step in program.steps.items():
         if step.name == "argument":
-            values[at] = inputs[at]
+            values[at] = next(arguments)
+        elif step.name == "loop":
+            values[at] = _run_loop([values[source] for source in step.inputs], rows, step.params)
+        elif step.name == "item":
+            values[at] = values[step.inputs[0]][step.params["index"]]
         elif isinstance(step.value, Ramp):
             values[at] = step.value.at(rows, _at(step.shape, rows)).astype(step.dtype)
         elif step.value is not None:
@@ -275,3 +290,15 @@ def _run(program: GeneralGraph, inputs: list[np.ndarray], rows: int) -> dict[str
             result = mg.PRIMITIVES[step.name](*[values[source] for source in step.inputs], **params)
             values[at] = np.asarray(result, step.dtype)
     return {name: values[at] for name, at in program.outputs.items()}
+
+
+def _run_loop(inputs: list[np.ndarray], rows: int, params: dict[str, Any]) -> list[np.ndarray]:
+    carries, fixed = params["carries"], params["carries"] + params["rows"]
+    carry, outputs, direction = inputs[:carries], [], -1 if params["reverse"] else 1
+    for t in range(_at(params["length"], rows))[::direction]:
+        results = [
+            *_run(params["body"], [*carry, *(x[t] for x in inputs[carries:fixed]), *inputs[fixed:]], rows).values()
+        ]
+        carry = results[:carries]
+        outputs.append(results[carries:])
+    return [*carry, *map(np.stack, zip(*outputs[::direction], strict=True))]

@@ -2,35 +2,69 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from . import arithmetic
+from . import algorithms, arithmetic
 from .arithmetic import Rule, working_type
 from .batch_size import GeneralGraph, GeneralOp, Growing, Ramp, Size, Span
-from .protobuf import INT64, Value, Writer
+from .protobuf import INT64, Pair, Value, Writer
 
 Shape = tuple[Size, ...]
-_RETYPING = ("less", "less_equal", "equal", "argmax", "cast")  # the result's dtype says nothing of the operands'
+_RETYPING = (
+    "less",
+    "less_equal",
+    "equal",
+    "argmax",
+    "argsort",
+    "cast",
+)  # the result's dtype says nothing of the operands'
 _INDEXED = ("gather", "scatter", "scatter_add")  # only the first operand of these is data
+_CONVOLUTIONS = (("nchwij", "ocij", "nohw"), ("ncwj", "ocj", "now"))
+_TRANSPOSED_CONVOLUTIONS = (("nchw", "coij", "nohwij"), ("ncw", "coj", "nowj"))
 
 
 def lower(program: GeneralGraph, w: Writer) -> dict[str, Value]:
     """Write the program's nodes, and return its outputs by name."""
-    values: dict[int, Value] = {}
-    several_inputs = sum(step.name == "argument" for step in program.steps.values()) > 1
+    arguments = [step for step in program.steps.values() if step.name == "argument"]
+    for at, step in enumerate(arguments):
+        w.inputs.append(Value(f"input_{at}" if len(arguments) > 1 else "input", step.dtype, step.shape))
+    return _graph(w, program, w.inputs)
+
+
+def _graph(w: Writer, program: GeneralGraph, inputs: list[Value]) -> dict[str, Value]:
+    values: dict[int, Any] = {}
+    arguments = iter(inputs)
     for at, step in program.steps.items():
+        operands = [values[source] for source in step.inputs]
+        if step.name == "loop":
+            values[at] = _loop(w, operands, **step.params)
+            continue
         if step.name == "argument":
-            result = Value(f"input_{at}" if several_inputs else "input", step.dtype, step.shape)
-            w.inputs.append(result)
+            result = next(arguments)
+        elif step.name == "item":
+            result = operands[0][step.params["index"]]
         elif isinstance(step.value, Ramp):
             result = _ramp(w, step.value, step.shape)
         elif step.value is not None:
             result = w.constant(step.value)
         else:
-            result = _image_op(w, step, program, values) or _op(w, step, [values[source] for source in step.inputs])
+            result = _image_op(w, step, program, values) or _op(w, step, operands)
         values[at] = w.cast(result, step.dtype).shaped(step.shape)
     return {name: values[at] for name, at in program.outputs.items()}
+
+
+def _loop(
+    w: Writer, operands: list[Value], body: GeneralGraph, carries: int, rows: int, length: Size, reverse: bool
+) -> list[Value]:
+    def step(carry: list[Value], row: list[Value]) -> Pair:
+        results = list(_graph(w, body, [*carry, *row[:rows], *operands[carries + rows :]]).values())
+        return results[:carries], results[carries:]
+
+    sequences = operands[carries : carries + rows] or [w.arange(length)]  # Scan takes its length from a sequence
+    last, stacks = w.scan(step, operands[:carries], sequences, reverse)
+    return [*last, *stacks]
 
 
 def _op(w: Writer, step: GeneralOp, operands: list[Value]) -> Value:
@@ -44,21 +78,22 @@ def _op(w: Writer, step: GeneralOp, operands: list[Value]) -> Value:
 
 def _image_op(w: Writer, step: GeneralOp, program: GeneralGraph, values: dict[int, Value]) -> Value | None:
     """A convolution or max pooling as ONNX's own operator, which spares the runtime a copy of every window."""
-    windows = program.steps[step.inputs[0]]
-    if windows.name != "windows" or (len(windows.shape), len(windows.params["size"])) != (6, 2):
+    first = program.steps[step.inputs[0]]
+    if any(program.steps[source].dtype != np.float32 for source in (*step.inputs, *first.inputs)):
         return None
-    image, layout = values[windows.inputs[0]], {"strides": windows.params["stride"], "kernel_shape": windows.shape[4:]}
-    if any(values[source].dtype != np.float32 for source in step.inputs):
+    if step.name == "fold" and first.params.get("terms") in _TRANSPOSED_CONVOLUTIONS:
+        stride, places = step.params["stride"], first.shape[2 : len(step.shape)]
+        sizes = [*zip(places, stride, first.shape[len(step.shape) :], step.shape[2:], strict=False)]
+        if len(stride) == len(step.shape) - 2 and all(type(n) is int and (n - 1) * s + k == m for n, s, k, m in sizes):
+            return w.ConvTranspose(*[values[source] for source in first.inputs], strides=stride)
+    if first.name != "windows" or len(first.shape) != 2 + 2 * len(size := first.params["size"]):
         return None
-    if step.params.get("terms") == ("nchwij", "ocij", "nohw"):
+    image, layout = values[first.inputs[0]], {"strides": first.params["stride"], "kernel_shape": size}
+    if step.params.get("terms") in _CONVOLUTIONS:
         return w.Conv(image, values[step.inputs[1]], **layout)
-    if step.name == "max" and step.params == {"axis": (4, 5), "keepdims": False}:
+    if step.name == "max" and step.params == {"axis": tuple(range(len(first.shape)))[-len(size) :], "keepdims": False}:
         return w.MaxPool(image, **layout)
     return None
-
-
-def _arange(w: Writer, size: Size) -> Value:
-    return w.Range(0, w.integer(size), 1)
 
 
 def _ramp(w: Writer, ramp: Ramp, shape: Shape) -> Value:
@@ -67,7 +102,7 @@ def _ramp(w: Writer, ramp: Ramp, shape: Shape) -> Value:
         total = w.Add(total, w.Mul(w.cast(w.integer(Growing(1, 0)), float), ramp.drift))
     for axis, step in ramp.steps.items():
         if step.any():
-            index = w.Reshape(_arange(w, shape[axis]), [-1] + [1] * (len(shape) - axis - 1))
+            index = w.Reshape(w.arange(shape[axis]), [-1] + [1] * (len(shape) - axis - 1))
             total = w.Add(total, w.Mul(w.cast(index, float), step))
     return w.Expand(w.Reciprocal(total) if ramp.reciprocal else total, w.integers(shape))
 
@@ -90,7 +125,7 @@ def _slice(w: Writer, x: Value, ranges: tuple[Span, ...]) -> Value:
             start = w.integers([span.start])
             x = w.Slice(x, start, w.Add(start, w.integers([span.length])), w.integers([axis]))
         else:
-            places = w.Add(w.Mul(_arange(w, span.length), w.integer(span.step)), w.integer(span.start))
+            places = w.Add(w.Mul(w.arange(span.length), w.integer(span.step)), w.integer(span.start))
             x = w.Gather(x, places, axis=axis)
     return x
 
@@ -110,7 +145,7 @@ def _windows(w: Writer, x: Value, size: Sequence[Size], stride: Sequence[int]) -
     lead = rank - len(size)
     for axis, length, width, step in reversed([*zip(range(lead, rank), x.shape[lead:], size, stride, strict=True)]):
         starts = w.Range(0, w.Add(w.Sub(w.integer(length), w.integer(width)), 1), step)
-        x = w.Gather(x, w.Add(w.Unsqueeze(starts, [1]), _arange(w, width)), axis=axis)
+        x = w.Gather(x, w.Add(w.Unsqueeze(starts, [1]), w.arange(width)), axis=axis)
     end = rank + len(size)
     return w.Transpose(x, perm=[*range(lead), *range(lead, end, 2), *range(lead + 1, end, 2)])
 
@@ -148,6 +183,7 @@ def _einsum(w: Writer, a: Value, b: Value, terms: tuple[str, str, str]) -> Value
 
 RULES: dict[str, Rule] = {
     **arithmetic.RULES,
+    **algorithms.RULES,
     "cast": lambda w, x, dtype: w.cast(x, dtype),
     "sum": _reduction("ReduceSum"),
     "max": _reduction("ReduceMax"),

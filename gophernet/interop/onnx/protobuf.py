@@ -1,5 +1,6 @@
 """Building an ONNX file node by node."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ from .batch_size import Growing, Size
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, the first with bitwise ops
 MAX_BYTES = 2**31 - 2**24  # a protobuf message ends at 2 GiB
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+_code = helper.np_dtype_to_tensor_dtype
 _RESULT_TYPES = {"Less": BOOL, "LessOrEqual": BOOL, "Equal": BOOL, "ArgMax": INT64, "Shape": INT64}
 
 
@@ -31,6 +33,10 @@ class Value:
         return replace(self, shape=shape)
 
 
+Pair = tuple[list[Value], list[Value]]
+ScanStep = Callable[[list[Value], list[Value]], Pair]
+
+
 class Writer:
     """`writer.Add(x, 1)` adds that ONNX node and returns its result. A number takes the dtype of a tensor it meets."""
 
@@ -39,6 +45,7 @@ class Writer:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
         self.known: dict[Any, Value] = {}
+        self.serials = itertools.count()
 
     def __getattr__(self, kind: str) -> Callable[..., Value]:
         if not kind[0].isupper():
@@ -48,13 +55,36 @@ class Writer:
     def _node(self, kind: str, *operands: Any, **attributes: Any) -> Value:
         data = operands[1:] if kind == "Where" else operands
         dtype = next((x.dtype for x in data if isinstance(x, Value)), INT64)
-        names = [(x if isinstance(x, Value) else self.constant(np.array(x, dtype))).name for x in operands]
-        key = kind, tuple(names), repr(attributes)
+        values = [x if isinstance(x, Value) else self.constant(np.array(x, dtype)) for x in operands]
+        key = kind, tuple(x.name for x in values), repr(attributes)
         if key not in self.known:
-            name = f"{kind}:{len(self.nodes)}"
-            self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
-            self.known[key] = Value(name, _RESULT_TYPES.get(kind, dtype))
+            (self.known[key],) = self.several(kind, values, [_RESULT_TYPES.get(kind, dtype)], **attributes)
         return self.known[key]
+
+    def several(self, kind: str, operands: list[Value], dtypes: list[np.dtype], **attributes: Any) -> list[Value]:
+        """Add a node that has a result of each of `dtypes`."""
+        results = [self._fresh(kind, dtype) for dtype in dtypes]
+        names = [x.name for x in results]
+        self.nodes.append(helper.make_node(kind, [x.name for x in operands], names, names[0], **attributes))
+        return results
+
+    def _fresh(self, kind: str, dtype: np.dtype) -> Value:
+        return Value(f"{kind}:{next(self.serials)}", dtype)
+
+    def scan(self, step: ScanStep, carry: list[Value], sequences: list[Value], reverse: bool = False) -> Pair:
+        """A loop like `mg.loop`. `step` writes its body, and may use values from outside."""
+        outer_nodes, outer_known = self.nodes, dict(self.known)
+        self.nodes, given = [], [self._fresh("step", x.dtype) for x in (*carry, *sequences)]
+        next_carry, outputs = step(given[: len(carry)], given[len(carry) :])
+        results = [self.several("Identity", [x], [x.dtype])[0] for x in (*next_carry, *outputs)]
+        ends = [[helper.make_tensor_value_info(x.name, _code(x.dtype), None) for x in xs] for xs in (given, results)]
+        body = helper.make_graph(_needed(self.nodes, results)[0], "body", *ends)
+        self.nodes, self.known = outer_nodes, outer_known
+        directions = {"scan_input_directions": sequences, "scan_output_directions": outputs}
+        order = {name: [1] * len(values) for name, values in directions.items() if reverse and values}
+        dtypes = [x.dtype for x in results]
+        results = self.several("Scan", [*carry, *sequences], dtypes, body=body, num_scan_inputs=len(sequences), **order)
+        return results[: len(carry)], results[len(carry) :]
 
     def constant(self, array: np.ndarray) -> Value:
         """A tensor that is stored in the file."""
@@ -69,7 +99,7 @@ class Writer:
         dtype = np.dtype(dtype)
         if x.dtype == dtype:
             return x
-        return Value(self.Cast(x, to=helper.np_dtype_to_tensor_dtype(dtype)).name, dtype, x.shape)
+        return Value(self.Cast(x, to=_code(dtype)).name, dtype, x.shape)
 
     def integer(self, size: Size) -> Value:
         """One whole number, worked out from the input's rows if need be."""
@@ -78,6 +108,10 @@ class Writer:
         total = self.Squeeze(self.Shape(self.inputs[0], end=1))
         total = total if size.per_row == 1 else self.Mul(total, size.per_row)
         return self.Add(total, size.fixed) if size.fixed else total
+
+    def arange(self, size: Size) -> Value:
+        """The whole numbers below `size`."""
+        return self.Range(0, self.integer(size), 1)
 
     def integers(self, sizes: Sequence[Size]) -> Value:
         """A vector of whole numbers, such as a shape."""
@@ -89,17 +123,13 @@ class Writer:
         """The checked file, without the nodes that no output needs."""
         if taken := outputs.keys() & {x.name for x in self.inputs}:
             raise ValueError(f"An output cannot be named {min(taken)!r}, as an input is. Rename it.")
-        nodes = [helper.make_node("Identity", [x.name], [name]) for name, x in outputs.items()]
-        needed = {x.name for x in outputs.values()}
-        for node in reversed(self.nodes):
-            if node.output[0] in needed:
-                needed.update(node.input)
-                nodes.append(node)
+        nodes, needed = _needed(self.nodes, list(outputs.values()))
+        nodes += [helper.make_node("Identity", [x.name], [name]) for name, x in outputs.items()]
         constants = {name: array for name, array in self.constants.items() if name in needed}
         if sum(array.nbytes for array in constants.values()) > MAX_BYTES:
             raise ValueError("The model's weights pass 2 GB, the most that one ONNX file holds. Make it smaller.")
         graph = helper.make_graph(
-            nodes[::-1],
+            nodes,
             "model",
             [_declared(x.name, x) for x in self.inputs],
             [_declared(name, x) for name, x in outputs.items()],
@@ -118,6 +148,20 @@ class Writer:
         return content
 
 
+def _needed(nodes: list[onnx.NodeProto], results: list[Value]) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that `results` depend on, and the names that those read."""
+    kept, names = [], {x.name for x in results}
+    for node in reversed(nodes):
+        if not names.isdisjoint(node.output):
+            names.update(_reads(node))
+            kept.append(node)
+    return kept[::-1], names
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    return [*node.input, *(name for setting in node.attribute for inner in setting.g.node for name in _reads(inner))]
+
+
 def _declared(name: str, x: Value) -> onnx.ValueInfoProto:
     sizes = ["batch" if size == Growing(1, 0) else None if isinstance(size, Growing) else size for size in x.shape]
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), sizes)
+    return helper.make_tensor_value_info(name, _code(x.dtype), sizes)
