@@ -4,11 +4,15 @@ Every name loads on first use, so that a command pays only for what it needs.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .data import datasets as datasets
     from .interop.onnx import export_onnx as export_onnx
+    from .model_plots import plot_activations as plot_activations
+    from .model_plots import plot_decision_boundary as plot_decision_boundary
+    from .model_plots import plot_gradients as plot_gradients
     from .nn import *  # noqa: F403
     from .storage import load as load
     from .storage import read_metadata as read_metadata
@@ -20,6 +24,7 @@ _HOMES = {
     "datasets": "data",
     "export_onnx": "interop.onnx",
     "summary": "summaries",
+    **dict.fromkeys(["plot_activations", "plot_decision_boundary", "plot_gradients"], "model_plots"),
     **dict.fromkeys(["load", "read_metadata", "save"], "storage"),
     **dict.fromkeys(["DivergenceError", "EarlyStopping", "History", "fit", "predict"], "training"),
 }
@@ -32,10 +37,11 @@ def __getattr__(name: str) -> Any:
         return __dir__()
     if name == "nn":
         return import_module(".nn", __name__)
-    # Every layer, loss and optimizer has a capital, so Python's own search for a submodule need not load them.
-    maybe_in_nn = name[:1].isupper() or name in ("one_hot", "init", "functional_call") or name.startswith("clip_")
-    if name not in _HOMES and not (maybe_in_nn and name in __dir__()):
+    if name not in _HOMES and (name.startswith("_") or find_spec(f"{__name__}.{name}")):
+        # `from gophernet import data` asks here before it imports, and need not load the layers.
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES and name not in __dir__():
+        return import_module(".nn", __name__).__getattr__(name)  # raises, with advice for PyTorch's names
     globals()[name] = getattr(import_module(f".{_HOMES.get(name, 'nn')}", __name__), name)
     return globals()[name]
 

@@ -1,10 +1,11 @@
 """Learning curves, and the look that all of gophernet's charts share."""
 
 import io
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ _FEW_POINTS = 15  # so few get a marker each
 
 
 class Chart(Figure):
-    """A matplotlib figure that a notebook shows without pyplot."""
+    """A matplotlib figure that a notebook shows once, with or without pyplot."""
 
     def svg(self) -> str:
         """The figure as an `<svg>` element."""
@@ -56,6 +57,13 @@ class Chart(Figure):
 
     _repr_svg_ = svg
 
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        if self.canvas.manager:  # or the notebook would show it again when the cell ends
+            import_module("matplotlib.pyplot").close(self)
+        display({"image/svg+xml": self.svg(), "text/plain": repr(self)}, raw=True)
+
 
 @contextmanager
 def style() -> Iterator[None]:
@@ -63,6 +71,28 @@ def style() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # in SVG, the reader's own fonts draw the text
         yield
+
+
+@contextmanager
+def drawing(
+    path: Any, ax: Any, panels: int = 1, size: tuple[float, float] = PANEL
+) -> Iterator[tuple[Figure, list[Axes]]]:
+    """A figure and its panels: those of `ax`, or new ones. It goes to `path` afterwards, or waits for `plt.show()`."""
+    if isinstance(path, Axes):
+        raise TypeError("The first option is a file to write. To draw on these axes, pass them as ax=.")
+    with style():
+        if ax is None:
+            columns = min(panels, 2 if panels == 4 else 3)
+            rows = -(-panels // columns)
+            make = partial(import_module("matplotlib.pyplot").figure, FigureClass=Chart) if path is None else Chart
+            figure = make(figsize=(size[0] * columns, size[1] * rows), dpi=120)
+            ax = [figure.add_subplot(rows, columns, position + 1) for position in range(panels)]
+        axes = list(np.ravel(ax))
+        figure = axes[0].figure.figure  # past a subfigure
+        yield figure, axes
+        if path is not None:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            figure.savefig(path)
 
 
 def log_scale(axes: Axes, which: str, values: np.ndarray) -> None:
@@ -113,23 +143,18 @@ def plot_measure(axes: Axes, history: Mapping[str, Sequence[Any]], measure: str)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def plot_history(history: Mapping[str, Sequence[Any]], path: str | os.PathLike[str] | None = None) -> Figure:
+def plot_history(history: Mapping[str, Sequence[Any]], path: Any = None, ax: Any = None) -> Figure:
     """Draw the learning curves, one panel for each measure.
 
     Args:
         history: Each measure's name, and its value at each epoch.
-        path: A file to write, such as "curves.png". The ending chooses the format.
+        path: A file to write, such as "curves.png". The ending chooses the format. Without one, `plt.show()` shows it.
+        ax: Matplotlib axes to draw the loss on, or a list of them for the loss and the measures that follow it.
     """
     names = measures(history)
     if not names:
         raise ValueError("The history is empty, so there is nothing to plot. Train for at least one epoch.")
-    columns = min(len(names), 2 if len(names) == 4 else 3)
-    rows = -(-len(names) // columns)
-    with style():
-        figure = Chart(figsize=(PANEL[0] * columns, PANEL[1] * rows), dpi=120)
-        for position, measure in enumerate(names, 1):
-            plot_measure(figure.add_subplot(rows, columns, position), history, measure)
-        if path is not None:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(path)
+    with drawing(path, ax, len(names)) as (figure, panels):
+        for axes, measure in zip(panels, names, strict=False):
+            plot_measure(axes, history, measure)
     return figure

@@ -1,5 +1,9 @@
 """Layers, losses, optimizers and schedules, with PyTorch's names. Each is also offered as `gophernet.NAME`."""
 
+from typing import NoReturn
+
+import minigrad as mg
+
 from . import init
 from .containers import ModuleDict, ModuleList, Sequential
 from .layers.activations import (
@@ -37,7 +41,18 @@ from .losses import (
     one_hot,
 )
 from .module import Module
-from .optim.optimizers import SGD, Adam, AdamW, Hyperparameter, Optimizer, RMSprop, clip_grad_norm_, clip_grad_value_
+from .optim.groups import Hyperparameter
+from .optim.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop, clip_grad_norm_, clip_grad_value_
+from .optim.schedulers import (
+    CosineAnnealingLR,
+    ExponentialLR,
+    LambdaLR,
+    LRScheduler,
+    MultiStepLR,
+    OneCycleLR,
+    ReduceLROnPlateau,
+    StepLR,
+)
 from .optim.schedules import CosineSchedule, OneCycleSchedule, StepSchedule
 from .parameter import Parameter
 from .substitution import functional_call
@@ -55,5 +70,11 @@ __all__ = [  # noqa: RUF022
     "NLLLoss", "KLDivLoss", "one_hot",
     "Optimizer", "Hyperparameter", "SGD", "Adam", "AdamW", "RMSprop", "clip_grad_norm_", "clip_grad_value_",
     "CosineSchedule", "StepSchedule", "OneCycleSchedule",
+    "LRScheduler", "StepLR", "MultiStepLR", "ExponentialLR", "CosineAnnealingLR", "OneCycleLR", "LambdaLR",
+    "ReduceLROnPlateau",
 ]
 # fmt: on
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise AttributeError(f"gophernet has no {name!r}. {mg.idioms.advice(f'nn.{name}')}".strip())

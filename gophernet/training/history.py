@@ -48,11 +48,11 @@ class History:
         """A copy with only the first epochs."""
         return dataclasses.replace(self, **{name: getattr(self, name)[:epochs] for name in SERIES})
 
-    def plot(self, path: Any = None) -> Any:
-        """Draw the learning curves, and save them if given a path. Returns a Matplotlib figure."""
+    def plot(self, path: Any = None, *, ax: Any = None) -> Any:
+        """Draw the learning curves: to a file, on Matplotlib axes `ax`, or for `plt.show()`. Returns the figure."""
         from ..plots import plot_history
 
-        return plot_history(self.to_dict(), path)
+        return plot_history(self.to_dict(), path, ax)
 
     def __repr__(self) -> str:
         latest = [f"{name}={values[-1]:.4g}" for name in SERIES[:3] if (values := getattr(self, name))]

@@ -12,58 +12,58 @@ import numpy as np
 import minigrad as mg
 
 from ..checks import number
+from ..parameter import clear_gradients
 from ..state import load_state, snapshot
+from .groups import Hyperparameter, ParameterGroup
 
-
-class Hyperparameter:
-    """An optimizer's setting. It reads as a float but lives in a tensor, so changing it needs no new machine code.
-
-    An `optional` one is left out of the arithmetic while it is zero: see `Optimizer.uses`.
-    """
-
-    def __init__(self, high: float = math.inf, optional: bool = False) -> None:
-        self.high, self.optional = high, optional
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, optimizer: Optimizer | None, owner: type | None = None) -> Any:
-        if optimizer is None:
-            return self
-        tensor = optimizer._settings[self.name]
-        return tensor.copy() if mg.is_tracing() else tensor.item()
-
-    def __set__(self, optimizer: Optimizer, value: Any) -> None:
-        traced = isinstance(value, mg.Tensor) and mg.is_tracing()
-        if not traced:
-            value = number(self.name, value.item() if isinstance(value, mg.Tensor) else value, 0, self.high)
-        if self.name in optimizer._settings:
-            optimizer._settings[self.name].data = value
-        else:
-            optimizer._settings[self.name] = mg.Tensor(value, name=self.name)
-        if self.optional and (traced or value != 0) != (self.name in optimizer.uses):
-            optimizer.uses ^= {self.name}
-            optimizer._allocate()
+Parameters = Iterable[mg.Tensor] | Iterable[Mapping[str, Any]]
+_NEEDS_TENSORS = (
+    "An optimizer needs a list of tensors to train: model.parameters(), or tensors that you made with "
+    "requires_grad=True."
+)
 
 
 class Optimizer:
     """The base of the optimizers. A subclass writes `rule`, and `initial_state` if it remembers anything.
 
     Attributes:
-        lr: The learning rate. It may be changed at any time, as may every other setting.
-        uses: The names of the optional settings that are not zero.
+        lr: The learning rate, which may be changed at any time, as may every setting. It is the first group's.
+        param_groups: The parameters in groups, each with its own settings. There is one unless you give several.
+        uses: The names of the optional settings that are not zero, in at least one group.
     """
 
     lr = Hyperparameter()
 
-    def __init__(self, params: Iterable[mg.Tensor], **settings: float) -> None:
+    def __init__(self, params: Parameters, **settings: float) -> None:
+        self.param_groups: list[ParameterGroup] = []
+        self.parameters: list[mg.Tensor] = []
         self.uses: frozenset[str] = frozenset()
-        self._settings: dict[str, mg.Tensor] = {}
         self._states: list[dict[str, mg.Tensor]] = []
-        for name, value in settings.items():
-            setattr(self, name, value)
-        self.parameters = _checked(params)
-        self._states = [{} for _ in self.parameters]
+        plain = [name for name in settings if not isinstance(getattr(type(self), name, None), Hyperparameter)]
+        vars(self).update({name: settings.pop(name) for name in plain})
+        self._defaults = settings
+        given: list[Any] = list(params) if isinstance(params, Iterable) and not isinstance(params, mg.Tensor) else []
+        for group in given if all(isinstance(item, Mapping) for item in given) else [{"params": given}]:
+            self.add_param_group(group)
+        if not self.parameters:
+            raise ValueError(_NEEDS_TENSORS)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more tensors, given as `{"params": tensors, "lr": 0.01}`. Settings left out are the constructor's."""
+        given = param_group.get("params")
+        found = [given] if isinstance(given, mg.Tensor) or not isinstance(given, Iterable) else list(given)
+        if not all(isinstance(x, mg.Tensor) and x.is_leaf and x.dtype.kind == "f" for x in found):
+            raise ValueError(_NEEDS_TENSORS)
+        distinct = {id(x): x for x in found}
+        if not distinct.keys().isdisjoint(map(id, self.parameters)):
+            raise ValueError("A tensor is in two parameter groups. Put each in just one.")
+        group = ParameterGroup(self, list(distinct.values()))
+        for name, value in (*self._defaults.items(), *param_group.items()):
+            if name != "params":
+                group[name] = value
+        self.param_groups.append(group)
+        self.parameters += group.parameters
+        self._states += [{} for _ in group.parameters]
         self._allocate()
 
     def initial_state(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
@@ -78,6 +78,7 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} needs a rule method.")
 
     def _allocate(self) -> None:
+        self.uses = frozenset(name for group in self.param_groups for name in group.uses)
         for index, old in enumerate(self._states):
             parameter = self.parameters[index]
             shapes = self.initial_state(parameter.shape).items()
@@ -85,10 +86,9 @@ class Optimizer:
                 name: old[name] if name in old else mg.zeros(shape, parameter.dtype) for name, shape in shapes
             }
 
-    def zero_grad(self) -> None:
-        """Forget every parameter's gradient. Call it before each `backward`."""
-        for parameter in self.parameters:
-            parameter.grad = None
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget every parameter's gradient, or else make it zeros. Call it before each `backward`."""
+        clear_gradients(self.parameters, set_to_none)
 
     def step(self, scale: Any = None, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient and is not frozen. `scale` multiplies the rate for this step.
@@ -99,19 +99,17 @@ class Optimizer:
             scale, closure = None, scale
         with mg.enable_grad():
             loss = None if closure is None else closure()
-        settings = {kind: self._settings_for(kind, scale) for kind in dict.fromkeys(x.dtype for x in self.parameters)}
-        for x, state in zip(self.parameters, self._states, strict=True):
-            if x.requires_grad and x.grad is not None:
-                mg.update(self._rule_with_state_first, (x, *state.values()), x.grad, settings[x.dtype])
+        states = iter(self._states)
+        for group in self.param_groups:
+            dtypes = dict.fromkeys(x.dtype for x in group.parameters)
+            settings = {dtype: _settings_for(group, dtype, scale) for dtype in dtypes}
+            for x, state in zip(group.parameters, states, strict=False):
+                if x.requires_grad and x.grad is not None:
+                    mg.update(self._rule_with_state_first, (x, *state.values()), x.grad, settings[x.dtype])
         return loss
 
     def _rule_with_state_first(self, weight: Any, *rest: Any) -> tuple[Any, ...]:
         return self.rule(weight, *rest[-2:], *rest[:-2])
-
-    def _settings_for(self, dtype: np.dtype, scale: Any) -> SimpleNamespace:
-        """Python floats, or in a trace tensors of the parameter's dtype, so that neither widens the arithmetic."""
-        values = self._settings if scale is None else self._settings | {"lr": self._settings["lr"] * scale}
-        return SimpleNamespace(**{name: x.astype(dtype) if mg.is_tracing() else x.item() for name, x in values.items()})
 
     def reset(self) -> None:
         """Forget the momentum and averages gathered so far."""
@@ -119,43 +117,48 @@ class Optimizer:
             for tensor in state.values():
                 tensor.data = mg.zeros_like(tensor)
 
-    def settings(self) -> dict[str, float]:
-        """Each hyperparameter's value."""
-        return {name: tensor.item() for name, tensor in self._settings.items()}
+    def _settings(self) -> dict[str, tuple[ParameterGroup, str]]:
+        """The group and the name of each setting, by its key in `state_dict`."""
+        groups = {f"group{at}." if at else "": group for at, group in enumerate(self.param_groups)}
+        return {prefix + name: (group, name) for prefix, group in groups.items() for name in group.settings}
 
-    def _state_tensors(self) -> dict[str, mg.Tensor]:
-        return {f"{index}.{name}": x for index, state in enumerate(self._states) for name, x in state.items()}
+    def settings(self) -> dict[str, float]:
+        """Each hyperparameter's value. Those of later groups have keys such as "group1.lr"."""
+        return {key: group.settings[name].item() for key, (group, name) in self._settings().items()}
+
+    def _tensors(self) -> dict[str, mg.Tensor]:
+        settings = {key: group.settings[name] for key, (group, name) in self._settings().items()}
+        return settings | {f"{at}.{name}": x for at, state in enumerate(self._states) for name, x in state.items()}
 
     def state_dict(self) -> dict[str, mg.Tensor]:
         """The present settings and state, for `load_state_dict`."""
-        return snapshot(self._settings | self._state_tensors())
+        return snapshot(self._tensors())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from where `state_dict` was called."""
         settings, states = self.settings(), list(self._states)
         try:
-            for name in settings.keys() & state.keys():  # first, for the settings decide what state there is
-                setattr(self, name, float(state[name]))
-            load_state(self._settings | self._state_tensors(), state)
+            self._take_settings(state)  # first, for the settings decide what state there is
+            load_state(self._tensors(), state)
         except ValueError:
-            for name, value in settings.items():
-                setattr(self, name, value)
+            self._take_settings(settings)
             self._states = states
             raise
+
+    def _take_settings(self, values: Mapping[str, Any]) -> None:
+        for key, (group, name) in self._settings().items():
+            if key in values:
+                group[name] = float(values[key])
 
     def __repr__(self) -> str:
         flags = {name: True for name, value in vars(self).items() if value is True}
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in (self.settings() | flags).items())})"
 
 
-def _checked(params: Any) -> list[mg.Tensor]:
-    found = [] if isinstance(params, mg.Tensor) or not isinstance(params, Iterable) else list(params)
-    if not found or not all(isinstance(x, mg.Tensor) and x.is_leaf and x.dtype.kind == "f" for x in found):
-        raise ValueError(
-            "An optimizer needs a list of tensors to train: model.parameters(), or tensors that you made with "
-            "requires_grad=True."
-        )
-    return list({id(x): x for x in found}.values())
+def _settings_for(group: ParameterGroup, dtype: np.dtype, scale: Any) -> SimpleNamespace:
+    """Python floats, or in a trace tensors of the parameter's dtype, so that neither widens the arithmetic."""
+    values = group.settings if scale is None else group.settings | {"lr": group.settings["lr"] * scale}
+    return SimpleNamespace(**{name: x.astype(dtype) if mg.is_tracing() else x.item() for name, x in values.items()})
 
 
 class SGD(Optimizer):
@@ -165,7 +168,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[mg.Tensor],
+        params: Parameters,
         lr: float = 1e-3,
         momentum: float = 0.0,
         *,
@@ -201,7 +204,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[mg.Tensor],
+        params: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -244,7 +247,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[mg.Tensor],
+        params: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -264,7 +267,7 @@ class RMSprop(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[mg.Tensor],
+        params: Parameters,
         lr: float = 0.01,
         alpha: float = 0.99,
         eps: float = 1e-8,

@@ -1,4 +1,4 @@
-"""Schedules: the share of the optimizer's rate to use at each step of `fit`.
+"""Schedules: the share of the optimizer's rate to use at each step of `fit`. For your own loop, see schedulers.py.
 
 A schedule is any function `schedule(step, total, per_epoch)`. It gets an array of step numbers that count from 0, the
 number of steps in the whole run and the number in one epoch, and returns one factor for each step.

@@ -1,0 +1,226 @@
+"""Schedulers, with PyTorch's names: each `step()` changes an optimizer's rate, in a loop that you write yourself."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+import minigrad as mg
+
+from ..checks import choice, number, whole, wholes
+from .optimizers import Optimizer
+from .schedules import OneCycleSchedule
+
+
+class LRScheduler:
+    """The base of the schedulers. A subclass writes `get_lr`, and calls this constructor last.
+
+    Attributes:
+        base_lrs: Each parameter group's rate at the start.
+        last_epoch: How many times `step` has been called.
+    """
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{type(self).__name__} takes the optimizer first, not a {type(optimizer).__name__}.")
+        self.optimizer, self.last_epoch = optimizer, 0
+        self.base_lrs = self.get_last_lr()
+        self._apply()
+
+    def get_lr(self) -> list[float]:
+        """Each parameter group's rate after `last_epoch` steps."""
+        raise NotImplementedError(f"{type(self).__name__} needs a get_lr method.")
+
+    def get_last_lr(self) -> list[float]:
+        """Each parameter group's present rate."""
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def step(self) -> None:
+        """Move on by one. Call it after each epoch or after each batch, whichever your settings count."""
+        self.last_epoch += 1
+        self._apply()
+
+    def _apply(self) -> None:
+        groups, rates = self.optimizer.param_groups, self.get_lr()
+        if len(groups) != len(rates):
+            raise ValueError("The optimizer has gained a parameter group. Make the scheduler again.")
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its settings and how far it has got. The rates themselves are in the optimizer's `state_dict`."""
+        return {name: value for name, value in vars(self).items() if name not in ("optimizer", "lr_lambda")}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from where `state_dict` was called."""
+        if state.keys() != self.state_dict().keys():
+            raise ValueError(f"This is not the state of a {type(self).__name__}. Make the same kind of scheduler.")
+        vars(self).update(state)
+
+
+class _Decay(LRScheduler):
+    """Multiplies the present rate, so that it combines with another scheduler, or with a change by hand."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float) -> None:
+        self.gamma = number("gamma", gamma)
+        super().__init__(optimizer)
+
+    def _drops(self) -> int:
+        return self.last_epoch > 0
+
+    def get_lr(self) -> list[float]:
+        return [rate * self.gamma ** self._drops() for rate in self.get_last_lr()]
+
+
+class ExponentialLR(_Decay):
+    """Multiplies the rate by `gamma` at every step."""
+
+
+class StepLR(_Decay):
+    """Multiplies the rate by `gamma` every `step_size` steps."""
+
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
+        self.step_size = whole("step_size", step_size)
+        super().__init__(optimizer, gamma)
+
+    def _drops(self) -> int:
+        return self.last_epoch > 0 and self.last_epoch % self.step_size == 0
+
+
+class MultiStepLR(_Decay):
+    """Multiplies the rate by `gamma` at each of the steps in `milestones`."""
+
+    def __init__(self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1) -> None:
+        self.milestones = wholes("milestones", milestones, 0)
+        super().__init__(optimizer, gamma)
+
+    def _drops(self) -> int:
+        return self.milestones.count(self.last_epoch)
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Lowers the rate along half a cosine wave, to `eta_min` after `T_max` steps."""
+
+    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
+        self.T_max, self.eta_min = whole("T_max", T_max), number("eta_min", eta_min)
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        before, now = (1 + math.cos(math.pi * max(self.last_epoch - back, 0) / self.T_max) for back in (1, 0))
+        rates, share = (self.get_last_lr(), now / before) if before else (self.base_lrs, now / 2)
+        return [self.eta_min + (rate - self.eta_min) * share for rate in rates]
+
+
+class LambdaLR(LRScheduler):
+    """Sets the rate to the first one times `lr_lambda(step)`. A list gives a function for each parameter group."""
+
+    def __init__(self, optimizer: Optimizer, lr_lambda: Callable[[int], float] | list[Callable[[int], float]]) -> None:
+        self.lr_lambda = lr_lambda
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        functions = [self.lr_lambda] * len(self.base_lrs) if callable(self.lr_lambda) else self.lr_lambda
+        return [rate * function(self.last_epoch) for rate, function in zip(self.base_lrs, functions, strict=True)]
+
+
+class OneCycleLR(LRScheduler):
+    """Raises the rate to `max_lr` and lowers it to nearly 0, as `OneCycleSchedule` does. Step it after each batch.
+
+    Give `total_steps`, or `epochs` and `steps_per_epoch`. With `cycle_momentum`, the momentum (Adam's first beta) moves
+    the other way, between `max_momentum` and `base_momentum`.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | list[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        *,
+        cycle_momentum: bool = True,
+        base_momentum: float = 0.85,
+        max_momentum: float = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+    ) -> None:
+        if total_steps is None:
+            total_steps = whole("epochs", epochs) * whole("steps_per_epoch", steps_per_epoch)
+        self.total_steps, self.max_lr = whole("total_steps", total_steps), max_lr
+        self.shape = pct_start, div_factor, final_div_factor
+        self.momenta = (base_momentum, max_momentum) if cycle_momentum else None
+        super().__init__(optimizer)
+
+    def _height(self, schedule: OneCycleSchedule) -> float:
+        if self.last_epoch > self.total_steps:
+            raise ValueError(f"The cycle ended after {self.total_steps} steps. Give total_steps for the whole run.")
+        return float(schedule(np.array(self.last_epoch), self.total_steps, 1))
+
+    def get_lr(self) -> list[float]:
+        height = self._height(OneCycleSchedule(*self.shape))
+        return (height * np.broadcast_to(self.max_lr, len(self.base_lrs))).tolist()
+
+    def _apply(self) -> None:
+        super()._apply()
+        if self.momenta:
+            low, high = self.momenta
+            depth = 2 * self._height(OneCycleSchedule(self.shape[0], 2, 1)) - 1  # 0 at both ends, and 1 at the peak
+            for group in self.optimizer.param_groups:
+                group["beta1" if "beta1" in group else "momentum"] = high - (high - low) * depth
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` once a measure has stopped improving. Call `step(measure)` after each epoch.
+
+    Args:
+        optimizer: The optimizer whose rate to change.
+        mode: "min" for a loss, or "max" for an accuracy.
+        factor: What to multiply the rate by.
+        patience: How many steps in a row without a new best to put up with.
+        threshold: How much better than the best a new best must be.
+        threshold_mode: "rel" if that is a share of the best, or "abs" if it is an amount.
+        cooldown: How many steps to wait after a change, before counting again.
+        min_lr: The lowest rate, or one for each parameter group.
+        eps: A smaller change than this is not made.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | list[float] = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        self.mode, self.factor = choice("mode", mode, ("min", "max")), number("factor", factor, 0, 1)
+        self.patience, self.cooldown = whole("patience", patience, 0), whole("cooldown", cooldown, 0)
+        self.threshold_mode = choice("threshold_mode", threshold_mode, ("rel", "abs"))
+        self.threshold, self.min_lr, self.eps = number("threshold", threshold), min_lr, number("eps", eps)
+        self.best = math.inf if mode == "min" else -math.inf
+        self.num_bad_epochs = self.cooldown_counter = 0
+        super().__init__(optimizer)
+
+    def step(self, metrics: Any) -> None:  # type: ignore[override]
+        """Note this epoch's measure, such as the validation loss."""
+        value = mg.as_tensor(metrics).item()
+        gain = self.best - value if self.mode == "min" else value - self.best
+        relative = self.threshold_mode == "rel" and math.isfinite(self.best)
+        if gain > self.threshold * (abs(self.best) if relative else 1):
+            self.best, self.num_bad_epochs = value, 0
+        elif not self.cooldown_counter:
+            self.num_bad_epochs += 1
+        self.cooldown_counter = max(self.cooldown_counter - 1, 0)
+        super().step()
+        if self.num_bad_epochs > self.patience:
+            self.num_bad_epochs, self.cooldown_counter = 0, self.cooldown
+
+    def get_lr(self) -> list[float]:
+        rates = np.array(self.get_last_lr())
+        lower = np.maximum(rates * self.factor, self.min_lr)
+        return np.where((self.num_bad_epochs > self.patience) & (rates - lower > self.eps), lower, rates).tolist()
