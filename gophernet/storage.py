@@ -18,7 +18,7 @@ from .files import write_atomically
 from .nn.module import Layer, Module
 from .nn.parameter import blank_weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_LAYERS = 10_000
 MAX_NESTING = 100
 

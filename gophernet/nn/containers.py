@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from .module import Module, name_parameters
+from .module import Layer, Module, name_parameters
 
 Part = Callable[..., Any]
 
@@ -118,7 +118,12 @@ class Sequential(ModuleList):
             self.add_module(name, layer)
 
     def forward(self, x: Any) -> Any:
-        for layer in self._layers.values():
+        for at, layer in enumerate(self._layers.values()):
+            if at and isinstance(x, tuple) and isinstance(layer, Layer):
+                raise TypeError(
+                    f"{type(layer).__name__} takes a tensor, but the layer before it gives a tuple, as recurrent "
+                    "layers do. Put `lambda pair: pair[0]` between them."
+                )
             x = layer(x)
         return x
 

@@ -26,6 +26,8 @@ def constant_(tensor: mg.Tensor, val: Any) -> mg.Tensor:
     """One value throughout."""
     if not isinstance(tensor, mg.Tensor):
         raise TypeError(f"gn.init changes a tensor, such as layer.weight, not a {type(tensor).__name__}.")
+    if not tensor.is_leaf:
+        raise TypeError("gn.init changes a whole parameter. To set a part of one, write t.data[i:j] = values.")
     tensor.data = val
     return tensor
 

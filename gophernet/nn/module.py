@@ -334,9 +334,4 @@ def name_parameters(members: list[tuple[Any, Any]]) -> None:
 
 def as_floats(x: Any, dtype: np.dtype) -> mg.Tensor:
     """A layer's input as a tensor of the layer's dtype."""
-    if isinstance(x, tuple) and x and isinstance(x[0], mg.Tensor):
-        raise TypeError(
-            "A layer takes a tensor, not a tuple. Recurrent layers and attention return a pair: take its first part, "
-            "which in a Sequential is `lambda pair: pair[0]`."
-        )
     return mg.as_tensor(x).astype(dtype, copy=False)

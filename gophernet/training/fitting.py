@@ -182,7 +182,10 @@ def _checked_schedule(schedule: Any) -> Schedule | None:
     if isinstance(schedule, str) and schedule in SCHEDULES:
         return SCHEDULES[schedule]
     if schedule is not None and (isinstance(schedule, type) or not callable(schedule)):
-        raise ValueError(f"schedule must be {', '.join(map(repr, SCHEDULES))} or a schedule object, not {schedule!r}.")
+        raise ValueError(
+            f"schedule must be {', '.join(map(repr, SCHEDULES))} or a schedule object, not {schedule!r}. For a "
+            "scheduler such as StepLR, pass callbacks=[lambda history: scheduler.step()]."
+        )
     return schedule
 
 

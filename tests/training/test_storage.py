@@ -52,6 +52,17 @@ def test_every_layer_comes_back(path):
     assert gn.load(path).batch_first
 
 
+def test_any_layer_with_any_arguments_comes_back(path):
+    from tests.nn.test_pytorch import LAYERS, RECURRENT
+
+    for name, args, options, shape in LAYERS + RECURRENT:
+        layer, x = getattr(gn, name)(*args, **options).eval(), np.arange(np.prod(shape)).reshape(shape) % 5
+        gn.save(gn.ModuleDict({"a": gn.ModuleList([gn.Sequential({"b": layer})])}), path)
+        loaded, inputs = gn.load(path)["a"][0].b, [x] * (3 if name == "MultiheadAttention" else 1)
+        assert repr(loaded) == repr(layer)
+        assert_array_equal(mg.leaves_of(loaded(*inputs))[0].numpy(), mg.leaves_of(layer(*inputs))[0].numpy())
+
+
 def test_the_stored_version_1_model_opens():
     stored = Path(__file__).parent / "model-1.safetensors"
     assert_allclose(gn.predict(gn.load(stored), TOKENS), gn.read_metadata(stored)["outputs"], atol=1e-5)
@@ -108,12 +119,16 @@ def linear(**arguments):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "later release"),
+        ({"version": storage.FORMAT_VERSION + 1}, "later release"),
         ({"version": "x"}, "damaged"),
         ({"architecture": {"type": "Lstm", "arguments": {}}}, "'Lstm' that this release lacks"),
         ({"architecture": [1]}, "damaged"),
         ({"shared": {"a": "b"}}, "damaged"),
         (linear(colour=1), "damaged"),
+        (
+            {"architecture": {"type": "GRU", "arguments": {"input_size": 1, "hidden_size": 1, "num_layers": 10**9}}},
+            "10,000",
+        ),
         (linear(in_features=10**6, out_features=10**6), r"shape \(2, 2\)"),
         ({"architecture": nested(storage.MAX_NESTING + 1)}, "100 deep"),
         ({"architecture": {"type": "Sequential", "layers": [nested(0)] * storage.MAX_LAYERS}}, "10,000 layers"),
