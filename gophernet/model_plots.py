@@ -56,8 +56,8 @@ def plot_decision_boundary(
             lead = shares[..., label] - np.delete(shares, label, -1).max(-1)
             if lead.min() < 0 < lead.max():
                 axes.contour(across, up, lead, [0], colors="#566173", linewidths=1)
-            points = x[labels == label].T
-            axes.scatter(*points, s=18, color=colours[label], edgecolors="white", linewidths=0.5, label=str(label))
+            xs, ys = x[labels == label].T
+            axes.scatter(xs, ys, s=18, color=colours[label], edgecolors="white", linewidths=0.5, label=str(label))
         axes.set(title="decision boundary")
         axes.grid(False)
         axes.legend(title="class", loc="center left", bbox_to_anchor=(1, 0.5), handletextpad=0)

@@ -46,7 +46,7 @@ def eye_(tensor: mg.Tensor) -> mg.Tensor:
     """The identity matrix, or as much of it as fits."""
     if np.ndim(tensor) != 2:
         raise ValueError(f"eye_ needs a matrix, not shape {np.shape(tensor)}.")
-    return constant_(tensor, np.eye(*tensor.shape))
+    return constant_(tensor, np.eye(len(tensor), tensor.shape[1]))
 
 
 def uniform_(tensor: mg.Tensor, a: float = 0.0, b: float = 1.0) -> mg.Tensor:

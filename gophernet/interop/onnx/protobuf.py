@@ -78,7 +78,7 @@ class Writer:
         next_carry, outputs = step(given[: len(carry)], given[len(carry) :])
         results = [self.several("Identity", [x], [x.dtype])[0] for x in (*next_carry, *outputs)]
         ends = [[helper.make_tensor_value_info(x.name, _code(x.dtype), None) for x in xs] for xs in (given, results)]
-        body = helper.make_graph(_needed(self.nodes, results)[0], "body", *ends)
+        body = helper.make_graph(_needed(self.nodes, results)[0], "body", ends[0], ends[1])
         self.nodes, self.known = outer_nodes, outer_known
         directions = {"scan_input_directions": sequences, "scan_output_directions": outputs}
         order = {name: [1] * len(values) for name, values in directions.items() if reverse and values}

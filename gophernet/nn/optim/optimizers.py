@@ -51,7 +51,7 @@ class Optimizer:
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more tensors, given as `{"params": tensors, "lr": 0.01}`. Settings left out are the constructor's."""
         given = param_group.get("params")
-        found = [given] if isinstance(given, mg.Tensor) or not isinstance(given, Iterable) else list(given)
+        found: list[Any] = [given] if isinstance(given, mg.Tensor) or not isinstance(given, Iterable) else list(given)
         if not all(isinstance(x, mg.Tensor) and x.is_leaf and x.dtype.kind == "f" for x in found):
             raise ValueError(_NEEDS_TENSORS)
         distinct = {id(x): x for x in found}
