@@ -18,6 +18,7 @@ STAGE_BYTES = 256 << 10  # a staged copy must stay in about half of a small L2 c
 STAGE_REUSE = 32  # uses of each element that pay for staging a factor which could be read where it is
 BORROWED_BYTES = 16 << 10  # copying a larger argument costs more than reading it in place, without padding
 PREFETCH_TURNS = 4  # of a sum, at least, between one row's prefetches and the next's; sooner, and they stall it
+STACKED_BYTES = 64 << 20  # the most memory that one value of a loop may take by being kept for every step
 
 # Sums
 LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less

@@ -85,11 +85,11 @@ def variables(index: Index) -> set[Var]:
 class Buffer:
     """An array in memory. State has memory of its own, a borrowed array stays put, and the rest live in an arena.
 
-    A "table" is a large tensor that is only gathered from.
+    A "table" is a large tensor that is only gathered from, and a "turn" counts a `Loop`'s steps.
     """
 
     name: str
-    role: Literal["argument", "state", "table", "constant", "temporary", "result"]
+    role: Literal["argument", "state", "table", "constant", "temporary", "result", "turn"]
     shape: tuple[int, ...]
     dtype: np.dtype
     bordered: bool = False  # part of it is never written, and must stay zero as the arena starts
@@ -98,6 +98,7 @@ class Buffer:
     room: int = 0  # elements along `inner`, with padding
     nbytes: int = 0
     cut: int | None = None  # the axis along which cores share it out, and so keep it in their own caches
+    per_thread: bool = False  # each thread has a cache line of its own in it
     offset: int = 0  # in the arena: of the data, or of the pointer to data that lives elsewhere
 
     @property
@@ -124,8 +125,8 @@ class Buffer:
 class Expr:
     """A value for each point of the loops in `vars`. `op` is an elementwise primitive or one of these:
 
-    "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check", or
-    "call", which stands for a whole array that a Python function makes from the buffers that its `args` load.
+    "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check".
+    "call" and "loop" stand for whole arrays that a Python function or a `Loop` makes from the buffers in `args`.
     """
 
     op: str
@@ -221,7 +222,12 @@ class Kernel:
     @property
     def checks(self) -> bool:
         """Can it stop the step, at a bad index or an exception?"""
-        return any(store.value.op in ("check", "call") for store in self.stores)
+        stores = [store for kernel in with_bodies([self]) for store in kernel.stores]
+        return any(store.value.op in ("check", "call") for store in stores)
+
+    @property
+    def loop(self) -> Loop | None:
+        return self.stores[0].value.params if self.stores[0].value.op == "loop" else None
 
     @property
     def call(self) -> Expr | None:
@@ -263,6 +269,39 @@ class Kernel:
                     seen.add(earlier)
                     stack.append(earlier)
         return other in seen and other is not self
+
+
+@dataclass
+class Round:
+    """Kernels that run between one meeting of the cores and the next."""
+
+    kernels: list[Kernel]
+    shares: list[list[tuple[Kernel, int]]] = field(default_factory=list)  # if several kernels: each task's parts
+
+    @property
+    def parallel(self) -> bool:
+        return bool(self.shares) or self.kernels[0].parallel
+
+    @property
+    def cycles(self) -> float:
+        return sum(kernel.cycles for kernel in self.kernels)
+
+
+@dataclass(eq=False)
+class Loop:
+    """Kernels that run again and again. They find their rows by `turn`, and replace the carries in place."""
+
+    kernels: list[Kernel]
+    carries: list[Buffer]
+    turn: Buffer
+    length: int
+    reverse: bool
+    rounds: list[Round] = field(default_factory=list)
+
+
+def with_bodies(kernels: list[Kernel]) -> list[Kernel]:
+    """The kernels and all that are inside their loops, the innermost first."""
+    return [inner for kernel in kernels if kernel.loop for inner in with_bodies(kernel.loop.kernels)] + kernels
 
 
 def volume(loops: Iterable[Var]) -> int:

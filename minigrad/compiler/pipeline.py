@@ -8,6 +8,7 @@ from .codegen.entry_points import STREAMS
 from .passes.fuse import fuse
 from .passes.late_updates import find_deferrals
 from .passes.plan import Plan
+from .passes.recurrences import lighten_loops
 from .passes.rounds import share_out
 from .passes.schedule import allocate, order
 from .passes.simplify import simplify
@@ -20,7 +21,7 @@ EXACT_OPS = {*SOURCES, "add", "sub", "mul", "div", "neg", "sqrt", "cast", "resha
 
 def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
     _check_limits(graph, target)
-    simplified, traced = simplify(graph)
+    simplified, numbers = simplify(lighten_loops(graph))
     kernels, sources, results = fuse(simplified)
     kernels, lasting = order(kernels), [*sources.values(), *results]
     choose_layouts(kernels, lasting, target)
@@ -29,16 +30,16 @@ def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
     deferrals = find_deferrals([kernel for together in rounds for kernel in together.kernels])
     lasting += [kept for deferral in deferrals for kept in deferral.copies.values()]
     header = STREAMS + 8 * sum(buffer.role in ("argument", "result") for buffer in lasting)
-    end = allocate([together.kernels for together in rounds], lasting, header)
-    sources = {traced[i]: buffer for i, buffer in sources.items()}
-    threads = threads if any(together.parallel for together in rounds) else 1
+    end = allocate(rounds, lasting, header)
+    traced = [position for position, op in enumerate(graph.ops) if op.name in SOURCES]
+    sources = {traced[numbers[i]]: buffer for i, buffer in sources.items()}
     return Plan(simplified, rounds, deferrals, sources, results, target, threads, end)
 
 
 def _check_limits(graph: Graph, target: Processor) -> None:
     if len(graph.ops) > costs.MAX_OPS:
         cause = f"it runs {len(graph.ops):,} ops, and the limit is {costs.MAX_OPS:,}"
-        refuse(cause, "Run it without compiling, which has no limit and gives the same result")
+        refuse(cause, "Write a long Python loop with mg.loop, which records its body once and carries gradients")
     for op in graph.ops if target.exact else ():
         if op.name not in EXACT_OPS or op.dtype.kind != "f":
             cause = f"exact code has only + − × ÷ and sqrt of floats, not {op.name} of {op.dtype}"

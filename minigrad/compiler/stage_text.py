@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ def stages(function: Callable[..., Any], *args: Any) -> Stages:
     function, exact = (function.function, function.exact) if isinstance(function, Compiled) else (function, False)
     graph = trace(function, args, Survey(function)).graph
     plan = make_plan(graph, *machine(exact))
-    kernels = "\n".join(_kernel_text(number, kernel) for number, kernel in enumerate(plan.kernels))
+    kernels = "\n".join(_kernel_text(kernel, plan.kernels) for kernel in plan.kernels)
     for together in (x for x in plan.rounds if x.shares):
         first, last = (plan.kernels.index(together.kernels[i]) for i in (0, -1))
         how = "its own rows through" if together.kernels[0].rows else "a share of"
@@ -62,9 +63,11 @@ def stages(function: Callable[..., Any], *args: Any) -> Stages:
 def _graph_text(graph: Graph) -> str:
     lines = []
     for position, op in enumerate(graph.ops):
-        settings = [f"{name}={value}" for name, value in op.params if name not in ("traced", "shape")]
+        settings = [f"{name}={value}" for name, value in op.params if name not in ("number", "shape", "body")]
         operands = ", ".join([*(f"%{i}" for i in op.inputs), *settings])
         lines.append(f"%{position} = {op.name}({operands}): {op.dtype}{list(op.shape)}")
+        if op.name == "loop":
+            lines.append(textwrap.indent(_graph_text(dict(op.params)["body"]), "    "))
     lines += [f"%{state} <- %{value}" for state, value in graph.updates]
     return "\n".join([*lines, "return " + ", ".join(f"%{i}" for i in graph.results)])
 
@@ -81,7 +84,12 @@ def _buffers_text(plan: Plan) -> str:
     )
 
 
-def _kernel_text(number: int, kernel: Kernel) -> str:
+def _kernel_text(kernel: Kernel, kernels: list[Kernel]) -> str:
+    number = kernels.index(kernel)
+    if loop := kernel.loop:
+        body = ", ".join(str(kernels.index(inner)) for together in loop.rounds for inner in together.kernels)
+        shared = f", in {kernel.tasks} tasks that each have their own rows" * kernel.parallel
+        return f"kernel {number}: a loop of {loop.length} steps over kernels {body}{shared}"
     letters = {var: "ijklmnpqrs"[i % 10] + "'" * (i // 10) for i, var in enumerate(kernel.outer + kernel.inner)}
     uses = [arg for expr in kernel.epilogue for arg in expr.args] + [store.value for store in kernel.stores]
     names: dict[Expr, str] = {}

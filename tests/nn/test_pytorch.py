@@ -219,7 +219,7 @@ def test_layer(name, args, options, shape, compiled):
     )
 
 
-@pytest.mark.parametrize("compiled", [False], ids=["eager"])
+@both_paths
 @pytest.mark.parametrize(("name", "args", "options", "shape"), RECURRENT, ids=[case[0] for case in RECURRENT])
 def test_recurrent_layer(name, args, options, shape, compiled):
     ours, theirs = twins(name, args, options)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from ..kernels import Buffer, Kernel
+from ..kernels import Buffer, Kernel, Loop, Round
 from ..passes.plan import Plan
-from ..passes.rounds import WHOLE, Round
+from ..passes.rounds import WHOLE
 from .evaluator import BAD_SIZE, locate
 from .llvm_text import BOOL, INT32, INT64, Function, Register
 from .loop_nests import TASK, emit_kernel
@@ -52,6 +52,8 @@ class ModuleWriter:
 
     def define(self, kernel: Kernel, name: str) -> None:
         """Write a kernel's function. Like kernels, as in a stack of layers or an unrolled loop, call one body."""
+        if kernel.loop:
+            return self.define_loop(kernel, kernel.loop, name)
         scratch, pattern = (self.plan.scratch_start, self.plan.scratch_bytes), self.patterns.get(kernel)
         if self.counts[pattern] < 2:
             self.kernels.append(emit_kernel(kernel, name, self.declarations, scratch, []))
@@ -63,6 +65,23 @@ class ModuleWriter:
         pointers = "".join(f", ptr {locate(code, buffer)}" for buffer in kernel.buffers)
         code.do(f"call void @{self.bodies[pattern]}({TASK}{pointers})")
         self.kernels.append(code.finish())
+
+    def define_loop(self, kernel: Kernel, loop: Loop, name: str) -> None:
+        """A loop that cores share is one task for each. Any other hands out its body's rounds at every turn."""
+        outer, code = self.code, self.begin(f"internal void @{name}({TASK})")
+
+        def turn(count: Register, _: list[Register]) -> list[Register]:
+            code.store(loop.length - 1 - count if loop.reverse else count, locate(code, loop.turn))
+            for inner in loop.kernels if kernel.parallel else ():
+                self.define(inner, self.names[inner])
+                code.do(f"call void @{self.names[inner]}({TASK})")
+            self.run_rounds([] if kernel.parallel else loop.rounds, "void")
+            return []
+
+        if loop.length:
+            code.loop(code.constant(0), code.constant(loop.length), 1, turn)
+        self.kernels.append(code.finish())
+        self.code = outer
 
     def run_alone(self, kernel: Kernel, name: str) -> None:
         code = self.code
@@ -116,8 +135,13 @@ class ModuleWriter:
     def step(self) -> str:
         """Runs every kernel, and returns whether one failed."""
         code = self.begin("internal i1 @step(ptr %arena)")
+        self.run_rounds(self.plan.rounds, "i1 true")
+        return code.finish("i1 false")
+
+    def run_rounds(self, rounds: list[Round], on_failure: str) -> None:
+        code = self.code
         parts = {kernel: (1 << i, x) for i, x in enumerate(self.plan.deferrals) for kernel in (x.reader, x.update)}
-        for together in self.plan.rounds:
+        for together in rounds:
             kernel = together.kernels[0]
             name, (bit, deferral) = self.names[kernel], parts.get(kernel, (0, None))
             if together.shares:
@@ -139,8 +163,7 @@ class ModuleWriter:
                 code.store(self.word(OWED) | bit, code.offset("%arena", OWED))
             if kernel.checks:
                 with code.when(self.word(BAD_SIZE).differs(0)):
-                    code.do("ret i1 true")
-        return code.finish("i1 false")
+                    code.do(f"ret {on_failure}")
 
     def settle(self) -> str:
         """Carries out the updates that are still owed."""

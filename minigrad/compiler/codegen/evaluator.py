@@ -50,6 +50,8 @@ class Point(NamedTuple):
 
 
 def locate(code: Function, buffer: Buffer) -> str:
+    if buffer.per_thread:
+        return code.offset("%arena", Register(code, "%thread", INT64) * buffer.byte_strides[0] + buffer.offset)
     return (code.load_pointer if buffer.outside else code.offset)("%arena", buffer.offset)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...graph import SOURCES, Graph, Op
@@ -23,13 +23,14 @@ from ..kernels import (
     Expr,
     Index,
     Kernel,
+    Loop,
     Store,
     Var,
     combine,
     variables,
     walk,
 )
-from .simplify import axis_groups
+from .simplify import INDEX, axis_groups
 
 VIEWS = ("transpose", "split", "broadcast", "slice", "windows")
 INLINE = {*ELEMENTWISE, "gather"}
@@ -44,13 +45,22 @@ class Fused(NamedTuple):
 
 
 def fuse(graph: Graph) -> Fused:
-    return Fuser(graph).run()
+    return Fuser(graph).step()
 
 
 def _takes_rows(ops: tuple[Op, ...], op: Op) -> bool:
     """Is this a batch of rows of a matrix? Its users may as well read them where they are."""
     table = ops[op.inputs[0]] if op.name == "gather" and len(op.inputs) == 2 else None
     return table is not None and table.name == "state" and len(table.shape) == 2
+
+
+def _factors(graph: Graph) -> set[int]:
+    """The ops that a product reads, directly or through views."""
+    found: set[int] = set()
+    for i, op in reversed(list(enumerate(graph.ops))):
+        if op.name == "einsum" or (op.name in VIEWS and i in found):
+            found.update(op.inputs)
+    return found
 
 
 def _stored_ops(graph: Graph) -> set[int]:
@@ -70,7 +80,9 @@ def _stored_ops(graph: Graph) -> set[int]:
             stored.add(i)
         for position, x in enumerate(op.inputs):
             spread = math.prod(ops[x].shape) < math.prod(op.shape) and op.name in (*INLINE, "broadcast", "windows")
-            repeated[x] |= spread or (free and again) or op.name == "einsum" or (op.name, position) == ("gather", 0)
+            repeated[x] |= (
+                spread or (free and again) or op.name in ("einsum", "loop") or (op.name, position) == ("gather", 0)
+            )
             reduced[x] |= op.name in ("sum", "max") or (reduced[i] and i not in stored)
             depth[x] = max(depth[x], 1 if i in stored else depth[i] + 1)
         if free and op.inputs and depth[i] > 4 * costs.MAX_DEPTH:
@@ -80,45 +92,53 @@ def _stored_ops(graph: Graph) -> set[int]:
 
 
 class Fuser:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, outer: Fuser | None = None) -> None:
         self.graph, self.ops = graph, graph.ops
         self.buffers: dict[int, Buffer] = {}
+        self.borrowed: dict[int, Callable[[Index], Expr]] = {}  # in a loop's body: how to read a value from outside
+        self.carries: list[Buffer] = []
         self.kernels: list[Kernel] = []
         self.writers: dict[Buffer, list[Kernel]] = {}
         self.whole: dict[Buffer, tuple[Kernel, Store]] = {}  # buffers that one store fills, each element once
         self.host: Kernel | None = None  # the kernel that an expression is being built for
-        self.exprs: dict[Any, Expr] = {}
-        self.numbers = itertools.count()
+        self.exprs: dict[Any, Expr] = outer.exprs if outer else {}
+        self.numbers: Iterator[int] = outer.numbers if outer else itertools.count()
 
-    def run(self) -> Fused:
-        stored, graph = _stored_ops(self.graph), self.graph
+    def step(self) -> Fused:
+        graph = self.graph
         not_tables = {x for op in self.ops for i, x in enumerate(op.inputs) if (op.name, i) != ("gather", 0)}
         not_tables.update(graph.results, *graph.updates)
         for i, op in enumerate(self.ops):
             if op.name in SOURCES:
-                table = (
-                    op.name == "state"
-                    and i not in not_tables
-                    and math.prod(op.shape) * op.dtype.itemsize > costs.BORROWED_BYTES
-                )
-                role: Any = "table" if table else op.name
+                large = math.prod(op.shape) * op.dtype.itemsize > costs.BORROWED_BYTES
+                role: Any = "table" if op.name == "state" and i not in not_tables and large else op.name
                 self.buffers[i] = Buffer(f"{role}{i}", role, op.shape, op.dtype)
-            elif i in stored:
+        sources = dict(self.buffers)
+        results = [Buffer(f"result{n}", "result", *self.ops[i][3:]) for n, i in enumerate(graph.results)]
+        return Fused(self.run(results, ()), sources, results)
+
+    def run(self, results: list[Buffer], row: Index) -> list[Kernel]:
+        """The kernels that compute the graph, once its sources are known. Each result goes to a `row` of its buffer."""
+        stored, graph = _stored_ops(self.graph), self.graph
+        outputs: dict[int, dict[str, list[Buffer]]] = {}
+        for i, op in enumerate(self.ops):
+            if op.name == "loop":
+                outputs[i] = self.loop(i, op)
+            elif op.name in ("stacked", "last"):
+                self.buffers[i] = outputs[op.inputs[0]][op.name][dict(op.params)["index"]]
+            elif i in stored and op.name not in SOURCES:
                 buffer = Buffer(f"{op.name}{i}", "temporary", op.shape, op.dtype)
                 self.call(op, buffer) if op.name == "call" else self.compute(i, op, buffer)
                 self.buffers[i] = buffer
-        results = [Buffer(f"result{n}", "result", *self.ops[i][3:]) for n, i in enumerate(graph.results)]
-        for buffer, i in [*zip(results, graph.results, strict=True), *((self.buffers[a], b) for a, b in graph.updates)]:
-            self.copy(i, buffer, lambda index: index)
-        loaded = {load.buffer for kernel in self.kernels for load in kernel.loads}
+        for buffer, i in zip(results, graph.results, strict=True):
+            self.copy(i, buffer, lambda index: (*row, *index))
+        for state, i in graph.updates:
+            self.copy(i, self.buffers[state], lambda index: index)
+        kept = {*results, *self.carries, *(load.buffer for kernel in self.kernels for load in kernel.loads)}
         for kernel in self.kernels:
-            kernel.stores = [
-                store
-                for store in kernel.stores
-                if store.buffer in loaded or store.buffer.role != "temporary" or store.value.op in ("check", "call")
-            ]
-        sources = {i: self.buffers[i] for i, op in enumerate(self.ops) if op.name in SOURCES}
-        return Fused([kernel for kernel in self.kernels if kernel.stores], sources, results)
+            if not kernel.checks and not kernel.loop:
+                kernel.stores = [x for x in kernel.stores if x.buffer in kept or x.buffer.role != "temporary"]
+        return [kernel for kernel in self.kernels if kernel.stores]
 
     # Expressions
 
@@ -150,6 +170,8 @@ class Fuser:
             if store and kernel is self.host and store.index == index:
                 return store.value
             return self.expr("load", op.dtype, buffer=self.buffers[i], index=index)
+        if i in self.borrowed:
+            return self.borrowed[i](index)
         if op.name == "literal":
             return self.expr("literal", op.dtype, params=op.params[0][1])
         if op.name == "arange":
@@ -214,15 +236,51 @@ class Fuser:
             case _:
                 self.copy(i, buffer, lambda index: index, whole=True)
 
+    def copy_of(self, x: int, name: str) -> Buffer:
+        buffer = Buffer(name, "temporary", self.ops[x].shape, self.ops[x].dtype)
+        self.copy(x, buffer, lambda index: index)
+        return buffer
+
+    def opaque(self, name: str, params: Any, inputs: Iterable[Buffer], outputs: list[Buffer]) -> None:
+        """A kernel with no loops of its own. Its loads and stores only say which buffers it needs and makes."""
+        loads = tuple(self.expr("load", x.dtype, buffer=x, index=(Affine(),) * len(x.shape)) for x in inputs)
+        value, kernel = (
+            self.expr(name, outputs[0].dtype, loads, params=params),
+            Kernel([], after=self.makers(list(loads))),
+        )
+        self.kernels.append(kernel)
+        for buffer in outputs:
+            self.append(kernel, Store(buffer, (Affine(),) * len(buffer.shape), value), {})
+
     def call(self, op: Op, buffer: Buffer) -> None:
         """Each operand is put in a buffer of its own, where Python can find it."""
-        operands = []
-        for n, x in enumerate(op.inputs):
-            given = Buffer(f"{buffer.name}_operand{n}", "temporary", self.ops[x].shape, self.ops[x].dtype)
-            self.copy(x, given, lambda index: index)
-            operands.append(self.expr("load", given.dtype, buffer=given, index=(Affine(),) * len(given.shape)))
-        value = self.expr("call", op.dtype, tuple(operands), params=op.params)
-        self.start((), Store(buffer, (Affine(),) * len(op.shape), value))
+        operands = [self.copy_of(x, f"{buffer.name}_operand{n}") for n, x in enumerate(op.inputs)]
+        self.opaque("call", op.params, operands, [buffer])
+
+    def loop(self, i: int, op: Op) -> dict[str, list[Buffer]]:
+        params = dict(op.params)
+        graph, length = params["body"], params["length"]
+        body, factors = Fuser(graph, self), _factors(graph)
+        turn = Buffer(f"turn{i}", "turn", (costs.MAX_THREADS, costs.LINE // 4), INDEX, inner=1)
+        row = Affine(0, ((self.expr("load", INDEX, buffer=turn, index=(Affine(), Affine())), 1),))
+        sources = [at for at, source in enumerate(graph.ops) if source.name in SOURCES]
+        for at, x in zip(sources, op.inputs, strict=True):
+            kind = graph.ops[at].name
+            # A weight is copied too, so that the forward and the backward loop can each have it in its own layout.
+            if kind == "state" or (kind == "constant" and at in factors):
+                body.buffers[at] = self.copy_of(x, f"{'carry' if kind == 'state' else 'weight'}{i}_{at}")
+            else:
+                lead = (row,) * (kind == "argument")
+                body.borrowed[at] = lambda index, x=x, lead=lead: self.value(x, (*lead, *index))  # type: ignore[misc]
+        body.carries = [body.buffers[at] for at, _ in graph.updates]
+        stacks = [
+            Buffer(f"stacked{i}_{at}", "temporary", (length, *graph.ops[at].shape), graph.ops[at].dtype)
+            for at in graph.results
+        ]
+        loop = Loop(body.run(stacks, (row,)), body.carries, turn, length, params["reverse"])
+        read = [load.buffer for kernel in loop.kernels for load in kernel.loads if load.buffer not in body.writers]
+        self.opaque("loop", loop, dict.fromkeys(body.carries + read), body.carries + stacks)
+        return {"last": body.carries, "stacked": stacks}
 
     def reduce(self, buffer: Buffer, kept: Index, everything: Index, term: Expr, reducer: str) -> None:
         store = Store(buffer, kept, self.expr("total", buffer.dtype, index=kept, params=buffer.name))
@@ -263,7 +321,7 @@ class Fuser:
     def append(self, kernel: Kernel, store: Store, makers: dict[Kernel, None]) -> None:
         kernel.stores.append(store)
         kernel.after.update(makers)
-        if store.buffer.role == "temporary":  # a load of state means its old value, whoever writes the new one
+        if store.buffer.role == "temporary" and store.buffer not in self.carries:  # loads of the rest mean old values
             writers = self.writers.setdefault(store.buffer, [])
             kernel.after.update((writer, None) for writer in writers if writer is not kernel)
             writers.append(kernel)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from ...graph import Graph
 from .. import costs
-from ..kernels import Buffer, Kernel, round_up
+from ..kernels import Buffer, Kernel, Round, round_up, with_bodies
 from ..processor import Processor
 from .late_updates import Deferral
-from .rounds import Round
 from .tasks import staging_bytes
 
 
@@ -24,12 +23,12 @@ class Plan:
     sources: dict[int, Buffer]  # by position in the traced graph
     results: list[Buffer]
     target: Processor
-    threads: int
+    cores: int
     scratch_start: int
 
     @functools.cached_property
     def kernels(self) -> list[Kernel]:
-        return [kernel for together in self.rounds for kernel in together.kernels]
+        return with_bodies([kernel for together in self.rounds for kernel in together.kernels])
 
     @functools.cached_property
     def scratch_bytes(self) -> int:
@@ -47,5 +46,24 @@ class Plan:
         return [x for x in self.rounds if x.kernels[0] not in merged] + [Round([x.both]) for x in self.deferrals]
 
     @property
+    def shareable(self) -> list[tuple[int, float]]:
+        """For each round that cores can share: its cycles, and those of all its runs in a step."""
+        return _shareable(self.steady_rounds, 1)
+
+    @functools.cached_property
+    def threads(self) -> int:
+        return self.cores if self.shareable else 1
+
+    @property
     def arena_bytes(self) -> int:
         return self.scratch_start + self.threads * self.scratch_bytes
+
+
+def _shareable(rounds: list[Round], runs: int) -> list[tuple[int, float]]:
+    found = []
+    for together in rounds:
+        if together.parallel:
+            found.append((int(together.cycles), runs * together.cycles))
+        elif loop := together.kernels[0].loop:
+            found += _shareable(loop.rounds, runs * loop.length)
+    return found

@@ -7,33 +7,17 @@ updates that nothing waits for come last, and each core takes some of them.
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, field
 
 from .. import costs
-from ..kernels import Buffer, Kernel, Var
+from ..kernels import Buffer, Expr, Kernel, Loop, Round, Var
 from ..processor import Processor
 from .tasks import choose_tasks, is_separable, staging_bytes
 from .tiling import choose_tiles
 from .vectorize import panel_depth
 
 ROWS_IN_A_LINE = costs.LINE // 4
+Reads = dict[Buffer, list[tuple[Expr, Var]]]  # a chain's loads, each with its kernel's loop over the rows
 WHOLE = -1  # as a chained kernel's task: all of its rows
-
-
-@dataclass
-class Round:
-    """Kernels that run between one meeting of the cores and the next."""
-
-    kernels: list[Kernel]
-    shares: list[list[tuple[Kernel, int]]] = field(default_factory=list)  # if several kernels: each task's parts
-
-    @property
-    def parallel(self) -> bool:
-        return bool(self.shares) or self.kernels[0].parallel
-
-    @property
-    def cycles(self) -> float:
-        return sum(kernel.cycles for kernel in self.kernels)
 
 
 def _find_chains(kernels: list[Kernel], target: Processor) -> tuple[list[list[Kernel]], list[Kernel]]:
@@ -53,13 +37,17 @@ def _find_chains(kernels: list[Kernel], target: Processor) -> tuple[list[list[Ke
         before, rows = max(options, key=lambda option: _cycles(option[1]), default=([], {}))
         if len(rows) < 2 or _cycles(rows) < costs.PARALLEL_CYCLES:
             before, rows = [first], {}
-        for kernel, var in rows.items():
-            kernel.rows = var, _unit(var, max(x.lanes for x in rows))
-            choose_tiles(kernel, target)
+        _give_rows(rows, target)
         chains += [[kernel] for kernel in before] + [list(rows)] * bool(rows)
         for kernel in (*before, *rows):
             del waiting[kernel]
     return chains, last
+
+
+def _give_rows(rows: dict[Kernel, Var], target: Processor) -> None:
+    for kernel, var in rows.items():
+        kernel.rows = var, _unit(var, max(x.lanes for x in rows))
+        choose_tiles(kernel, target)
 
 
 def _cycles(kernels: dict[Kernel, Var]) -> float:
@@ -102,15 +90,18 @@ def _grow(waiting: dict[Kernel, None], seed: Var) -> tuple[list[Kernel], dict[Ke
     before: list[Kernel] = []
     rows: dict[Kernel, Var] = {}
     axes: dict[Buffer, int] = {}  # where the rows are in each buffer that the chain writes
+    read: Reads = {}
     left_out: set[Kernel] = set()
     misses = 0
     for kernel in waiting:
         loops = [var for var in _row_loops(kernel) if var.size == seed.size] if rows else [seed]
         free = left_out.isdisjoint(kernel.after)
-        found = next(((x, new) for x in loops if free and (new := _own_rows(kernel, x, axes))), None)
+        found = next(((x, new) for x in loops if free and (new := _own_rows(kernel, x, axes, read))), None)
         if found:
             rows[kernel], misses = found[0], 0
             axes.update(found[1])
+            for load in kernel.loads:
+                read.setdefault(load.buffer, []).append((load, found[0]))
         elif not rows or (misses := misses + 1) > costs.LOOK_AHEAD:
             break
         elif free and rows.keys().isdisjoint(kernel.after) and kernel.cycles < costs.PARALLEL_CYCLES:
@@ -120,7 +111,7 @@ def _grow(waiting: dict[Kernel, None], seed: Var) -> tuple[list[Kernel], dict[Ke
     return before, rows
 
 
-def _own_rows(kernel: Kernel, var: Var, axes: dict[Buffer, int]) -> dict[Buffer, int] | None:
+def _own_rows(kernel: Kernel, var: Var, axes: dict[Buffer, int], read: Reads) -> dict[Buffer, int] | None:
     """Where the rows are in what the kernel writes, if turn i of `var` touches only row i of all that is written."""
     new = {}
     for store in kernel.stores:
@@ -128,6 +119,8 @@ def _own_rows(kernel: Kernel, var: Var, axes: dict[Buffer, int]) -> dict[Buffer,
         if not own:
             return None
         new[store.buffer] = axes.get(store.buffer, own[0])
+        if any(load.index[new[store.buffer]].bare != theirs for load, theirs in read.get(store.buffer, ())):
+            return None  # another core may not yet have read the old value
     for access in kernel.accesses:
         axis = new.get(access.buffer, axes.get(access.buffer))
         if axis is not None and access.index[axis].bare != var:
@@ -136,6 +129,9 @@ def _own_rows(kernel: Kernel, var: Var, axes: dict[Buffer, int]) -> dict[Buffer,
 
 
 def share_out(kernels: list[Kernel], target: Processor, threads: int) -> list[Round]:
+    for kernel in kernels:
+        if kernel.loop:
+            _share_loop(kernel, kernel.loop, target, threads)
     chains, last = _find_chains(kernels, target)
     if threads == 1:
         return _apart(kernels, threads)
@@ -145,24 +141,40 @@ def share_out(kernels: list[Kernel], target: Processor, threads: int) -> list[Ro
     return rounds + (_side_by_side(last, threads) or _apart(last, threads))
 
 
+def _share_loop(kernel: Kernel, loop: Loop, target: Processor, threads: int) -> None:
+    """If the body is one chain, each core takes its rows through all the steps. Otherwise they meet within each."""
+    body = dict.fromkeys(loop.kernels)
+    seeds = _row_loops(loop.kernels[0]) if body and not kernel.checks and kernel.cycles > costs.PARALLEL_CYCLES else []
+    rows = next((rows for seed in seeds if len(rows := _grow(body, seed)[1]) == len(body)), None)
+    if not rows:
+        loop.rounds = share_out(loop.kernels, target, threads)
+        return
+    _give_rows(rows, target)
+    loop.rounds = (threads > 1 and _chained(loop.kernels, threads, loop.length)) or _apart(loop.kernels, threads)
+    if loop.rounds[0].shares:
+        kernel.rows, kernel.chunks = loop.kernels[0].rows, loop.kernels[0].chunks
+        kernel.parallel = loop.turn.per_thread = True
+
+
 def _apart(kernels: list[Kernel], threads: int) -> list[Round]:
     for kernel in kernels:
-        kernel.rows = None
-        choose_tasks(kernel, threads)
+        if not kernel.loop:
+            kernel.rows = None
+            choose_tasks(kernel, threads)
     return [Round([kernel]) for kernel in kernels]
 
 
-def _chained(chain: list[Kernel], threads: int) -> list[Round]:
-    if not chain[0].rows:
+def _chained(chain: list[Kernel], threads: int, turns: int = 1) -> list[Round]:
+    if not chain[0].rows or chain[0].loop:
         return []
-    (var, unit), total = chain[0].rows, sum(kernel.cycles for kernel in chain)
+    (var, unit), total = chain[0].rows, turns * sum(kernel.cycles for kernel in chain)
     count = -(-var.size // unit)
     cores = min(threads, count, int(2 * total / costs.PARALLEL_CYCLES))
-    apart = sum(min(kernel.cycles, kernel.cycles / threads + costs.HANDOVER_CYCLES) for kernel in chain)
+    apart = turns * sum(min(kernel.cycles, kernel.cycles / threads + costs.HANDOVER_CYCLES) for kernel in chain)
     ends = [min(core * count // cores * unit, var.size) for core in range(cores + 1)]
     if total * max(map(operator.sub, ends[1:], ends)) / var.size + costs.HANDOVER_CYCLES > apart:
         return []
-    tasks = min(count, cores * max(1, min(4, int(total / cores / costs.TASK_CYCLES))))
+    tasks = min(count, cores * max(1, min(4, int(total / turns / cores / costs.TASK_CYCLES))))
     for kernel in chain:
         assert kernel.rows
         kernel.chunks = {kernel.rows[0]: (unit, tasks)}

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from .. import costs
-from ..kernels import Buffer, Expr, Kernel, Store, round_up, variables
+from ..kernels import Buffer, Expr, Kernel, Round, Store, round_up, variables
 
 
-def order(kernels: list[Kernel]) -> list[Kernel]:
+def order(kernels: list[Kernel], carries: Container[Buffer] = ()) -> list[Kernel]:
     """Index checks come as early as they can, so that a bad index stops a step before it changes anything."""
     readers: dict[Buffer, dict[Kernel, None]] = {}
     for kernel in kernels:
+        if loop := kernel.loop:
+            loop.kernels = order(loop.kernels, loop.carries)
         for load in kernel.loads:
             readers.setdefault(load.buffer, {})[kernel] = None
     copies = []
     for kernel in kernels:
         for store in kernel.stores:
-            if store.buffer.role == "state":
+            if store.buffer.role == "state" or store.buffer in carries:
                 users = readers.get(store.buffer, {})
                 if _overwrites_too_soon(kernel, store) or any(user.needs(kernel) for user in users):
                     copies.append(_write_later(kernel, store))
@@ -45,7 +49,7 @@ def _write_later(kernel: Kernel, store: Store) -> Kernel:
     return Kernel(list(kernel.outer), [Store(state, store.index, value)], after={kernel: None})
 
 
-def allocate(rounds: list[list[Kernel]], lasting: list[Buffer], end: int) -> int:
+def allocate(rounds: list[Round], lasting: list[Buffer], end: int) -> int:
     """Set each buffer's offset in the arena, from `end` on, and return the new end.
 
     A temporary takes over a dead one only if that has the same size and was shared out between cores in the same way.
@@ -60,13 +64,11 @@ def allocate(rounds: list[list[Kernel]], lasting: list[Buffer], end: int) -> int
     for buffer in sorted(lasting, key=lambda buffer: (not buffer.outside, buffer.nbytes)):
         end = append(buffer)
     end = round_up(end, costs.LINE)
-    last_use = {
-        load.buffer: number for number, kernels in enumerate(rounds) for kernel in kernels for load in kernel.loads
-    }
+    last_use = {x.buffer: n for n, together in enumerate(rounds) for kernel in together.kernels for x in kernel.loads}
     ending: dict[int, list[Buffer]] = {}  # by the number of the last round that uses them
     dead: dict[tuple[int, int | None], list[int]] = {}
-    for number, kernels in enumerate(rounds):
-        for buffer in (store.buffer for kernel in kernels for store in kernel.stores):
+    for number, together in enumerate(rounds):
+        for buffer in (store.buffer for kernel in together.kernels for store in kernel.stores):
             if buffer.role == "temporary" and not buffer.offset:
                 if (spare := dead.get((buffer.nbytes, buffer.cut))) and not buffer.bordered:
                     buffer.offset = spare.pop()
@@ -76,4 +78,6 @@ def allocate(rounds: list[list[Kernel]], lasting: list[Buffer], end: int) -> int
                     ending.setdefault(last_use.get(buffer, number), []).append(buffer)
         for buffer in ending.pop(number, []):  # not sooner: within a round, one core may be ahead of another
             dead.setdefault((buffer.nbytes, buffer.cut), []).append(buffer.offset)
+    for loop in filter(None, (together.kernels[0].loop for together in rounds)):
+        end = allocate(loop.rounds, [loop.turn], end)
     return round_up(end, costs.LINE)

@@ -6,6 +6,7 @@ is either a `split` of axes, which is a view, or a `merge`, which moves data.
 
 from __future__ import annotations
 
+import itertools
 import math
 import string
 from typing import Any
@@ -27,11 +28,11 @@ GENERATED = ELEMENTWISE | {
 
 
 def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
-    """Returns the new graph, and the traced position of each source op in it."""
+    """Returns the new graph, and for each source op in it, the number of sources before it in the old one."""
     rewriter = Rewriter()
     new: list[int] = []
-    for position, op in enumerate(graph.ops):
-        new.append(rewriter.rewrite(position, op, [new[i] for i in op.inputs]))
+    for op in graph.ops:
+        new.append(rewriter.rewrite(op, [new[i] for i in op.inputs]))
     results, updates = [new[i] for i in graph.results], [(new[a], new[b]) for a, b in graph.updates]
     ops = rewriter.ops
     live = {*results, *(i for pair in updates for i in pair)}
@@ -44,7 +45,7 @@ def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
         tuple(kept[i] for i in results),
         tuple((kept[state], kept[value]) for state, value in updates),
     )
-    return simple, {i: dict(op.params)["traced"] for i, op in enumerate(simple.ops) if op.name in SOURCES}
+    return simple, {i: dict(op.params)["number"] for i, op in enumerate(simple.ops) if op.name in SOURCES}
 
 
 def _has_code(name: str, dtypes: list[np.dtype]) -> bool:
@@ -71,6 +72,7 @@ class Rewriter:
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self.known: dict[Op, int] = {}
+        self.sources = itertools.count()
 
     def add(self, name: str, inputs: list[int], shape: Any, dtype: np.dtype | None = None, **params: Any) -> int:
         op = Op(name, tuple(inputs), tuple(params.items()), tuple(shape), dtype or self.ops[inputs[0]].dtype)
@@ -82,19 +84,23 @@ class Rewriter:
     def shape(self, x: int) -> Shape:
         return self.ops[x].shape
 
-    def rewrite(self, position: int, op: Op, inputs: list[int]) -> int:
+    def rewrite(self, op: Op, inputs: list[int]) -> int:
         name, params = op.name, dict(op.params)
         if op.dtype.itemsize > 8:
             refuse(f"there is no machine code for {op.dtype}", "Convert to float32 or float64")
-        if "counts_up" in params:
-            return self.add("arange", [], op.shape, INDEX)
         if name in SOURCES:
-            return self.add(name, [], op.shape, op.dtype, traced=position)
+            source = self.add(name, [], op.shape, op.dtype, number=next(self.sources))
+            return self.add("arange", [], op.shape, INDEX) if "counts_up" in params else source
+        if name == "loop":
+            params["body"], numbers = simplify(params["body"])
+            inputs = [inputs[number] for number in numbers.values()]
+        if name in ("loop", "last", "stacked"):
+            return self.add(name, inputs, op.shape, op.dtype, **params)
         dtypes = [op.dtype, *(self.ops[x].dtype for x in inputs)]
         if not _has_code(name, dtypes):
             if name != "call":
                 params = {"function": PRIMITIVES[name].function, "settings": op.params}
-            return self.add("call", inputs, op.shape, op.dtype, **params, traced=position)
+            return self.add("call", inputs, op.shape, op.dtype, **params, number=len(self.ops))  # never merged
         if 0 in op.shape or (name != "concat" and any(0 in self.shape(x) for x in inputs)):
             return self.literal(0, op.dtype, op.shape)  # an empty sum, or nothing at all
         if name in ELEMENTWISE:

@@ -17,7 +17,7 @@ def tile_all(kernels: list[Kernel], target: Processor) -> None:
     for kernel in sorted(kernels, key=lambda kernel: kernel.cycles):
         allowance -= kernel.cycles
         kernel.minor = allowance > 0
-        choose_tiles(kernel, target)
+        tile_all(kernel.loop.kernels, target) if kernel.loop else choose_tiles(kernel, target)
 
 
 def choose_tiles(kernel: Kernel, target: Processor) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 
 from .. import costs
-from ..kernels import COSTLY, Buffer, Expr, Kernel, Store, Var, loaded_places, round_up, variables, volume
+from ..kernels import COSTLY, Buffer, Expr, Kernel, Store, Var, loaded_places, round_up, variables, volume, with_bodies
 from ..processor import Processor
 
 Access = Expr | Store
@@ -20,6 +20,7 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Process
     for buffer in lasting:
         if buffer.plain:
             buffer.inner = _last_axis(buffer)
+    kernels = with_bodies(kernels)  # what runs many times chooses first
     # Clearing a buffer suits any layout, so it should not be what decides one.
     for kernel in sorted(kernels, key=lambda kernel: not kernel.loads):
         wide = any(expr.dtype == "float64" and expr.vars for expr in kernel.reduction + kernel.epilogue)
@@ -38,6 +39,10 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Process
         for store in kernel.stores:
             if store.buffer.inner is None:
                 store.buffer.inner = _last_axis(store.buffer)
+    for kernel in kernels:
+        if loop := kernel.loop:
+            kernel.cycles = loop.length * sum(inner.cycles for inner in loop.kernels)
+            _set_strides(loop.turn, target)
     for buffer in {*lasting, *(buffer for kernel in kernels for buffer in kernel.buffers)}:
         _set_strides(buffer, target)
 

@@ -34,8 +34,9 @@ class Executable:
         self.once = ctypes.CFUNCTYPE(word, pointer)(self.library.address("once"))
         self.scan = ctypes.CFUNCTYPE(word, pointer, word, word)(self.library.address("scan"))
         rounds = self.plan.steady_rounds
-        shareable = [int(x.cycles) for x in rounds if x.parallel]
-        self.tuner = SharingTuner(shareable, sum(x.cycles for x in rounds) + costs.CALL_CYCLES * (1 + len(rounds)))
+        self.tuner = SharingTuner(
+            self.plan.shareable, sum(x.cycles for x in rounds) + costs.CALL_CYCLES * (1 + len(rounds))
+        )
         self.switchboard = Switchboard([_callout(kernel) for kernel in self.plan.kernels if kernel.call])
 
     def new_arena(self) -> np.ndarray:

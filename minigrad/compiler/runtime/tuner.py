@@ -19,12 +19,12 @@ Phase = tuple[int, bool, float]  # the cutoff, whether workers are awake, and fo
 class SharingTuner:
     """Runs at the best cutoff so far, and now and then gives each a short trial."""
 
-    def __init__(self, shareable: list[int], step_cycles: float) -> None:
+    def __init__(self, shareable: list[tuple[int, float]], step_cycles: float) -> None:
         cutoffs: list[int] = []
         for cutoff in costs.CUTOFFS:
             # Worth a trial only if it treats a fair part of the step differently.
-            if not cutoffs or sum(x for x in shareable if cutoffs[-1] <= x < cutoff) > 0.05 * step_cycles:
-                cutoffs.append(cutoff if cutoff <= max(shareable, default=0) else ALONE)
+            if not cutoffs or sum(total for x, total in shareable if cutoffs[-1] <= x < cutoff) > 0.05 * step_cycles:
+                cutoffs.append(cutoff if cutoff <= max(shareable, default=(0,))[0] else ALONE)
         self.phases, self.lock = _phases(cutoffs), threading.Lock()
         self.cutoff, self.awake, self.seconds_left = next(self.phases)
         self.step_seconds = step_cycles / 3e9  # until it is measured
