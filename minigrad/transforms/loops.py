@@ -210,7 +210,10 @@ def common_length(sequences: Tensors, length: int | None = None) -> int:
     lengths = {x.shape[:1] for x in sequences} | ({(length,)} if length is not None else set())
     if len(lengths) != 1 or min(lengths) < (0,):
         shapes = [x.shape for x in sequences]
-        raise ValueError(f"The rows to go through must be of one number, but there are shapes {shapes} and {length=}.")
+        given = f"shapes {shapes}" + f" and {length=}" * (length is not None)
+        raise ValueError(
+            f"There must be one number of rows to go through, but there are {given}. Check the first axes."
+        )
     return lengths.pop()[0]
 
 

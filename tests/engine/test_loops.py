@@ -1,10 +1,13 @@
 """`loop`, `vmap` and `jvp` against Python loops and finite differences, alone and nested in each other."""
 
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gophernet as gn
 import minigrad as mg
 
 from .checks import assert_compiles, assert_same, leaf, normal, with_gradients
@@ -91,9 +94,9 @@ def test_mistakes_with_a_loop_are_named():
         mg.loop(lambda h, x: (mg.concatenate([h[:1], x]), None), mg.zeros(2), np.ones((3, 2)))
     with pytest.raises(TypeError, match=r"\(carry, output\)"):
         mg.loop(lambda h, x: h + x, mg.zeros(2), np.ones((3, 2)))
-    with pytest.raises(ValueError, match="of one number"):
+    with pytest.raises(ValueError, match="one number of rows"):
         mg.loop(lambda h, x: (h, None), 0, (np.ones(3), np.ones(4)))
-    with pytest.raises(ValueError, match="of one number"):
+    with pytest.raises(ValueError, match="one number of rows"):
         mg.loop(lambda h, x: (h, None), 0)
 
 
@@ -260,3 +263,23 @@ def test_nested_transforms_equal_python_loops_and_differences(names):
 @given(NESTINGS)
 def test_nested_transforms_compile(names):
     assert_compiles(with_gradients(nested(names, True)), normal(3), W, roundings=1000)
+
+
+def test_layers_with_state_work_inside_a_loop():
+    model = gn.Sequential(gn.Linear(3, 3), gn.BatchNorm1d(3), gn.Dropout(0.5))
+    twin, xs = copy.deepcopy(model), normal(4, 5, 3, dtype=np.float32)
+    results = []
+    for layers, loop in (model, mg.loop), (twin, by_hand):
+        mg.seed(0)
+        ys = loop(lambda h, x, layers=layers: (h, layers(x)), mg.zeros(()), xs)[1]
+        ys.sum().backward()
+        results.append((ys, layers.state_dict(), layers[1].weight.grad))
+    assert_same(*results)
+
+
+def test_a_learning_rate_has_a_gradient_through_the_steps_that_use_it():
+    def descend(rate):
+        return mg.loop(lambda w, _: (w - rate * mg.grad(lambda w: (w - 3) ** 2)(w), None), 0.0, length=4)[0]
+
+    for slope in mg.grad(descend), mg.jit(mg.grad(descend)):
+        assert slope(np.array(0.1)).item() == pytest.approx(3 * 8 * 0.8**3)
