@@ -52,7 +52,7 @@ class Plan:
 
     @functools.cached_property
     def threads(self) -> int:
-        return self.cores if self.shareable else 1
+        return self.cores if _shareable(self.rounds, 1) else 1
 
     @property
     def arena_bytes(self) -> int:
