@@ -72,9 +72,9 @@ def run_options(command: Command) -> Command:
 
 
 _DATA_FIELDS = fields_of(DataOptions)
-_REPEATED = ("ordered", "ignore", "categorical", "numeric")
-_PLACEHOLDERS = {"test": "FILE", "labels": "A,B,…", "ordered": "COLUMN=A,B,…", "encoding": "NAME", "decimal": ".|,"}
-_PLACEHOLDERS |= dict.fromkeys(("target", *_REPEATED[1:]), "COLUMN")
+_REPEATED = ("ordered", "ignore", "categorical", "numeric", "text")
+_PLACEHOLDERS = {"test": "FILE", "labels": "A,B,…", "ordered": "COLUMN=A,B,…", "encoding": "NAME"}
+_PLACEHOLDERS |= dict.fromkeys(("target", "latest", *_REPEATED[1:]), "COLUMN")
 
 
 class FieldValue(click.ParamType):
@@ -107,7 +107,9 @@ class FieldValue(click.ParamType):
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
         by_kind = {int: "N", float: "X", Pair: "LOW,HIGH", bool: "yes|no"}
-        return _PLACEHOLDERS.get(self.name) or by_kind.get(self.field.kind, "NAME")
+        return _PLACEHOLDERS.get(self.name) or by_kind.get(
+            self.field.kind, "|".join(self.field.choices[:2]) if len(self.field.choices) == 2 else "NAME"
+        )
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         return _names_or_files(["yes", "no"] if self.field.kind is bool else [*self.field.choices], incomplete)

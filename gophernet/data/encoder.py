@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -13,14 +13,14 @@ import numpy as np
 from gophernet.schema import restore
 from gophernet.wording import count_of, listing
 
-from .encode.features import Category, Number, Target
-from .encode.treatments import Block, Columns
+from .encode.features import Category, Target
+from .encode.treatments import Block, Columns, Feature
 from .infer.column_kinds import label_beside_pixels
 from .infer.roles import Roles
-from .read.cells import find_names
+from .read.cells import find_names, repeated
 from .read.formats import is_data_file, read_tables
 from .read.go_formats import as_prepared
-from .read.queries import query_table
+from .read.queries import query_table, row_table
 from .read.table import Hints, Table
 from .read.unpacking import WESTERN
 
@@ -132,9 +132,18 @@ class Encoder:
 
     def encode_query(self, text: str) -> np.ndarray:
         """One row of inputs from `5.1,3.5,red` or `length=5.1,width=3.5,colour=red`."""
-        table = query_table(text, self._accepted_names(), self.decimal, self.format == 1)
+        return self._encode_row(query_table(text, self._accepted_names(), self.decimal, self.format == 1))
+
+    def encode_cells(self, cells: Mapping[str, str]) -> np.ndarray:
+        """As `encode_query`, from each column's name and the text of its cell."""
+        return self._encode_row(row_table([*cells.values()], [*cells], self.decimal, self.format == 1))
+
+    def _encode_row(self, table: Table) -> np.ndarray:
         indices, _ = self._match(table, "query")
-        return self.treatment.encode(table, indices, strict=True)[0]
+        for feature, index in zip(self.treatment.features, indices, strict=False):
+            if isinstance(feature, Category):  # in one typed row, it is most likely a slip
+                feature.refuse_strangers(table, index)
+        return self.treatment.encode(table, indices)[0]
 
     def encode_file(self, path: str | os.PathLike[str], *, labelled: bool = False) -> Rows:
         """Encode every row of a file, matching columns by name, or by position if it has no header.
@@ -265,14 +274,15 @@ class Encoder:
         first, features = record.inputs[0], tuple(part for part in record.inputs if not isinstance(part, Block))
         treatment = first if isinstance(first, Block) else Columns(features)
         encoder = cls(treatment, record.target, record.file_columns, record.decimal, record.encoding, record.format)
-        if not {*treatment.names, record.target.name} <= set(encoder._accepted_names()):
+        names = [*treatment.names, record.target.name]
+        if repeated(names) or not set(names) <= set(encoder._accepted_names()):
             raise ValueError("The model's encoder is damaged: its columns disagree. Train the model again.")
         return encoder
 
 
 class _StoredEncoder(msgspec.Struct):
     format: int
-    inputs: Annotated[list[Number | Category | Block], msgspec.Meta(min_length=1)]
+    inputs: Annotated[list[Feature | Block], msgspec.Meta(min_length=1)]
     target: Target
     file_columns: tuple[str, ...]
     decimal: Annotated[str, msgspec.Meta(pattern="^[.,]$")]

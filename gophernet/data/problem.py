@@ -1,24 +1,26 @@
 """A data set as training takes it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from gophernet.schema import Field, Pair, about
-from gophernet.wording import count_of, option
+from gophernet.wording import count_of, listing, option
 
 from .encode.describing import describe
 from .encode.features import Category
-from .encode.measuring import fit_inputs, fit_target, read_target
+from .encode.measuring import fit_block, fit_columns, fit_target, read_target
+from .encode.treatments import Block, Columns
 from .encoder import Encoder
+from .infer.leaks import giveaways
 from .infer.roles import assign_roles
-from .read.cells import sorting_key
-from .read.table import Table
+from .read.cells import is_number, sorting_key
+from .read.table import Column, Table, TextColumn
 from .sources import Source
-from .splitting import hold_out
+from .splitting import fold_rows, hold_out, hold_out_latest
 
 _INPUT_RANGE = Field("input_range", Pair | None, Pair, about("The range of the inputs."))
 
@@ -38,10 +40,46 @@ class Contents:
         self.test_file = Path(options.test) if options.test else None
         self.test = None if self.test_file else self.test
 
+    @property
+    def share(self) -> float:
+        """Of the rows, to hold out."""
+        return 0.0 if self.test or self.test_file or self.source.options.folds else self.holdout
+
+    def divide(
+        self, y: np.ndarray, classes: bool, one_hot: list[int], held: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Of the rows with a target `y`, those to train on and those to test on, unless these are given."""
+        options, rows = self.source.options, np.flatnonzero(~np.isnan(y))
+        ways = {
+            "its test data": self.test or self.test_file,
+            option("latest"): options.latest,
+            option("folds"): options.folds,
+        }
+        if len(chosen := [way for way, given in ways.items() if given]) > 1:
+            raise ValueError(f"{self.name} can be tested in one way, not by {' and '.join(chosen)}. Leave one out.")
+        if 2 * (options.folds or 0) > len(rows):
+            raise ValueError(f"{self.name} has too few rows for {option('folds', options.folds)}. Ask for fewer.")
+        if held is not None:
+            return np.setdiff1d(rows, held), held
+        if options.latest:
+            return hold_out_latest(self.table, y, options.latest, options.dates, self.share)
+        return hold_out(self.table, y, classes, one_hot, self.share)
+
+    def describe_division(self, kept: int, held: int) -> str:
+        """What `divide` did, for the user."""
+        options = self.source.options
+        if held:
+            which = f"the latest {held:,} by {options.latest}" if options.latest else f"{held:,} held out"
+            return f"Training on {count_of(kept, 'row')}, testing on {which}"
+        if options.folds:
+            return f"Training on every row, and testing by cross-validation in {options.folds} folds"
+        return f"Training on every row, with no test{': too few to hold any out' if self.share else ' data'}"
+
     def test_table(self, encoder: Encoder) -> Table | None:
         """The test data. A file of it is read as `encoder` expects it."""
         if self.test is None and self.test_file:
-            self.test = encoder.read_table(self.test_file, decimal=self.source.options.decimal)
+            options = self.source.options
+            self.test = encoder.read_table(self.test_file, decimal=options.decimal, usual_sheet=options.sheet)
         return self.test
 
 
@@ -63,48 +101,73 @@ class Problem:
     """Equal for the same rows, target and test rows, however the inputs are chosen and scaled."""
     contents: Contents
     input_range: Pair | None
+    rows: np.ndarray
+    """Where each training row stands in the table."""
+    test_rows: np.ndarray
+    """Where each test row stands in the test table or, if there is none, in the table."""
 
     @classmethod
     def of(
-        cls, contents: Contents, input_range: Sequence[float] | None = None, encoder: Encoder | None = None
+        cls,
+        contents: Contents,
+        input_range: Sequence[float] | None = None,
+        encoder: Encoder | None = None,
+        held: np.ndarray | None = None,
     ) -> "Problem":
-        """Hold rows out if there is no test data, fit an encoder on the rest unless one is given, and encode."""
+        """Hold rows out (those `held`, if given), fit an encoder on the rest unless one is given, and encode."""
         table, options, span = contents.table, contents.source.options, _INPUT_RANGE.checked(input_range)
-        share = 0.0 if contents.test or contents.test_file else contents.holdout
         origin = f"the built-in set {contents.name}" if contents.source.built_in else table.source
         lines = [f"Read {origin}: {count_of(len(table), 'row')}", *table.notes]
+        scores: dict[str, np.ndarray] = {}
         if encoder is None:
             roles = assign_roles(table, options)
             at, raw = roles.target, read_target(table, roles)
-            train, held = hold_out(table, raw, bool(roles.labels), roles.one_hot, share)
-            treatment = fit_inputs(table, roles, train, span)
+            train, held = contents.divide(raw, bool(roles.labels), roles.one_hot, held)
+            treatment: Block | Columns
+            if roles.one_scale:
+                treatment = fit_block(table, roles, train, span)
+            else:
+                treatment, scores = fit_columns(table, roles, train, raw[train], options.dates, span)
             encoder = Encoder.fitted(table, roles, treatment, fit_target(roles, raw[train]), options.encoding)
             indices = list(roles.inputs)
             lines += describe(table, roles, treatment, raw[train])
+            if leaks := giveaways(table, roles, train, raw):
+                lines.append(
+                    f"Warning: {listing(leaks)} {'each ' * (len(leaks) > 1)}gives the target away by itself. If it "
+                    f"is not known beforehand, train with {option('ignore', leaks[0])}"
+                )
         else:
             indices, at = encoder.match_labelled(table)
             raw = encoder.target.read(table, at)
             features = zip(indices, encoder.treatment.features, strict=False)
             one_hot = [index for index, feature in features if isinstance(feature, Category) and not feature.ordered]
-            train, held = hold_out(table, raw, bool(encoder.labels), one_hot, share)
+            train, held = contents.divide(raw, bool(encoder.labels), one_hot, held)
         _check_sizes(contents, encoder, origin)
 
-        x, notes = encoder.treatment.encode(table, indices, checked=False)
-        x_test, y_test = (x[held], encoder.target.encode(raw[held])) if len(held) else (None, None)
-        if untargeted := len(raw) - len(train) - len(held):
+        every, notes = encoder.treatment.encode(table, indices, np.append(train, held), checked=False)
+        x, y = every[: len(train)], encoder.target.encode(raw[train])
+        for name, values in scores.items():
+            places = encoder.treatment.places[name][: values.shape[1]]
+            x[:, places] = values * encoder.scale[places] + encoder.offset[places]
+        x_test, y_test = (every[len(train) :], encoder.target.encode(raw[held])) if len(held) else (None, None)
+        if untargeted := len(raw) - len(every):
             notes.append(f"Left out {count_of(untargeted, 'row')} without a target")
         lines += notes
         if test := contents.test_table(encoder):
             x_test, y_test, notes = encoder.encode_table(test, labelled=True)
+            held = np.flatnonzero(~np.isnan(encoder.target.read(test, encoder.match_labelled(test)[1])))
             lines.append(f"Testing on {count_of(len(x_test), 'row')} of {contents.test_file or 'its own test data'}")
             lines += [f"Test data: {note[0].lower()}{note[1:]}" for note in notes]
-        elif len(held):
-            lines.append(f"Training on {count_of(len(train), 'row')}, testing on {len(held):,} held out")
         else:
-            lines.append(f"Training on every row, with no test{': too few to hold any out' if share else ' data'}")
-        digest = _fingerprint([table, test] if test else [table], at, encoder.task, float(share))
-        x, y = x if len(train) == len(x) else x[train], encoder.target.encode(raw[train])
-        return cls(contents.name, x, y, x_test, y_test, encoder, lines, digest, contents, span)
+            lines.append(contents.describe_division(len(train), len(held)))
+        details = [encoder.task, float(contents.share), *filter(None, [options.latest, options.folds])]
+        digest = _fingerprint([table, test] if test else [table], at, encoder.format == 1, *details)
+        return cls(contents.name, x, y, x_test, y_test, encoder, lines, digest, contents, span, train, held)
+
+    def folds(self) -> Iterator["Problem"]:
+        """For cross-validation, a problem for each part of the rows, tested on that part and fitted on the rest."""
+        for part in fold_rows(self.y.ravel(), self.contents.source.options.folds or 0):
+            yield Problem.of(self.contents, self.input_range, held=self.rows[part])
 
     def scaled_to(self, input_range: Pair | None) -> "Problem":
         """The same data with its inputs on this range. No file is read again."""
@@ -147,7 +210,7 @@ def _check_sizes(contents: Contents, encoder: Encoder, origin: str) -> None:
             )
 
 
-def _fingerprint(tables: Sequence[Table], target: int, *details: object) -> str:
+def _fingerprint(tables: Sequence[Table], target: int, literal: bool, *details: object) -> str:
     """A digest of what the tables hold, however their files spell it and whether or not they number their rows."""
     digest = hashlib.sha256(repr((len(tables[0].columns) - target, details)).encode())
     for table in tables:
@@ -156,9 +219,19 @@ def _fingerprint(tables: Sequence[Table], target: int, *details: object) -> str:
             digest.update(np.ascontiguousarray(table.matrix[:, start:]).data)
             start = table.matrix.shape[1]
         for column in table.columns[start:]:
-            if column.words.any() or column.are_codes:
+            if _is_prose(column) and not literal:  # too many different cells to sort
+                digest.update("\n".join(column.spelled[0]).encode(errors="replace") + column.spelled[1].tobytes())
+            elif column.words.any() or column.are_codes:
                 names, codes = column.categories
                 digest.update(repr([sorting_key(name) for name in names]).encode() + codes.tobytes())
             else:
                 digest.update(np.nan_to_num(column.numbers, nan=np.inf).tobytes())
     return digest.hexdigest()[:16]
+
+
+def _is_prose(column: Column) -> bool:
+    return (
+        isinstance(column, TextColumn)
+        and len(column.spellings) > 10_000
+        and not any(map(is_number, column.spellings[:99]))
+    )

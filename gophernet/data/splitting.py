@@ -3,7 +3,10 @@
 import numpy as np
 
 import minigrad as mg
+from gophernet.wording import option, quote
 
+from .infer.column_kinds import DATE, column_called, treatment_of
+from .infer.dates import read_dates
 from .read.table import Table
 
 _FEWEST_TO_SPLIT = 25  # below this, every row is needed to learn from, and a score on the rest would be noise
@@ -20,7 +23,7 @@ def split(y: np.ndarray, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
     if not len(y):
         return np.arange(0), np.arange(0)
     targets = np.asarray(y).reshape(len(y), -1)[:, 0]
-    order = np.lexsort((mg.random.splitmix64(len(targets)), targets))
+    order = _in_order(targets)
     taken = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
     starts = np.zeros(1, dtype=np.intp)
     if targets.dtype.kind != "f":
@@ -44,3 +47,35 @@ def hold_out(
         found, first = np.unique(codes[held], return_index=True)
         returning[first[(found >= 0) & ~np.isin(found, codes[kept])]] = True
     return np.sort(np.append(kept, held[returning])), held[~returning]
+
+
+def hold_out_latest(
+    table: Table, y: np.ndarray, column: str, dates: str | None, share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `hold_out`, but the test rows are the latest by a column of dates or numbers, or by "row", their order."""
+    if column == "row" and column not in table.names:
+        times = np.arange(len(table), dtype=np.float64)
+    else:
+        index = column_called(table, column, "latest")
+        is_date = treatment_of(table, index) == DATE
+        times = read_dates(table, index, dates or "") if is_date else table.numbers(index, "Name a column of dates.")
+    rows = np.flatnonzero(~np.isnan(y))
+    ordered = np.sort(times[rows][~np.isnan(times[rows])])
+    later = ordered[ordered > ordered[:1].sum()]  # rows of one moment stay together, and the first moment trains
+    if not share or not len(later):
+        raise ValueError(
+            f"{table.source} has no later rows to test on by {quote(column)}. Leave out {option('latest')}."
+        )
+    is_held = times[rows] >= later[-min(max(round(share * len(rows)), 1), len(later))]
+    return rows[~is_held], rows[is_held]
+
+
+def fold_rows(y: np.ndarray, folds: int) -> list[np.ndarray]:
+    """The indices of `y` in so many parts, each with its share of every class or of the target's range."""
+    order = _in_order(y)
+    return [np.sort(order[fold::folds]) for fold in range(folds)]
+
+
+def _in_order(targets: np.ndarray) -> np.ndarray:
+    """The rows by their target, with equal ones shuffled."""
+    return np.lexsort((mg.random.splitmix64(len(targets)), targets))

@@ -55,11 +55,12 @@ def test_useless_columns_are_left_out_and_named(write):
         for i in range(30)
     ]
     problem = load_problem(write(text(rows)))
-    assert problem.encoder.treatment.names == ["x", "store_id"]
-    assert problem.inputs == 3
-    left_out = "PassengerId (identifier), name (identifier or free text), when (dates), site (constant), notes (empty)"
+    assert problem.encoder.treatment.names == ["x", "when", "store_id"]
+    left_out = "PassengerId (identifier), name (identifier), site (constant), notes (empty)"
     assert f"Left out: {left_out}" in problem.lines
-    overridden = load_problem("table.csv", numeric=["passenger id"], categorical=["x"], ignore=["store_id"], holdout=0)
+    overridden = load_problem(
+        "table.csv", numeric=["passenger id"], categorical=["x"], ignore=["store_id", "when"], holdout=0
+    )
     assert overridden.inputs == 7 + 1
 
 

@@ -5,9 +5,11 @@ import numpy as np
 from gophernet.data.infer.column_kinds import CATEGORY
 from gophernet.data.infer.roles import Roles
 from gophernet.data.read.table import Table
-from gophernet.wording import figure, listing
+from gophernet.wording import count_of, figure, listing
 
 from .features import Category, Number
+from .moments import Moment
+from .tokens import Tokens
 from .treatments import Block, Columns
 
 
@@ -41,4 +43,10 @@ def _columns(columns: Columns) -> list[str]:
         if isinstance(feature, Category):
             kind = "Ordered" if feature.ordered else "One-hot"
             lines.append(f"{kind}: {feature.name} ({listing(feature.categories)})")
+        elif isinstance(feature, Moment):
+            order = f", {feature.order}" if feature.order else ""
+            lines.append(f"Dates{order}: {feature.name} ({listing(feature.parts)})")
+        elif isinstance(feature, Tokens):
+            kind, noun = ("Free text", "word") if feature.words else ("Many categories", "value")
+            lines.append(f"{kind}: {feature.name} ({count_of(len(feature.vocabulary), noun)})")
     return lines

@@ -1,13 +1,13 @@
 """How one column becomes inputs, and how the target becomes outputs. Each is plain data, saved with the model."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from gophernet.data.read.cells import positions_of
 from gophernet.data.read.table import Table
-from gophernet.schema import Finite
+from gophernet.schema import Finite, Pair
 from gophernet.wording import listing, quote
 
 MISSING = "(missing)"
@@ -21,6 +21,14 @@ class Stored(Struct, frozen=True, tag_field="kind", tag=str.lower):
     """A part of an encoder's stored form, which names its class."""
 
 
+class Reading(NamedTuple):
+    """Some rows of a column as inputs, before scaling, and which of them had a gap or an unknown category."""
+
+    inputs: np.ndarray
+    gaps: np.ndarray
+    strangers: np.ndarray | None = None
+
+
 class Number(Stored, frozen=True):
     """A numeric column: `value * scale + offset`. Gaps get `fill`. Training saw values from `low` to `high`."""
 
@@ -31,25 +39,26 @@ class Number(Stored, frozen=True):
     low: Finite
     high: Finite
     unit: str
+    gap_range: Pair | None = None
+    """The two values of a further input, which says whether the cell was a gap."""
 
     @property
     def input_names(self) -> list[str]:
         """What each input that the column makes stands for."""
         return [self.name]
 
-    def read(self, table: Table, index: int, strict: bool) -> np.ndarray:
-        """The column before scaling, one row a sample, with NaN in the gaps."""
-        values = table.numbers(index)
-        units = table.columns[index].units
+    def affine(self) -> list[tuple[float, float]]:
+        """The scale and the offset of each input."""
+        return [(self.scale, self.offset)]
+
+    def read(self, table: Table, index: int, rows: np.ndarray) -> Reading:
+        """The inputs of these rows, before scaling."""
+        values, units = table.numbers(index)[rows], table.columns[index].units
         if units and self.unit and units[0] != self.unit:
             raise ValueError(
                 f"{table.source}: {self.name} is in {units[0]}, but was trained in {self.unit}. Convert it."
             )
-        return values
-
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """The inputs that filled values stand for, before scaling."""
-        return values[:, None]
+        return Reading(np.nan_to_num(values, nan=self.fill)[:, None], np.isnan(values))
 
 
 class Category(Stored, frozen=True):
@@ -74,28 +83,51 @@ class Category(Stored, frozen=True):
             return [f"{self.name} (0 to 1: {', '.join(self.categories)})"]
         return [f"{self.name}={category}" for category in self.categories]
 
-    def read(self, table: Table, index: int, strict: bool) -> np.ndarray:
-        """Each row's position among the categories, with NaN in the gaps.
+    def affine(self) -> list[tuple[float, float]]:
+        """The scale and the offset of each input."""
+        return [(self.scale, self.offset)] * len(self.input_names)
 
-        An unknown category is an error if `strict`, and otherwise -1, which switches on no input.
-        """
-        column = table.columns[index]
-        positions = positions_in(self.categories, table, index)
-        if self.ordered and not any(category[0].isdigit() for category in self.categories):
-            encoded = (positions < 0) & (column.numbers >= 0) & (column.numbers <= 1)
-            positions[encoded] = column.numbers[encoded] * (len(self.categories) - 1)
-        if strict:
-            hint = ", or a number from 0 to 1" if self.ordered and not self.categories[0][0].isdigit() else ""
-            refuse_unknown(
-                positions, table, index, f"category of {self.name}. Use one of {listing(self.categories)}{hint}"
-            )
-        return np.where(np.isnan(positions), self.fill, positions) if self.categories[-1] == MISSING else positions
+    def read(self, table: Table, index: int, rows: np.ndarray) -> Reading:
+        """The inputs of these rows, before scaling. An unknown category switches on none."""
+        positions = self._positions(table, index)[rows]
+        gaps = table.columns[index].categories[1][rows] < 0
+        return Reading(self.spread(np.nan_to_num(positions, nan=self.fill)), gaps, positions < 0)
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """The inputs that filled positions stand for, before scaling."""
+    def spread(self, positions: np.ndarray) -> np.ndarray:
+        """The inputs that positions among the categories stand for, before scaling."""
         if self.ordered:
-            return np.where(values < 0, self.fill, values)[:, None] / max(len(self.categories) - 1, 1)
-        return values[:, None] == np.arange(len(self.categories))
+            return np.where(positions < 0, self.fill, positions)[:, None] / max(len(self.categories) - 1, 1)
+        return positions[:, None] == np.arange(len(self.categories))
+
+    def refuse_strangers(self, table: Table, index: int) -> None:
+        """Name the first cell that is none of the categories."""
+        hint = ", or a number from 0 to 1" if self.ordered and not self.categories[0][0].isdigit() else ""
+        what = f"category of {self.name}. Use one of {listing(self.categories)}{hint}"
+        refuse_unknown(self._positions(table, index), table, index, what)
+
+    def _positions(self, table: Table, index: int) -> np.ndarray:
+        positions, numbers = positions_in(self.categories, table, index), table.columns[index].numbers
+        if self.ordered and not any(category[0].isdigit() for category in self.categories):
+            encoded = (positions < 0) & (numbers >= 0) & (numbers <= 1)
+            positions[encoded] = numbers[encoded] * (len(self.categories) - 1)
+        return positions
+
+
+class Derived(Stored, frozen=True):
+    """A column whose inputs are worked out from its cells. Before scaling, each lies in 0–1."""
+
+    name: str
+    input_range: Pair | None
+
+    @property
+    def switches(self) -> list[bool]:
+        """Which inputs are only ever 0 or 1."""
+        raise NotImplementedError
+
+    def affine(self) -> list[tuple[float, float]]:
+        """The scale and the offset of each input. By default, all but switches span ±2, as most numbers do."""
+        ranges = (self.input_range or ((0.0, 1.0) if is_switch else (-2.0, 2.0)) for is_switch in self.switches)
+        return [(high - low, low) for low, high in ranges]
 
 
 class Target(Struct, frozen=True):

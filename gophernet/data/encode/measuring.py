@@ -1,18 +1,22 @@
 """Fitting the encoding of a table to its training rows."""
 
-from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from gophernet.data.infer.column_kinds import NUMBER
+from gophernet.data.infer.column_kinds import CATEGORY, DATE, NUMBER, VALUES, WORDS
 from gophernet.data.infer.roles import Roles
 from gophernet.data.pictures.styles import style_of
-from gophernet.data.read.limits import MAX_CLASSES
 from gophernet.data.read.table import Table
+from gophernet.schema import Pair
 from gophernet.wording import listing, option
 
 from .features import MISSING, Category, Number, Target, positions_in, refuse_unknown
-from .treatments import Block, Columns, complete_block
+from .moments import Moment
+from .tokens import Tokens, scored_targets
+from .treatments import Block, Columns, Feature, complete_block
+
+_FEWEST_TELLING_GAPS = 5
 
 
 def read_target(table: Table, roles: Roles) -> np.ndarray:
@@ -34,41 +38,45 @@ def fit_target(roles: Roles, values: np.ndarray) -> Target:
     return Target(roles.target_name, mean=float(values.mean()), deviation=float(values.std()) or 1.0)
 
 
-def fit_inputs(table: Table, roles: Roles, train: np.ndarray, input_range: Sequence[float] | None) -> Columns | Block:
-    """How the input columns are encoded, by what the rows `train` show."""
-    return (_fit_block if roles.one_scale else _fit_columns)(table, roles, train, input_range)
-
-
-def _onto(low: float, high: float, input_range: Sequence[float] | None) -> tuple[float, float]:
+def _onto(low: float, high: float, input_range: Pair | None) -> tuple[float, float]:
     """The scale and offset that map low–high onto the range, by default 0–1."""
     bottom, top = input_range or (0.0, 1.0)
     scale = (top - bottom) / (high - low)
     return float(scale), float(bottom - low * scale)
 
 
-def _fit_columns(table: Table, roles: Roles, train: np.ndarray, input_range: Sequence[float] | None) -> Columns:
-    """Fit each input column. One that never varies in the training rows moves to `roles.left_out`."""
-    features: list[Number | Category] = []
+def fit_columns(
+    table: Table, roles: Roles, train: np.ndarray, y: np.ndarray, dates: str | None, input_range: Pair | None
+) -> tuple[Columns, dict[str, np.ndarray]]:
+    """Fit each input column on the rows `train`, whose targets are `y`. Also gives those rows' `Tokens` scores.
+
+    A column that never varies in those rows moves to `roles.left_out`.
+    """
+    features, scores, targets = [], {}, cache(lambda: scored_targets(y, len(roles.labels)))
     for index, kind in list(roles.inputs.items()):
-        feature = (
-            _fit_number(table, index, train, input_range)
-            if kind == NUMBER
-            else _fit_category(table, index, train, roles.orders.get(index), input_range)
-        )
+        feature: Feature | None = None
+        if kind == NUMBER:
+            feature = _fit_number(table, index, train, input_range)
+        elif kind == CATEGORY:
+            feature = _fit_category(table, index, train, roles.orders.get(index), input_range)
+        elif kind == DATE:
+            feature = Moment.fit(table, index, train, dates, input_range)
+        elif fitted := Tokens.fit(table, index, train, targets(), kind == WORDS, input_range):
+            feature, scores[table.names[index]] = fitted
         if feature is None:
             del roles.inputs[index]
-            roles.left_out[index] = "constant in the training rows"
+            roles.left_out[index] = "nothing repeats" if kind in (WORDS, VALUES) else "constant in the training rows"
         else:
             features.append(feature)
     if not features:
         raise ValueError(
             f"{table.source} has no column to learn from: {roles.reasons(table)}. "
-            f"To use one, name it in {option('numeric')} or {option('categorical')}."
+            f"To use one, name it in {option('numeric')}, {option('categorical')} or {option('text')}."
         )
-    return Columns(tuple(features))
+    return Columns(tuple(features)), scores
 
 
-def _fit_number(table: Table, index: int, train: np.ndarray, input_range: Sequence[float] | None) -> Number | None:
+def _fit_number(table: Table, index: int, train: np.ndarray, input_range: Pair | None) -> Number | None:
     name = table.names[index]
     values = table.numbers(
         index, f"Correct it or leave it empty; if the column holds categories, name it in {option('categorical')}."
@@ -76,14 +84,18 @@ def _fit_number(table: Table, index: int, train: np.ndarray, input_range: Sequen
     values = np.sort(values[~np.isnan(values)])
     if not len(values) or values.std() < 1e-30 or values[0] == values[-1]:
         return None
-    low, high, mean = float(values[0]), float(values[-1]), float(values.mean())
-    scale, offset = _onto(low, high, input_range) if input_range else _onto(mean, mean + float(values.std()), None)
+    low, high, deviation = float(values[0]), float(values[-1]), float(values.std())
     median = float(values[(len(values) - 1) // 2] + values[len(values) // 2]) / 2
-    return Number(name, scale, offset, median, low, high, "".join(table.columns[index].units))
+    # Around a mean that one huge value has dragged away, float32 could not tell the other values apart.
+    is_swamped = deviation > 100 * (values[3 * len(values) // 4] - values[len(values) // 4]) > 0
+    centre = median if is_swamped else float(values.mean())
+    scale, offset = _onto(low, high, input_range) if input_range else _onto(centre, centre + deviation, None)
+    gap_range = input_range or (0.0, 1.0) if len(train) - len(values) >= _FEWEST_TELLING_GAPS else None
+    return Number(name, scale, offset, median, low, high, "".join(table.columns[index].units), gap_range)
 
 
 def _fit_category(
-    table: Table, index: int, train: np.ndarray, order: tuple[str, ...] | None, input_range: Sequence[float] | None
+    table: Table, index: int, train: np.ndarray, order: tuple[str, ...] | None, input_range: Pair | None
 ) -> Category | None:
     name = table.names[index]
     found, codes = table.columns[index].categories
@@ -95,11 +107,6 @@ def _fit_category(
         counts = {texts[code]: count for code, count in enumerate(np.bincount(spelled[gaps])) if count > 1}
         words = sorted(text for text in counts if text.isalpha())
         categories += (*words, MISSING) if len(counts) > 1 else (MISSING,)
-    if len(categories) > MAX_CLASSES:
-        raise ValueError(
-            f"{table.source}: {name} has {len(categories):,} categories; the limit is {MAX_CLASSES:,}. "
-            f"Leave it out with {option('ignore')}."
-        )
     if not categories:
         return None
     positions = positions_in(categories, table, index)
@@ -113,7 +120,8 @@ def _fit_category(
     return Category(name, *_onto(0, 1, input_range), fill, categories, order is not None)
 
 
-def _fit_block(table: Table, roles: Roles, train: np.ndarray, input_range: Sequence[float] | None) -> Block:
+def fit_block(table: Table, roles: Roles, train: np.ndarray, input_range: Pair | None) -> Block:
+    """Fit inputs that share one scale."""
     values = complete_block(table, list(roles.inputs))
     low = min(float(values.min(axis=1)[train].min()) / table.divisor, 0.0)
     high = max(float(values.max(axis=1)[train].max()) / table.divisor, 1.0)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, islice
 from typing import Annotated
 
 import numpy as np
@@ -11,82 +13,93 @@ from msgspec import Meta
 from gophernet.data.pictures.styles import STYLES
 from gophernet.data.read.limits import MAX_COLUMNS, check_size
 from gophernet.data.read.table import Table
-from gophernet.schema import Finite
+from gophernet.schema import Finite, Pair
 from gophernet.wording import count_of, figure, listing, quote
 
-from .features import Category, Number, Scale, Stored
+from .features import MISSING, Category, Number, Scale, Stored
+from .moments import Moment
+from .tokens import Tokens
 
 # The darkest pixel in the published files of the sets that are trained on in 0–1.
 _PUBLISHED_TOPS = {"mnist": 255, "object": 255, "optdigits": 16}
 
 
+Feature = Number | Category | Moment | Tokens
+
+
 @dataclass(frozen=True)
 class Columns:
-    """Inputs from columns that each have their own treatment."""
+    """Inputs from columns that each have their own treatment. The inputs that mark gaps in numbers come last."""
 
-    features: tuple[Number | Category, ...]
+    features: tuple[Feature, ...]
 
     @property
     def names(self) -> list[str]:
         """The columns that are needed."""
         return [feature.name for feature in self.features]
 
+    @cached_property
+    def gap_ranges(self) -> dict[str, Pair]:
+        """The numbers that have an input to mark their gaps, with its two values."""
+        return {each.name: each.gap_range for each in self.features if isinstance(each, Number) and each.gap_range}
+
     @property
     def input_names(self) -> list[str]:
         """What each input stands for."""
-        return [name for feature in self.features for name in feature.input_names]
+        names = [name for feature in self.features for name in feature.input_names]
+        return names + [f"{name} is missing" for name in self.gap_ranges]
+
+    @cached_property
+    def places(self) -> dict[str, list[int]]:
+        """The positions of the inputs that each column makes."""
+        position = count()
+        places = {feature.name: [*islice(position, len(feature.input_names))] for feature in self.features}
+        return places | {name: [*places[name], next(position)] for name in self.gap_ranges}
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale and the offset of each input."""
-        widths = [len(feature.input_names) for feature in self.features]
-        return (
-            np.repeat([feature.scale for feature in self.features], widths),
-            np.repeat([feature.offset for feature in self.features], widths),
-        )
+        pairs = [pair for feature in self.features for pair in feature.affine()]
+        scale, offset = np.array(pairs + [(high - low, low) for low, high in self.gap_ranges.values()]).T
+        return scale, offset
 
     def encode(
-        self, table: Table, indices: Sequence[int], *, strict: bool = False, checked: bool = True
+        self, table: Table, indices: Sequence[int], rows: np.ndarray | None = None, *, checked: bool = True
     ) -> tuple[np.ndarray, list[str]]:
-        """The inputs for every row, and notes on what was filled in.
-
-        `strict` refuses unknown categories; `checked` refuses numbers on another scale.
-        """
-        width = len(self.input_names)
-        check_size(f"{table.source}, once encoded,", len(table), width)
-        x = np.empty((len(table), width), dtype=np.float32)
-        gaps, strangers, typical = {}, {}, []
-        start = 0
+        """The inputs for `rows`, or for all, and notes on what was filled in. `checked` refuses another scale."""
+        rows = np.arange(len(table)) if rows is None else rows
+        scale, offset = self.affine()
+        check_size(f"{table.source}, once encoded,", len(rows), len(scale))
+        x = np.empty((len(rows), len(scale)), dtype=np.float32)
+        filled, unknown, typical = {}, {}, []
         for feature, index in zip(self.features, indices, strict=True):
-            values = feature.read(table, index, strict)
-            missing = np.isnan(values)
-            gaps[feature.name] = int(missing.sum())
-            if isinstance(feature, Category):
-                strangers[feature.name] = int((values < 0).sum())
-            elif checked and not missing.all():
-                present = np.sort(values[~missing])
+            inputs, gaps, strangers = feature.read(table, index, rows)
+            for at, values in zip(self.places[feature.name], [*inputs.T, gaps], strict=False):
+                x[:, at] = (values * scale[at] + offset[at]).clip(-1e30, 1e30)
+            if not (isinstance(feature, Tokens) or (isinstance(feature, Category) and MISSING in feature.categories)):
+                filled[feature.name] = int(gaps.sum())
+            unknown[feature.name] = 0 if strangers is None else int(strangers.sum())
+            if checked and isinstance(feature, Number) and not gaps.all():
+                present = np.sort(inputs[~gaps, 0])
                 typical.append((feature, float(present[len(present) // 2])))
-            inputs = feature.spread(np.where(missing, feature.fill, values)) * feature.scale + feature.offset
-            x[:, start : start + inputs.shape[1]] = inputs.clip(-1e30, 1e30)
-            start += inputs.shape[1]
         _refuse_other_scale(table.source, typical)
-        notes = _tally("Filled {} ({})", "missing cell", gaps)
-        return x, notes + _tally("Ignored {} with a category that training never saw ({})", "cell", strangers)
+        notes = _tally("Filled {} ({})", "missing cell", filled)
+        return x, notes + _tally("Ignored {} with a category that training never saw ({})", "cell", unknown)
 
     def doubts(self, table: Table, indices: Sequence[int]) -> dict[int, str]:
         """For each row whose answer deserves less trust, the reason."""
         doubts: dict[int, str] = {}
         empty = np.ones(len(table), dtype=bool)
         for feature, index in zip(self.features, indices, strict=True):
-            column, values = table.columns[index], feature.read(table, index, False)
-            empty &= column.categories[1] < 0 if isinstance(feature, Category) else np.isnan(values)
-            for row in np.flatnonzero(values < 0).tolist() if isinstance(feature, Category) else ():
-                doubt = f"{feature.name} {quote(column.text(row))} was not seen in training"
+            _, gaps, strangers = feature.read(table, index, np.arange(len(table)))
+            empty &= gaps
+            for row in () if strangers is None else np.flatnonzero(strangers).tolist():
+                doubt = f"{feature.name} {quote(table.columns[index].text(row))} was not seen in training"
                 doubts[row] = f"{doubts[row]}; {doubt}" if row in doubts else doubt
         return doubts | dict.fromkeys(np.flatnonzero(empty).tolist(), "every input is missing")
 
 
 def _tally(template: str, noun: str, counts: dict[str, int]) -> list[str]:
-    parts = [f"{name}: {count:,}" for name, count in counts.items() if count]
+    parts = [f"{name}: {cells:,}" for name, cells in counts.items() if cells]
     return [template.format(count_of(sum(counts.values()), noun), listing(parts))] if parts else []
 
 
@@ -141,11 +154,16 @@ class Block(Stored, frozen=True):
         """The scale and the offset of each input."""
         return np.full(self.width, self.scale), np.full(self.width, self.offset)
 
+    @property
+    def places(self) -> dict[str, list[int]]:
+        """The position of the input that each column makes."""
+        return {name: [at] for at, name in enumerate(self.names)}
+
     def encode(
-        self, table: Table, indices: Sequence[int], *, strict: bool = False, checked: bool = True
+        self, table: Table, indices: Sequence[int], rows: np.ndarray | None = None, *, checked: bool = True
     ) -> tuple[np.ndarray, list[str]]:
-        """As `Columns.encode`. There are no categories here to be `strict` about."""
-        values = complete_block(table, indices)
+        """As `Columns.encode`."""
+        values = complete_block(table, indices)[slice(None) if rows is None else rows]
         if (table.divisor > 1 and self.high == 1) or not checked:
             return self.scaled(values, table.divisor), []
         low, high = float(values.min()), float(values.max())

@@ -7,21 +7,21 @@ from itertools import islice
 
 import numpy as np
 
-from gophernet.data.read.cells import IDENTIFIER, find_names, name_key
+from gophernet.data.read.cells import IDENTIFIER, find_names, is_no_number, is_number, name_key
 from gophernet.data.read.limits import MAX_CLASSES
-from gophernet.data.read.table import Column, Table
-from gophernet.wording import listing, option, quote
+from gophernet.data.read.table import Column, Table, TextColumn
+from gophernet.wording import listing, option, quote, spell
 
-NUMBER, CATEGORY = "number", "category"
+from .dates import are_dates
+
+NUMBER, CATEGORY, DATE, WORDS, VALUES = KINDS = "number", "category", "date", "words", "values"
+"""What an input column can hold. VALUES are categories, but too many to give each an input."""
+MOST_ONE_HOT = 50
 
 _TARGET_NAMES = frozenset({"target", "label", "labels"})
 _TARGET_NAMES_AT_AN_END = frozenset({"class", "y", "outcome", "species", "diagnosis", "digit", "result"})
 _CLASS_NAMES = frozenset({"label", "labels", "class", "digit"})
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = (
-    r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
-    rf"|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([T ].*)?"
-)
+_DATE_NAME = r"(?i)date|day|datum|fecha"  # 20241231 is a date only under such a name
 _FEW = 20  # distinct whole numbers that still look like classes
 
 
@@ -90,6 +90,8 @@ def is_square(count: int) -> bool:
 
 
 def _looks_like_classes(column: Column) -> bool:
+    if isinstance(column, TextColumn) and len(column.spellings) > 3 * MAX_CLASSES:
+        return False
     numbers = column.numbers
     if 2 * column.words.sum() > len(numbers):
         return 2 <= len(column.categories[0]) <= len(numbers) / 2
@@ -103,7 +105,7 @@ def _looks_like_classes(column: Column) -> bool:
 def is_classification(table: Table, target: int, images: bool) -> bool:
     """Whether the target holds classes rather than quantities."""
     column = table.columns[target]
-    if table.labels or kind_of_values(column) == CATEGORY or _looks_like_classes(column):
+    if table.labels or target in table.categorical or kind_of_values(column) == CATEGORY or _looks_like_classes(column):
         return True
     numbers = column.numbers[~np.isnan(column.numbers)]
     distinct = np.unique(numbers)
@@ -130,26 +132,45 @@ def kind_of_values(column: Column) -> str:
 
 
 def treatment_of(table: Table, index: int) -> str:
-    """NUMBER, CATEGORY, or the reason to leave the column out."""
+    """One of `KINDS`, or the reason to leave the column out."""
     column, name = table.columns[index], table.names[index]
-    kind = kind_of_values(column)
-    if kind == NUMBER:
+    if isinstance(column, TextColumn) and (kind := _dates_or_words(column)):
+        return kind
+    if kind_of_values(column) == NUMBER:
         present = column.numbers[~np.isnan(column.numbers)]
-        filled, distinct = len(present), len(np.unique(present))
-    else:
-        filled, distinct = int((column.categories[1] >= 0).sum()), len(column.categories[0])
-    has_gaps = kind == CATEGORY and 0 < filled < len(table)  # "yes" or nothing is two values
-    if distinct + has_gaps < 2 and not (kind == NUMBER and column.words.any()):
+        values = np.unique(present, return_counts=True)[0]
+        if len(values) < 2 and not column.words.any():
+            return "empty" if not len(present) else "constant" if len(present) == len(table) else CATEGORY
+        if (present != np.round(present)).any() or column.words.any():
+            return NUMBER
+        if re.search(_DATE_NAME, name) and are_dates(
+            [spell(float(value)) for value in values[:: 1 + len(values) // 99]]
+        ):
+            return DATE
+        if not re.fullmatch(IDENTIFIER, name):
+            return NUMBER
+    counts = np.bincount(column.categories[1] + 1)
+    gaps, filled, distinct = counts[0], len(table) - counts[0], len(counts) - 1
+    if distinct + bool(gaps) < 2 or not filled:  # "yes" or nothing is two values
         return "constant" if filled else "empty"
-    if kind == CATEGORY:
-        if 2 * sum(bool(re.fullmatch(_DATE, text)) for text in column.categories[0][:50]) > min(distinct, 50):
-            return "dates"
-        if distinct > MAX_CLASSES or (2 * distinct > filled and distinct > _FEW) or distinct == filled > 5:
-            return "identifier or free text"
-        return CATEGORY
-    if re.fullmatch(IDENTIFIER, name) and (present == np.round(present)).all():
-        return "identifier" if 2 * distinct > filled or distinct > 100 else CATEGORY
-    return NUMBER
+    if distinct == filled > 5 or (distinct > _FEW and 2 * np.sum(counts[1:] == 1) > filled):
+        return "identifier"
+    return CATEGORY if distinct <= MOST_ONE_HOT else VALUES
+
+
+def _dates_or_words(column: TextColumn) -> str | None:
+    """Judged on a sample, so that a million different cells are not each tried as a number."""
+    sample = [text for text in column.spellings[:: 1 + len(column.spellings) // 200] if not is_no_number(text)]
+    if 2 * sum(map(is_number, sample)) >= len(sample):
+        return None
+    if are_dates(sample):
+        return DATE
+    # Three Chinese or Japanese characters say about as much as a word.
+    words = np.mean([1 + text.count(" ") + len(re.findall("[\u3040-\u9fff]", text)) / 3 for text in sample])
+    is_varied = len(column.spellings) > MOST_ONE_HOT or 2 * len(column.spellings) > len(column) > _FEW
+    if is_varied and words >= (3 if 5 * len(column.spellings) > len(column) else 5):
+        return WORDS
+    return "identifier" if len(column.spellings) > max(0.9 * len(column), 1000) else None
 
 
 def image_shape_of(table: Table, indices: Sequence[int]) -> tuple[int, ...]:

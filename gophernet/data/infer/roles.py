@@ -10,7 +10,7 @@ from gophernet.data.sources import DataOptions
 from gophernet.wording import listing, option
 
 from . import column_kinds
-from .column_kinds import CATEGORY, NUMBER, column_called
+from .column_kinds import CATEGORY, NUMBER, VALUES, WORDS, column_called
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Roles:
 
     target: int
     inputs: dict[int, str]
-    """NUMBER or CATEGORY for each input column."""
+    """One of `KINDS` for each input column."""
     left_out: dict[int, str]
     """The reason for each unused column."""
     orders: dict[int, tuple[str, ...]]
@@ -49,7 +49,8 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
         )
     ordered = (*table.ordered.items(), *(options.ordered or {}).items())
     orders = {column_called(table, name, "ordered"): _distinct(order, "ordered") for name, order in ordered}
-    forced = dict.fromkeys(orders, CATEGORY)
+    forced = dict.fromkeys([*orders, *table.categorical], CATEGORY)
+    forced |= {column_called(table, name, "text"): WORDS for name in options.text}
     forced |= {column_called(table, name, "categorical"): CATEGORY for name in options.categorical}
     forced |= {column_called(table, name, "numeric"): NUMBER for name in options.numeric}
     left_out = {column_called(table, name, "ignore"): "as asked" for name in options.ignore}
@@ -71,7 +72,10 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     shape = column_kinds.image_shape_of(table, rest) if unforced else ()
     one_scale = unforced and (bool(shape) or table.prepared)
     kinds = {i: NUMBER if one_scale else forced.get(i) or column_kinds.treatment_of(table, i) for i in rest}
-    inputs = {index: kind for index, kind in kinds.items() if kind in (NUMBER, CATEGORY)}
+    for index in forced.keys() - orders.keys():
+        if kinds.get(index) == CATEGORY and len(table.columns[index].categories[0]) > column_kinds.MOST_ONE_HOT:
+            kinds[index] = VALUES
+    inputs = {index: kind for index, kind in kinds.items() if kind in column_kinds.KINDS}
     left_out |= {index: kinds[index] for index in rest if index not in inputs}
     labels, spellings = _classes(table, target, options, bool(shape))
     named = table.header is not None and (table.header[target] or table.target is None)

@@ -17,13 +17,15 @@ from .table import Hints, Table, TextColumn
 
 _TOTALS = frozenset({"total", "totals", "grand total", "subtotal"})
 _SUMMARIES = frozenset({"sum", "average", "mean"})  # these could be categories too
+_SINGLY_QUOTED = r"(?m)(?:^|(?<=[,;\t|])) ?'((?:[^'\\\n]|''|\\.){0,100000}+)'(?= ?[,;\t|]|$)"
 _CHUNK_CELLS = 100_000
 _PIXELS = 64  # the fewest in an image
 
 
 def read_delimited(lines: list[str], source: str, hints: Hints) -> Table:
     """Read the table in `lines`."""
-    lines = _unwrapped(lines) if hints.literal else _requoted(_unwrapped(lines))
+    if not hints.separator:
+        lines = _unwrapped(lines) if hints.literal else _requoted(_unwrapped(lines))
     layout = find_layout(lines, source, hints)
     body = lines[layout.first_line - 1 :]
     check_size(source, len(body), layout.width)
@@ -32,7 +34,7 @@ def read_delimited(lines: list[str], source: str, hints: Hints) -> Table:
     if table is None or (layout.width < _PIXELS and (hints.every_row or _spelling_matters(table, body, layout))):
         check_size(source, len(body), layout.width, MAX_TEXT_CELLS)
         table = _read_cells(body, layout, source, hints)
-        _settle_decimal(table, layout.separator, hints.decimal, hints.usual_decimal)
+        _settle_decimal(table, layout.separator, hints)
     if twice := repeated(table.names):
         raise ValueError(
             f"{source} has several columns called {listing(twice)}. Rename them, or give "
@@ -55,11 +57,17 @@ def _unwrapped(lines: list[str]) -> list[str]:
 def _requoted(lines: list[str]) -> list[str]:
     """Lines in CSV's own quoting, from tools that put cells in 'single quotes' or write a quote mark as \\"."""
     sample = "".join(line[:1000] for line in lines[:200])
-    single = re.compile(r"""(?m)(^|(?<=[,;\t|]))[ ]?'((?:[^'"\\\n]|''|\\.){0,1000})'(?=[,;\t|]|$)""")
+    if '"' not in sample and 2 * len(re.findall(_SINGLY_QUOTED, sample)) > sample.count("\n"):
+        return [with_double_quotes(line) for line in lines]
     escaped = re.compile(r'\\"(?![,;\t|]|$)')  # not the end of "C:\folder\"
-    if '"' not in sample and 2 * len(single.findall(sample)) > sample.count("\n"):
-        return [single.sub(lambda cell: '"' + re.sub(r"['\\]'", "'", cell[2]) + '"', line) for line in lines]
     return [line.replace('\\"', '""') if '\\"' in line and escaped.search(line) else line for line in lines]
+
+
+def with_double_quotes(line: str) -> str:
+    """A line with each cell that is in single quotes put in double ones."""
+    return re.sub(
+        _SINGLY_QUOTED, lambda cell: '"' + re.sub(r"""['\\](['"])""", r"\1", cell[1]).replace('"', '""') + '"', line
+    )
 
 
 def _read_plain_numbers(body: list[str], layout: TextLayout, source: str, fractions: bool) -> Table | None:
@@ -184,12 +192,13 @@ def _at_width(row: Row, layout: TextLayout, source: str) -> Row:
     )
 
 
-def _settle_decimal(table: Table, separator: str, forced: str | None, usual: str | None) -> None:
+def _settle_decimal(table: Table, separator: str, hints: Hints) -> None:
     """Give each column its decimal mark: from its own values, else from the other columns', else from the separator."""
     columns = [column for column in table.columns if isinstance(column, TextColumn)]
+    forced, usual = hints.decimal, hints.usual_decimal
     evidence = [_decimal_evidence(column.spellings) if forced is None else (forced, None) for column in columns]
     marks = {mark for mark, _ in evidence if mark}
-    shared = next(iter(marks)) if len(marks) == 1 else usual
+    shared = next(iter(marks)) if len(marks) == 1 and not hints.separator else usual
     for name, column, (mark, doubtful) in zip(table.names, columns, evidence, strict=True):
         if not mark and not shared and doubtful and (separator == ";" or ("," in doubtful and separator != ",")):
             place = table.place(int((column.codes == column.spellings.index(doubtful)).argmax()))

@@ -4,16 +4,19 @@ from pathlib import Path
 
 from gophernet.wording import option
 
+from .arff import read_arff
+from .columnar import read_parquet
 from .delimited import read_delimited
 from .emnist import mend_emnist
 from .go_formats import read_declared
 from .idx_npz import read_idx_folder, read_npz
 from .table import Hints, Table
-from .unpacking import WESTERN, encoding_of, read_bytes, text_lines
+from .unpacking import WESTERN, encoding_of, open_archive, read_bytes, text_lines
+from .workbooks import OLD_EXCEL, is_workbook, read_workbook
 
 _OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the table as CSV",
-    b"PAR1": "a Parquet file. Save the table as CSV",
+    b"ARROW1": "an Arrow or Feather file. Save the table as Parquet or CSV",
+    b"SQLite format": "a database. Export the table as CSV",
     b"%PDF": "a PDF document. Save the table as CSV",
     **dict.fromkeys((b"\x89PNG", b"\xff\xd8\xff"), "a picture, not a table. A trained model can read it"),
     b"\x93NUMPY": "a single array. Save inputs and targets together with numpy.savez(path, x=x, y=y)",
@@ -26,15 +29,23 @@ def read_tables(path: Path, hints: Hints) -> tuple[Table, Table | None]:
     if path.is_dir():
         return read_idx_folder(path, hints.literal)
     content = read_bytes(path)
-    if content.startswith(b"PK\x03\x04"):
-        return read_npz(content, path)
+    archive = open_archive(content, path) if content.startswith(b"PK\x03\x04") else None
+    if content.startswith(OLD_EXCEL) or (archive and is_workbook(archive)):
+        return read_workbook(content, archive, path, hints), None
+    if hints.sheet:
+        raise ValueError(f"{path} is not a workbook, so it has no sheets. Leave out {option('sheet')}.")
+    if archive:
+        return read_npz(archive, path)
+    if content.startswith(b"PAR1"):
+        return read_parquet(content, path), None
     for magic, advice in _OTHER_FORMATS.items():
         if content.startswith(magic):
             raise ValueError(f"{path} is {advice}.")
     encoding = hints.encoding or encoding_of(content, path, hints.usual_encoding)
     lines = text_lines(content, path, encoding)
     del content  # as large as the file
-    table = read_declared(lines, str(path)) or read_delimited(lines, str(path), hints)
+    table = read_declared(lines, str(path)) or read_arff(lines, str(path), hints)
+    table = table or read_delimited(lines, str(path), hints)
     if encoding == WESTERN and not (hints.encoding or hints.usual_encoding):
         table.notes.append(f"Read as Windows-1252 text. If letters look wrong, give the right {option('encoding')}")
     return table if hints.literal else mend_emnist(table, path.name), None

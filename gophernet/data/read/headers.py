@@ -65,7 +65,7 @@ def is_remark(cells: Sequence[str], width: int) -> bool:
 
 def find_layout(lines: Sequence[str], source: str, hints: Hints) -> TextLayout:
     """Work out the layout."""
-    separator, rows = _find_separator(lines, source)
+    separator, rows = _find_separator(lines, source, hints.separator or "\t;|, ")
     if not rows:
         raise ValueError(f"{source} is empty.")
     width = _usual_width(rows)
@@ -94,12 +94,12 @@ def find_layout(lines: Sequence[str], source: str, hints: Hints) -> TextLayout:
     )
 
 
-def _find_separator(lines: Sequence[str], source: str) -> tuple[str, list[Row]]:
+def _find_separator(lines: Sequence[str], source: str, separators: str) -> tuple[str, list[Row]]:
     """The separator that cuts the most rows to one width. Commas come late, since they also stand inside numbers."""
     count = max(12, _SAMPLE_CHARACTERS // max(map(len, lines[:_SAMPLE_ROWS]), default=1))
     candidates: list[tuple[float, str, list[Row]]] = []
     errors = []
-    for separator in "\t;|, ":
+    for separator in separators:
         try:
             rows = list(islice(split_rows(lines, separator, source), min(count, _SAMPLE_ROWS)))
         except ValueError as error:

@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from gophernet.wording import listing
 from .emnist import mend_emnist
 from .limits import check_size
 from .table import Column, Table, TextColumn
-from .unpacking import open_archive, read_bytes, reporting_damage
+from .unpacking import read_bytes, reporting_damage
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _INPUT_KEYS = ("x", "data", "images", "features", "inputs", "arr0")
@@ -59,9 +60,11 @@ def read_idx_folder(folder: Path, literal: bool) -> tuple[Table, Table | None]:
     return tables[0], tables[1] if len(tables) > 1 else None
 
 
-def read_npz(content: bytes, path: Path) -> tuple[Table, Table | None]:
+def read_npz(archive: zipfile.ZipFile, path: Path) -> tuple[Table, Table | None]:
     """The training table, and the test table if there is one, from `x`, `y`, `x_test`, `y_test` or the like."""
-    arrays = _unzip_arrays(content, path)
+    names = {re.sub(r"[-_]|\.npy$", "", name.lower()): name for name in archive.namelist() if name.endswith(".npy")}
+    with reporting_damage(path):  # nothing is unpickled
+        arrays = {key: np.lib.format.read_array(archive.open(name), allow_pickle=False) for key, name in names.items()}
 
     def find(keys: tuple[str, ...], parts: tuple[str, ...]) -> np.ndarray | None:
         names = (name for key in keys for part in parts for name in (key + part, part + key))
@@ -78,15 +81,6 @@ def read_npz(content: bytes, path: Path) -> tuple[Table, Table | None]:
             "name them x and y, and optionally x_test and y_test."
         )
     return tables[0], tables[1] if len(tables) > 1 else None
-
-
-def _unzip_arrays(content: bytes, path: Path) -> dict[str, np.ndarray]:
-    with open_archive(content, path) as archive:
-        names = {re.sub(r"[-_]|\.npy$", "", name.lower()): name for name in archive.namelist() if name.endswith(".npy")}
-        with reporting_damage(path):  # nothing is unpickled
-            return {
-                key: np.lib.format.read_array(archive.open(name), allow_pickle=False) for key, name in names.items()
-            }
 
 
 def array_table(source: str, x: np.ndarray, y: np.ndarray | None) -> Table:

@@ -5,10 +5,11 @@ MAX_RATIO = 200  # unpacked to packed size, for content over ANY_RATIO_BYTES
 ANY_RATIO_BYTES = 2**26
 MAX_VALUES = 250_000_000  # rows × columns of a table, an array or the encoded inputs
 MAX_TEXT_CELLS = 50_000_000  # of a table that is not plain numbers throughout
+MAX_SHEET_CELLS = 20_000_000  # from A1 to the last row and column of a workbook's sheet, filled or not
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 100_000
 MAX_LINE = 4_000_000  # bytes
-MAX_CLASSES = 1_000  # also the categories of one column
+MAX_CLASSES = 1_000
 MAX_PIXELS = 120_000_000
 MAX_MAGNITUDE = 1e30  # of a number: sums and scalings stay finite
 

@@ -26,6 +26,11 @@ def query_table(text: str, names: Sequence[str], decimal: str, literal: bool) ->
         header = [cell.partition("=")[0].strip() for cell in cells]
         cells = [cell.partition("=")[2].strip().strip('"') for cell in cells]
         header = _known(header, names)
+    return row_table(cells, header, decimal, literal)
+
+
+def row_table(cells: list[str], header: list[str] | None, decimal: str, literal: bool) -> Table:
+    """A table of one typed row."""
     row = np.zeros(1, dtype=np.int32)
     return Table("The query", [TextColumn([cell], row, _decimal_for(cell, decimal), literal) for cell in cells], header)
 

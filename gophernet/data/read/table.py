@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,12 +34,17 @@ class Hints:
     header: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
+    separator: str = ""
+    """Where the format fixes it."""
     known: Collection[str] = ()
     """Names that its columns are expected to have."""
     usual_decimal: str | None = None
     """Only settles a file that could be read both ways."""
     usual_encoding: str = ""
     """Only applies to a file that is not Unicode."""
+    usual_sheet: str | None = None
+    """Only applies to a workbook that has it."""
     every_row: bool = False
     """Keep a row with few values or none, since it awaits an answer."""
     literal: bool = False
@@ -50,6 +56,14 @@ class Column:
 
     def __init__(self, values: np.ndarray) -> None:
         self._values = values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    @cached_property
+    def derived(self) -> dict[Any, Any]:
+        """Where later stages keep what they have worked out of the cells, to do it once."""
+        return {}
 
     @property
     def units(self) -> list[str]:
@@ -85,8 +99,8 @@ class Column:
         return False
 
     def text(self, row: int) -> str:
-        """One cell, for a message."""
-        return spell(float(self._values[row]))
+        """One cell, as it is written."""
+        return "" if np.isnan(self._values[row]) else spell(float(str(self._values[row])))
 
     def merged_spellings(self) -> list[str]:
         """Spellings that are read as another spelling of the same category."""
@@ -107,6 +121,9 @@ class TextColumn(Column):
             codes = np.array([seen.setdefault(text, len(seen)) for text in tidied], dtype=np.int32)[codes]
             spellings = list(seen)
         self.spellings, self.codes, self.decimal, self.literal = list(spellings), codes, decimal, literal
+
+    def __len__(self) -> int:
+        return len(self.codes)
 
     @classmethod
     def of(cls, cells: Sequence[str]) -> "TextColumn":
@@ -208,6 +225,7 @@ class Table:
     target: int | None = None
     labels: list[str] | None = None
     ordered: dict[str, list[str]] = field(default_factory=dict)
+    categorical: set[int] = field(default_factory=set)
     image_shape: tuple[int, ...] | None = None
     prepared: bool = False
     """The inputs are scaled already, and stay as they are."""
@@ -230,7 +248,7 @@ class Table:
         return [name or f"column {position}" for position, name in enumerate(header, 1)]
 
     def __len__(self) -> int:
-        return len(self.columns[0].words)
+        return len(self.columns[0])
 
     @cached_property
     def numbers_its_rows(self) -> bool:

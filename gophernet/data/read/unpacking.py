@@ -39,12 +39,14 @@ def read_bytes(path: Path) -> bytes:
 
 
 @contextmanager
-def reporting_damage(path: Path) -> Iterator[None]:
+def reporting_damage(path: Path, fault: str = "damaged or incomplete") -> Iterator[None]:
     """Libraries raise all manner of errors on a damaged file. Give the user one."""
     try:
         yield
-    except Exception as error:
-        raise ValueError(f"{path} is damaged or incomplete ({error}). Copy it again.") from error
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a Rust library's panic is no Exception
+        raise ValueError(f"{path} is {fault} ({error}). Copy it again.") from error
 
 
 def open_archive(content: bytes, path: Path) -> zipfile.ZipFile:

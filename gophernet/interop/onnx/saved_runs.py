@@ -7,6 +7,7 @@ import numpy as np
 
 import minigrad as mg
 from gophernet.data import Encoder
+from gophernet.data.encode.features import Category, Number
 from gophernet.data.encode.treatments import Block
 from gophernet.experiments.evaluation import probabilities
 from gophernet.experiments.runs import Run
@@ -22,27 +23,32 @@ def export_run(run: Run, path: str | os.PathLike[str]) -> None:
     """Write a model from rows in the training data's units to `probabilities` and `label`, or to `prediction`."""
     encoder, target, dtype = run.encoder, run.encoder.target, _number_type(run.encoder)
     scale, offset = encoder.treatment.affine()
-    fills = _fills(encoder)
+    fills, marked = _fills(encoder), _marked(encoder)
+    given = encoder.inputs - len(marked)
 
     def answer(rows: mg.Tensor) -> dict[str, mg.Tensor]:
+        gaps = [mg.isnan(rows[:, at : at + 1]).astype(dtype) for at in marked]
         rows = rows if fills is None else mg.where(mg.isnan(rows), fills, rows)
+        rows = mg.concatenate([rows, *gaps], axis=1) if gaps else rows
         outputs = run.model(rows * scale + offset)
         if encoder.labels:
             return {"probabilities": mg.as_tensor(probabilities(run.recipe, outputs)).astype(dtype)}
         return {"prediction": (outputs[:, 0].astype(float) * target.deviation + target.mean).astype(dtype)}
 
-    metadata = {"run": run.summary, "inputs": json.dumps(encoder.input_names), "target": encoder.target_name}
-    export_onnx(answer, path, (-offset / scale).astype(dtype)[None], labels=encoder.labels or None, metadata=metadata)
+    metadata = {"run": run.summary, "inputs": json.dumps(encoder.input_names[:given]), "target": encoder.target_name}
+    export_onnx(
+        answer, path, (-offset / scale).astype(dtype)[None, :given], labels=encoder.labels or None, metadata=metadata
+    )
 
 
 def describe_inputs(encoder: Encoder) -> str:
     """What the exported model takes, in one line."""
-    inputs = encoder.treatment
+    inputs, given = encoder.treatment, encoder.inputs - len(_marked(encoder))
     if isinstance(inputs, Block):
         content = f"values from {inputs.low:g} to {inputs.high:g}"
     else:
-        content = listing(encoder.input_names)
-    return f"The input is {_number_type(encoder)} of shape (batch, {encoder.inputs}): {content}"
+        content = listing(encoder.input_names[:given])
+    return f"The input is {_number_type(encoder)} of shape (batch, {given}): {content}"
 
 
 def _number_type(encoder: Encoder) -> np.dtype:
@@ -54,4 +60,25 @@ def _fills(encoder: Encoder) -> np.ndarray | None:
     """What stands in for each missing input, before scaling. Pixels have no gaps."""
     if isinstance(encoder.treatment, Block):
         return None
-    return np.hstack([feature.spread(np.array([feature.fill])) for feature in encoder.treatment.features])[0] * 1.0
+    fills: list[float] = []
+    for feature in encoder.treatment.features:
+        if isinstance(feature, Category):
+            fills += (feature.spread(np.array([feature.fill]))[0] * 1.0).tolist()
+        else:
+            fills += [feature.fill] if isinstance(feature, Number) else [0.5 * (not each) for each in feature.switches]
+    return np.array(fills)
+
+
+def _marked(encoder: Encoder) -> list[int]:
+    """The numbers that have an input to mark their gaps. The exported model works those inputs out from NaN."""
+    inputs = encoder.treatment
+    return [] if isinstance(inputs, Block) else [inputs.places[name][0] for name in inputs.gap_ranges]
+
+
+def exported_inputs(run: Run, path: str | os.PathLike[str]) -> np.ndarray:
+    """The rows of a file as the run's exported model takes them, with dates and text already turned into numbers."""
+    encoder, marked = run.encoder, _marked(run.encoder)
+    scale, offset = encoder.treatment.affine()
+    rows, gaps = np.split((encoder.encode_file(path).x - offset) / scale, [encoder.inputs - len(marked)], axis=1)
+    rows[:, marked] = np.where(gaps > 0.5, np.nan, rows[:, marked])
+    return rows.astype(_number_type(encoder))

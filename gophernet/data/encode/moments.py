@@ -1,0 +1,75 @@
+"""A column of dates or times as inputs."""
+
+from typing import Literal
+
+import numpy as np
+
+from gophernet.data.infer.dates import DAY, order_of, read_dates
+from gophernet.data.read.table import Table
+from gophernet.schema import Finite, Pair
+
+from .features import Derived, Reading
+
+Part = Literal["trend", "year", "week", "day"]
+_YEAR = 365.2425 * DAY
+_WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")  # from 1 January 1970
+
+
+class Moment(Derived, frozen=True):
+    """A date or time: where it lies in the year, the week and the day, and between training's `first` and `last`.
+
+    That last input, the trend, stays at its end for a later date, since nothing shows how the trend goes on.
+    """
+
+    order: str
+    parts: tuple[Part, ...]
+    first: Finite
+    last: Finite
+    fill: Finite
+
+    @classmethod
+    def fit(cls, table: Table, index: int, train: np.ndarray, order: str | None, span: Pair | None) -> "Moment | None":
+        """With the parts that the training rows cover. None if they never vary."""
+        order = order or order_of(table, index)
+        seconds = read_dates(table, index, order)[train]
+        seconds = np.sort(seconds[~np.isnan(seconds)])
+        if not len(seconds) or (length := seconds[-1] - seconds[0]) == 0:
+            return None
+        days = (seconds // DAY).astype("datetime64[D]")
+        is_monthly = np.ptp((days - days.astype("datetime64[M]")).astype(int)) <= 3
+        covered: dict[Part, bool] = {
+            "trend": True,
+            "year": length >= 0.9 * _YEAR,
+            "week": length >= 7 * DAY and not is_monthly and np.ptp(seconds // DAY % 7) > 0,
+            "day": np.ptp(seconds % DAY) > 0,
+        }
+        first, last, middle = seconds[[0, -1, len(seconds) // 2]].tolist()
+        parts = tuple(part for part in covered if covered[part])
+        return cls(table.names[index], span, order, parts, first, last, middle)
+
+    @property
+    def input_names(self) -> list[str]:
+        """What each input that the column makes stands for."""
+        names = {part: [f" ({part}, {wave})" for wave in ("sine", "cosine")] for part in ("year", "day")}
+        names |= {"trend": [" (trend)"], "week": [f"={day}" for day in _WEEKDAYS]}
+        return [self.name + ending for part in self.parts for ending in names[part]]
+
+    def read(self, table: Table, index: int, rows: np.ndarray) -> Reading:
+        """The inputs of these rows, before scaling."""
+        seconds = read_dates(table, index, self.order)[rows]
+        gaps = np.isnan(seconds)
+        seconds = np.where(gaps, self.fill, seconds)[:, None]
+
+        def inputs(part: Part) -> np.ndarray:
+            if part == "trend":
+                return ((seconds - self.first) / (self.last - self.first or 1)).clip(0, 1)
+            if part == "week":
+                return seconds // DAY % 7 == np.arange(7)
+            return 0.5 + 0.5 * np.sin(2 * np.pi * (seconds / (_YEAR if part == "year" else DAY) + [0, 0.25]))
+
+        return Reading(np.hstack([inputs(part) for part in self.parts], dtype=np.float32), gaps)
+
+    @property
+    def switches(self) -> list[bool]:
+        """Which inputs are only ever 0 or 1."""
+        return [name.endswith("day") for name in self.input_names]
