@@ -36,6 +36,13 @@ def figure(value: float, error: float = math.inf) -> str:
     return f"{value:.{min(max(needed, 7), 17)}g}"
 
 
+def amount(value: float, unit: str = "") -> str:
+    """An error or a score for people to read: five digits or the whole part, with its unit. `$212,779`, `3.1416 kg`."""
+    text = f"{abs(value):,.0f}" if 1e4 <= abs(value) < 1e15 else f"{abs(value):,.5g}"
+    text = unit + text if unit in "$€£¥₹" else text + unit if unit == "%" else f"{text} {unit}"
+    return "-" * (value < 0) + text
+
+
 def quote(text: str) -> str:
     """Users' text for a message: quoted, printable and short."""
     return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -11,13 +11,14 @@ from typing import Any
 
 import click
 
+from gophernet.experiments.commands import flag
 from gophernet.wording import OPTION_SPELLING
 
 from .browsing import import_, runs
 from .completion import completion
 from .exporting import export, graph, report
 from .predicting import evaluate, predict
-from .printing import flag, note, plain
+from .printing import note, plain
 from .sweeping import sweep
 from .training_commands import prepare, train
 

@@ -1,6 +1,5 @@
 """`gophernet runs` and `gophernet import`."""
 
-import shlex
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +7,14 @@ from typing import Any
 
 import click
 
+from gophernet.experiments.commands import train_command
 from gophernet.experiments.recipes import PRESETS
 from gophernet.experiments.runs import Run, best_run, list_runs, runs_called
 from gophernet.experiments.runs.selection import select
-from gophernet.wording import spell
+from gophernet.wording import amount, spell
 
-from .options import data_flags, json_option, name_argument, out_option
-from .printing import flag, note, say, say_json, say_table
+from .options import json_option, name_argument, out_option
+from .printing import note, say, say_json, say_table
 
 _USUAL_COLUMNS = ("preset", "activator", "epochs", "rate", "seed")
 
@@ -58,7 +58,7 @@ def runs(
             f"No run in {out} passes --where." if every else f"There are no runs in {out}. Try: gophernet train digits"
         )
     elif commands:
-        say("\n".join(map(command_for, chosen)))
+        say("\n".join(train_command(run.source, run.recipe) for run in chosen))
     else:
         _say_runs(chosen, used)
 
@@ -68,13 +68,13 @@ def _say_runs(chosen: list[Run], used: set[Path]) -> None:
     changed = {name for run in chosen for name in _changes(run)} - {"layers", "hidden", *_USUAL_COLUMNS}
     fields = [*_USUAL_COLUMNS, *sorted(changed)]
     metrics = [metric for metric in ("accuracy", "rmse", "r2") if any(metric in run.scores for run in chosen)]
-    shown = {"accuracy": "{:.2f}%", "rmse": "{:.4g}", "r2": "{:.4f}"}
+    shown: dict[str, Any] = {"accuracy": "{:.2f}%".format, "rmse": amount, "r2": "{:.4f}".format}
     rows = [
         [
             *("*" * (run.path in used), run.name, run.id, run.network),
             *(spell(getattr(run.recipe, field)) for field in fields),
             *(f"{run.seconds:.1f}", time.strftime("%Y-%m-%d %H:%M", time.localtime(run.ended))),
-            *(shown[metric].format(run.scores[metric]) if metric in run.scores else "?" for metric in metrics),
+            *(shown[metric](run.scores[metric]) if metric in run.scores else "?" for metric in metrics),
         ]
         for run in chosen
     ]
@@ -86,12 +86,6 @@ def _changes(run: Run) -> list[str]:
     """The fields that differ from what the run's preset would choose."""
     usual = replace(PRESETS[run.recipe.preset], activator=run.recipe.activator).settled(1, not run.labels)
     return [name for name, value in vars(run.recipe).items() if value != getattr(usual, name)]
-
-
-def command_for(run: Run) -> str:
-    """The command that repeats a run. It spells out every field, so it holds even if a preset changes."""
-    settings = [flag(name, value) for name, value in vars(run.recipe).items() if value is not None]
-    return shlex.join(["gophernet", "train", *data_flags(run.source), *settings])
 
 
 def as_record(run: Run) -> dict[str, Any]:
@@ -107,7 +101,7 @@ def as_record(run: Run) -> dict[str, Any]:
         **facts,
         "recipe": run.recipe.to_dict(),
         "fingerprint": run.fingerprint,
-        "command": command_for(run),
+        "command": train_command(run.source, run.recipe),
     }
 
 

@@ -8,17 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 from click.shell_completion import CompletionItem
 
-from gophernet.data import DataOptions, Source, datasets
+from gophernet.data import DataOptions, datasets
+from gophernet.experiments.commands import REPEATED, flag
 from gophernet.experiments.recipes import FIELDS, PRESETS
 from gophernet.experiments.runs import find_run, list_runs
 from gophernet.experiments.sweep.spaces import span
 from gophernet.schema import Field, Pair, fields_of
 from gophernet.wording import quote, spell
-
-from .printing import flag
 
 Command = Callable[..., Any]
 
@@ -72,9 +70,8 @@ def run_options(command: Command) -> Command:
 
 
 _DATA_FIELDS = fields_of(DataOptions)
-_REPEATED = ("ordered", "ignore", "categorical", "numeric", "text")
 _PLACEHOLDERS = {"test": "FILE", "labels": "A,B,…", "ordered": "COLUMN=A,B,…", "encoding": "NAME"}
-_PLACEHOLDERS |= dict.fromkeys(("target", "latest", *_REPEATED[1:]), "COLUMN")
+_PLACEHOLDERS |= dict.fromkeys(("target", "latest", *REPEATED[1:]), "COLUMN")
 
 
 class FieldValue(click.ParamType):
@@ -139,9 +136,9 @@ def _flag_for(field: Field, default: Any = None, swept: bool = False) -> Callabl
     if field.name == "header":
         return click.option("--header/--no-header", default=None, help=field.about.description)
     text = f"One of {', '.join(field.choices)}. " * (len(field.choices) > 2) + f"{field.about.description}"
-    text += " Repeatable." if field.name in _REPEATED else "" if default is None else f"  [default: {spell(default)}]"
+    text += " Repeatable." if field.name in REPEATED else "" if default is None else f"  [default: {spell(default)}]"
     kind = (SweptValues if swept else FieldValue)(field)
-    return click.option(flag(field.name), field.name, type=kind, multiple=swept or field.name in _REPEATED, help=text)
+    return click.option(flag(field.name), field.name, type=kind, multiple=swept or field.name in REPEATED, help=text)
 
 
 def recipe_options(*, sweep: bool) -> Callable[[Command], Command]:
@@ -163,13 +160,3 @@ def data_options(command: Command) -> Command:
         return command(options=options | {"ordered": dict(options.get("ordered", ())) or None}, **others)
 
     return with_options
-
-
-def data_flags(source: Source) -> list[str]:
-    """The arguments that read `source`."""
-    args = [source.location]
-    for name, value in msgspec.to_builtins(source.options).items():
-        if name == "ordered":
-            value = [f"{column}={spell(order)}" for column, order in value.items()]
-        args += [flag(name, each) for each in (value if name in _REPEATED else [value])]
-    return args

@@ -11,16 +11,21 @@ import numpy as np
 
 from gophernet import data
 from gophernet.experiments import evaluation
+from gophernet.experiments.importance import column_importance
 from gophernet.experiments.runs import Run
 from gophernet.experiments.runs.run_log import as_text
 from gophernet.files import write_atomically
+from gophernet.wording import amount
 
-from .options import json_option, output_option, run_options
+from .options import json_option, output_option, run_options, stacked
 from .printing import note, say, say_csv, say_json, say_table
 
 _MOST_CLASSES_SHOWN = 20
 _FILE = click.Path(exists=True, path_type=Path)
-_encoding_option = click.option("--encoding", metavar="NAME", help="The file's encoding, if not the training file's.")
+_reading_options = stacked(
+    click.option("--encoding", metavar="NAME", help="The file's encoding, if not the training file's."),
+    click.option("--sheet", metavar="NAME", help="The workbook's sheet, by name or position from 1."),
+)
 
 
 @click.command(short_help="Answer a query, a table or pictures with the best run.")
@@ -29,7 +34,7 @@ _encoding_option = click.option("--encoding", metavar="NAME", help="The file's e
 @click.option("--query", "queries", metavar="VALUES", multiple=True, help="One row, by position or as name=value.")
 @click.option("--file", "files", type=_FILE, multiple=True, help="A table or a picture, as FILE. Repeatable.")
 @output_option(help="Write the answers as CSV.")
-@_encoding_option
+@_reading_options
 @json_option
 def predict(
     run: Run,
@@ -38,6 +43,7 @@ def predict(
     more_files: tuple[Path, ...],
     output: Path | None,
     encoding: str | None,
+    sheet: str | None,
     as_json: bool,
 ) -> None:
     """Predict with the best run on NAME's latest data. NAME may also be a run's file.
@@ -67,7 +73,7 @@ def predict(
         if data.is_picture(path):
             x, images[str(path)] = run.encoder.encode_picture(path)
         else:
-            table = run.encoder.read_table(path, every_row=True, encoding=encoding)
+            table = run.encoder.read_table(path, every_row=True, encoding=encoding, sheet=sheet)
             (x, _, lines), doubts = run.encoder.encode_table(table, labelled=False), run.encoder.doubts(table)
             for line in lines:
                 note(line)
@@ -133,9 +139,9 @@ def _as_csv(run: Run, answers: list[dict[str, Any]]) -> str:
 @click.command(short_help="Score a run in detail.")
 @run_options
 @click.option("--file", "--test", "file", type=_FILE, help="Score on this labelled file, not the run's test rows.")
-@_encoding_option
+@_reading_options
 @json_option
-def evaluate(run: Run, file: Path | None, encoding: str | None, as_json: bool) -> None:
+def evaluate(run: Run, file: Path | None, encoding: str | None, sheet: str | None, as_json: bool) -> None:
     """Score the best run of NAME: accuracy, each class and the confusion matrix, or RMSE and R².
 
     \b
@@ -146,24 +152,37 @@ def evaluate(run: Run, file: Path | None, encoding: str | None, as_json: bool) -
     tell = note if as_json else say
     tell(f"Using run {run.summary}")
     if file:
-        x, y, lines = run.encoder.encode_table(run.encoder.read_table(file, encoding=encoding), labelled=True)
+        table = run.encoder.read_table(file, encoding=encoding, sheet=sheet)
+        x, y, lines = run.encoder.encode_table(table, labelled=True)
+        assert y is not None
+        outputs, origin = run.outputs_for(x), str(file)
     else:
         try:
-            x, y, lines = run.test_rows()
+            x, y, outputs, *_ = run.tested()
         except (ValueError, FileNotFoundError) as error:
             raise ValueError(f"{error} To score another labelled file, give --file.") from error
-    assert y is not None
-    tell("\n".join([*lines, f"Scoring {len(y):,} rows of {file or 'its test data'}"]))
-    figures = evaluation.evaluate(run.outputs_for(x), y, run.encoder)
+        lines, origin = [], "its folds" if run.source.options.folds else "its test data"
+    tell("\n".join([*lines, f"Scoring {len(y):,} rows of {origin}"]))
+    figures = evaluation.evaluate(outputs, y, run.encoder)
+    figures |= evaluation.judge(outputs, y, run.encoder, run.recipe)
+    columns, unit = column_importance(run, x, y), run.encoder.target.unit
     if as_json:
-        say_json({"run": run.id, "name": run.name, **figures})
+        say_json({"run": run.id, "name": run.name, **figures, "importance": columns})
         return
     say(
-        evaluation.describe(figures) + (f", mean absolute error {figures['mae']:.6g}" if "mae" in figures else ""),
+        evaluation.describe(figures)
+        + (f", mean absolute error {amount(figures['mae'], unit)}" if "mae" in figures else ""),
         bold=True,
     )
+    say("\n".join(evaluation.explain(figures, unit)))
     if "classes" in figures:
         _say_classes(figures["classes"], figures["confusion"])
+    if columns:
+        say("\nColumns by how much they matter: each one's share of the harm done by shuffling it")
+        shown = columns[:_MOST_CLASSES_SHOWN]
+        say_table(["column", "share"], [[each["column"], f"{each['share']:.1%}"] for each in shown])
+        if len(columns) > len(shown):
+            say(f"and {len(columns) - len(shown):,} more: --json has them all")
 
 
 def _say_classes(classes: list[dict[str, Any]], confusion: list[list[int]]) -> None:

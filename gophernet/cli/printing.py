@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 import minigrad as mg
-from gophernet.wording import spell
 
 
 def plain(text: str) -> str:
@@ -20,14 +19,6 @@ def plain(text: str) -> str:
 def say(text: str = "", *, err: bool = False, bold: bool = False) -> None:
     """Print a result. It is bold only on a terminal."""
     click.secho(mg.encodable(plain(text), sys.stderr if err else sys.stdout), err=err, bold=bold or None)
-
-
-def flag(name: str, value: Any = None) -> str:
-    """An option of the library, and perhaps its value, as typed on the command line."""
-    if name == "header" and value is not None:
-        return "--header" if value else "--no-header"
-    name = {"inputs": "input", "outputs": "output", "run_id": "run"}.get(name, name).replace("_", "-")
-    return f"--{name}" if value is None else f"--{name}={spell(value)}"
 
 
 def note(text: str) -> None:

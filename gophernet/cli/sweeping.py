@@ -6,15 +6,14 @@ from typing import Any
 
 import click
 
-from gophernet.data import load_problem
 from gophernet.experiments.recipes import usual_preset
 from gophernet.experiments.sweep.journal import Standing, Sweep, plan_sweep, refit_winner, run_trials
-from gophernet.wording import spell
+from gophernet.wording import amount, spell
 
 from .browsing import as_record
 from .options import data_options, json_option, out_option, recipe_options
 from .printing import counting, note, say, say_json, say_table, shows_progress
-from .training_commands import say_trained
+from .training_commands import read_problem, say_trained
 
 
 @click.command(short_help="Try many settings and keep the best.")
@@ -54,7 +53,7 @@ def sweep(
       gophernet sweep mnist --trials 50 --scheduler tcp://127.0.0.1:8786
     """
     tell = note if as_json else say
-    problem = load_problem(data, **options)
+    problem = read_problem(data, options)
     tell("\n".join(problem.lines))
     space = {name: [value for values in lists for value in values] for name, lists in settings.items() if lists}
     preset = preset or usual_preset(problem)
@@ -80,7 +79,7 @@ def sweep(
 
 def _say_ranking(journal: Sweep, ranking: list[Standing], top: int) -> None:
     def figure(value: float | None) -> str:
-        return "diverged" if value is None else f"{value:.2f}%" if journal.plan.metric == "accuracy" else f"{value:.4g}"
+        return "diverged" if value is None else f"{value:.2f}%" if journal.plan.metric == "accuracy" else amount(value)
 
     header = ["rank", *(name.replace("_", "-") for name in journal.plan.varied), f"validation {journal.plan.metric}"]
     rows = [

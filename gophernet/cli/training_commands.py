@@ -1,14 +1,14 @@
 """`gophernet train` and `gophernet prepare`."""
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gophernet.data import load_problem, write_data
-from gophernet.experiments.evaluation import describe
+from gophernet.data import Problem, load_problem, write_data
+from gophernet.experiments.commands import command_line
+from gophernet.experiments.evaluation import describe, explain
 from gophernet.experiments.recipes import PRESETS, usual_preset
 from gophernet.experiments.runs import Run
 from gophernet.wording import spell
@@ -16,6 +16,8 @@ from gophernet.wording import spell
 from .browsing import as_record
 from .options import data_options, json_option, out_option, recipe_options
 from .printing import note, say, say_json, shows_progress
+
+_MANY_ROWS, _MANY_BYTES = 100_000, 20_000_000  # from here on, even a log file gets signs of life
 
 
 @click.command(short_help="Train a network, test it and save the run.")
@@ -38,11 +40,11 @@ def train(data: str, options: dict[str, Any], preset: str | None, out: Path, as_
     """
     from gophernet.experiments.learning import train_run
 
-    problem = load_problem(data, input_range=settings["input_range"], **options)
+    problem = read_problem(data, options | {"input_range": settings["input_range"]})
     (note if as_json else say)("\n".join(problem.lines))
     given = {name: value for name, value in settings.items() if value is not None}
     recipe = replace(PRESETS[preset or usual_preset(problem)], **given)
-    run = train_run(recipe, problem, out, progress=shows_progress())
+    run = train_run(recipe, problem, out, progress=shows_progress() or len(problem.x) >= _MANY_ROWS)
     if as_json:
         say_json(as_record(run))
     else:
@@ -51,10 +53,19 @@ def train(data: str, options: dict[str, Any], preset: str | None, out: Path, as_
             note("These are images: --preset cnn takes longer, and makes far fewer mistakes.")
 
 
+def read_problem(data: str, options: dict[str, Any]) -> Problem:
+    """`load_problem`, with a word beforehand if it will take a while."""
+    if Path(data).is_file() and (size := Path(data).stat().st_size) > _MANY_BYTES:
+        note(f"Reading {data} ({size / 1e6:,.0f} MB)")
+    return load_problem(data, **options)
+
+
 def say_trained(run: Run) -> None:
     """Print what was trained, where it is kept and how it tested."""
     say(f"Trained {run.outline} (preset {run.recipe.preset}) in {run.seconds:.1f} s")
     say(f"Saved {run.path}")
+    for line in explain(run.scores, run.encoder.target.unit):
+        say(line)
     say(describe(run.scores), bold=True)
 
 
@@ -92,4 +103,4 @@ def prepare(data: str, options: dict[str, Any], to: Path | None, force: bool) ->
         say(f"Wrote {len(x):,} rows to {file}")
     last = f"--labels={spell(problem.labels)}" if problem.labels else "--task=regression"
     name = str(path).removesuffix(".data")
-    say(f"Train with: gophernet train {shlex.join([name, f'--input={problem.inputs}', last])}")
+    say(f"Train with: {command_line('train', name, f'--input={problem.inputs}', last)}")

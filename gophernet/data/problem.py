@@ -128,7 +128,7 @@ class Problem:
                 treatment = fit_block(table, roles, train, span)
             else:
                 treatment, scores = fit_columns(table, roles, train, raw[train], options.dates, span)
-            encoder = Encoder.fitted(table, roles, treatment, fit_target(roles, raw[train]), options.encoding)
+            encoder = Encoder.fitted(table, roles, treatment, fit_target(table, roles, raw[train]), options.encoding)
             indices = list(roles.inputs)
             lines += describe(table, roles, treatment, raw[train])
             if leaks := giveaways(table, roles, train, raw):

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 
 from gophernet.data import Encoder
+from gophernet.wording import amount
 
 from .recipes import Recipe
+
+_UNEVEN = 1.5  # the commonest class has over so many times the rows of the rarest
 
 
 def probabilities(recipe: Recipe, outputs: np.ndarray) -> np.ndarray:
@@ -33,6 +36,34 @@ def score(outputs: np.ndarray, y: np.ndarray, encoder: Encoder) -> dict[str, flo
     error = float(np.mean((encoder.decode(outputs) - truth) ** 2))
     # A constant target has no variance to explain; scikit-learn reports the same.
     return {"rmse": error**0.5, "r2": 1 - error / float(truth.var()) if np.ptp(truth) else float(error == 0)}
+
+
+def judge(outputs: np.ndarray, y: np.ndarray, encoder: Encoder, recipe: Recipe) -> dict[str, float]:
+    """`score`, with what it takes to understand it.
+
+    `baseline` is the accuracy or RMSE of the best answer that ignores the inputs. Classes get their `log_loss`, and
+    uneven ones `balanced_accuracy` too, and `auc` if there are two.
+    """
+    figures = score(outputs, y, encoder)
+    if not encoder.labels:
+        return figures | {"baseline": float(encoder.decode(y).std())}
+    counts, shares = np.bincount(y, minlength=encoder.outputs), probabilities(recipe, outputs)
+    figures |= {"baseline": 100 * float(counts.max() / len(y)), "log_loss": log_loss(shares, y)}
+    present = counts > 0
+    if counts.max() > _UNEVEN * counts[present].min():
+        hits = np.bincount(y, outputs.argmax(axis=1) == y, encoder.outputs)
+        figures["balanced_accuracy"] = 100 * float(np.mean(hits[present] / counts[present]))
+        if encoder.outputs == 2:  # the chance that a row of the second class is ranked above one of the first
+            first, second = np.sort(shares[y == 0, 1]), shares[y == 1, 1]
+            figures["auc"] = float(
+                np.mean(first.searchsorted(second) + first.searchsorted(second, "right")) / 2 / len(first)
+            )
+    return figures
+
+
+def log_loss(shares: np.ndarray, y: np.ndarray) -> float:
+    """The mean of −log of the probability that was given to the true class."""
+    return float(-np.log(shares[np.arange(len(y)), y].clip(1e-15)).mean())
 
 
 def evaluate(outputs: np.ndarray, y: np.ndarray, encoder: Encoder) -> dict[str, Any]:
@@ -65,4 +96,22 @@ def describe(scores: dict[str, float]) -> str:
     """The headline figures as a line of text."""
     if "accuracy" in scores:
         return f"Accuracy {scores['accuracy']:.2f}%"
-    return f"RMSE {scores['rmse']:.6g}, R² {scores['r2']:.4f}" if scores else "Untested"
+    return f"RMSE {amount(scores['rmse']).replace(',', '')}, R² {scores['r2']:.4f}" if scores else "Untested"
+
+
+def explain(scores: dict[str, float], unit: str = "") -> list[str]:
+    """What `judge` found beside the headline figures, as sentences."""
+    if "baseline" not in scores:
+        return []
+    baseline, lines = scores["baseline"], []
+    if "accuracy" in scores:
+        trivial, is_better = f"Always answering the commonest class gets {baseline:.2f}%", scores["accuracy"] > baseline
+    else:
+        trivial, is_better = f"Always answering the mean gets RMSE {amount(baseline, unit)}", scores["rmse"] < baseline
+    if "spread" in scores:
+        spread = f"{scores['spread']:.2f} points" if "accuracy" in scores else amount(scores["spread"], unit)
+        lines.append(f"Cross-validated: the folds' scores have a standard deviation of {spread}")
+    if "balanced_accuracy" in scores:
+        auc = f", AUC {scores['auc']:.3f} (guessing gets 50% and 0.5)" if "auc" in scores else ""
+        lines.append(f"The classes are uneven: balanced accuracy {scores['balanced_accuracy']:.2f}%{auc}")
+    return [*lines, trivial + ("" if is_better else ", and the model is no better")]

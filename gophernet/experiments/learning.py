@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +11,12 @@ import numpy as np
 
 import minigrad as mg
 from gophernet import nn
-from gophernet.data import Encoder, Problem
+from gophernet.data import Problem
 from gophernet.training import DivergenceError, History, fit, predict
 from gophernet.wording import option
 
 from . import networks
-from .evaluation import score
+from .evaluation import judge, merit, score
 from .probes import Probe
 from .recipes import Recipe
 from .runs.record import Run, new_id, save_run
@@ -43,6 +43,7 @@ def train(
     validation: tuple[np.ndarray, np.ndarray] | None = None,
     probe: bool = False,
     progress: bool = False,
+    callbacks: Sequence[Callable[[History], Any]] = (),
 ) -> Trained:
     """Build the recipe's network and fit it. The result follows from the arguments alone.
 
@@ -56,6 +57,7 @@ def train(
         validation: Rows like `x` and `y` to score after each epoch.
         probe: Whether to record each layer's saturation and gradient size over time.
         progress: Whether to show progress on standard error.
+        callbacks: As for `fit`.
     """
     recipe = recipe.settled(len(x), regression=not classes)
     targets = networks.encode_targets(recipe, y, classes)
@@ -78,7 +80,7 @@ def train(
             validation=validation and (validation[0], networks.encode_targets(recipe, validation[1], classes)),
             sample_weight=sample_weight,
             augment=networks.build_augmentation(recipe, image_shape),
-            callbacks=probes,
+            callbacks=[*probes, *callbacks],
             progress=progress,
         )
     return Trained(model.eval(), recipe, history, probes[0].result() if probes else None)
@@ -95,49 +97,78 @@ def seeded(seed: int) -> Iterator[None]:
         mg.random.set_state(state)
 
 
-def score_model(model: nn.Module, x: np.ndarray, y: np.ndarray, encoder: Encoder) -> dict[str, float]:
-    """A model's headline figures on these rows. Raises DivergenceError if its outputs have overflowed."""
+def finite_outputs(model: nn.Module, x: np.ndarray) -> np.ndarray:
+    """A model's outputs for these rows. Raises DivergenceError if they have overflowed."""
     with np.errstate(all="ignore"):
         outputs = predict(model, x)
     if not np.isfinite(outputs).all():
         raise DivergenceError(f"Training diverged: the outputs are not finite. Lower {option('rate')}.")
-    return score(outputs, y, encoder)
+    return outputs
 
 
-def train_run(recipe: Recipe, problem: Problem, out: Path, *, progress: bool = False, sweep: str | None = None) -> Run:
-    """Train on `problem`, test, save in `out` and log."""
+def train_run(
+    recipe: Recipe,
+    problem: Problem,
+    out: Path,
+    *,
+    progress: bool = False,
+    sweep: str | None = None,
+    callbacks: Sequence[Callable[[History], Any]] = (),
+) -> Run:
+    """Train on `problem`, test, save in `out` and log. `callbacks` are as for `fit`."""
     _require_writable(out)
     problem, start = problem.scaled_to(recipe.input_range), time.perf_counter()
-    trained = train(
-        recipe,
-        problem.x,
-        problem.y,
-        classes=len(problem.labels),
-        image_shape=problem.image_shape,
-        probe=True,
-        progress=progress,
-    )
-    seconds, scores = time.perf_counter() - start, {}
+
+    def train_on(part: Problem, probe: bool = False) -> Trained:
+        return train(
+            recipe,
+            part.x,
+            part.y,
+            classes=len(part.labels),
+            image_shape=part.image_shape,
+            probe=probe,
+            progress=progress,
+            callbacks=callbacks,
+        )
+
+    trained = train_on(problem, probe=True)
+    seconds, scores, folded = time.perf_counter() - start, {}, None
     if problem.x_test is not None and problem.y_test is not None:
-        scores = score_model(trained.model, problem.x_test, problem.y_test, problem.encoder)
+        scores = judge(finite_outputs(trained.model, problem.x_test), problem.y_test, problem.encoder, trained.recipe)
+    elif problem.contents.source.options.folds:
+        folded, spread = _cross_validate(problem, lambda part: train_on(part).model)
+        scores = judge(folded, problem.y, problem.encoder, trained.recipe) | {"spread": spread}
     run = save_run(
         out,
         trained.model,
         problem.encoder,
+        problem.contents.source,
+        {"history": trained.history.to_dict(), "probes": trained.probes, "folded": folded},
+        id=sweep or new_id(),
         name=problem.name,
         recipe=trained.recipe,
-        source=problem.contents.source,
         scores=scores,
         seconds=seconds,
         fingerprint=problem.fingerprint,
         origin="sweep" if sweep else "train",
-        id=sweep or new_id(),
         sweep=sweep,
-        history=trained.history.to_dict(),
-        probes=trained.probes,
     )
     update_log(out)
     return run
+
+
+def _cross_validate(problem: Problem, model_for: Callable[[Problem], nn.Module]) -> tuple[np.ndarray, float]:
+    """Each row's outputs from a model that never saw it, and the standard deviation of the folds' scores."""
+    outputs, merits, target = np.empty((len(problem.x), problem.outputs), np.float32), [], problem.encoder.target
+    for fold in problem.folds():
+        assert fold.x_test is not None and fold.y_test is not None
+        found = finite_outputs(model_for(fold), fold.x_test)
+        merits.append(merit(score(found, fold.y_test, fold.encoder)))
+        # Each fold standardises a regression's target in its own way.
+        outputs[problem.rows.searchsorted(fold.test_rows)] = (
+            found if problem.labels else target.encode(fold.encoder.decode(found))
+        )
+    return outputs, float(np.std(merits, ddof=1))
 
 
 def _require_writable(out: Path) -> None:

@@ -46,7 +46,7 @@ def test_a_grid_is_ranked_and_its_winner_is_refitted_once():
         as_json(sweep["winner"]["command"].removeprefix("gophernet ") + " --out other")["accuracy"]
         == (sweep["winner"]["accuracy"])
     )
-    assert load_sweep(find_run("digits")).id == latest_sweep("digits").id == sweep["id"]
+    assert load_sweep(find_run("digits")).id == latest_sweep(find_run("digits"))[0].id == sweep["id"]
     text = ok("sweep digits --input-range=0,1 --input-range=-1,1 -rate=.0001,.1 -hidden=15 -epochs=2 --seeds 3")
     assert "resuming after 12" in text
     assert f"{best['mean']:.2f}%" in text

@@ -139,6 +139,7 @@ class Target(Struct, frozen=True):
     """How files write each class, which differs from `labels` where the user has renamed them."""
     mean: Finite = 0.0
     deviation: Scale = 1.0
+    unit: str = ""
 
     def __post_init__(self) -> None:
         if len(self.labels) != len(self.spellings):

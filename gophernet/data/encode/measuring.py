@@ -31,11 +31,12 @@ def read_target(table: Table, roles: Roles) -> np.ndarray:
     return values
 
 
-def fit_target(roles: Roles, values: np.ndarray) -> Target:
+def fit_target(table: Table, roles: Roles, values: np.ndarray) -> Target:
     """The target, scaled by its `values` in the training rows if it is a number."""
     if roles.labels:
         return Target(roles.target_name, roles.labels, roles.spellings)
-    return Target(roles.target_name, mean=float(values.mean()), deviation=float(values.std()) or 1.0)
+    unit = "".join(table.columns[roles.target].units)
+    return Target(roles.target_name, mean=float(values.mean()), deviation=float(values.std()) or 1.0, unit=unit)
 
 
 def _onto(low: float, high: float, input_range: Pair | None) -> tuple[float, float]:

@@ -19,6 +19,7 @@ from .features import Derived, Reading
 MOST_WORDS, MOST_VALUES = 20_000, 100_000  # the commonest are kept
 MOST_SCORES = 20  # one for each of the commonest classes
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[\w\u0900-\u0dff]{1,30}|[$€£!?%]")  # some scripts have no spaces
+_ANY = "any text"  # a token of every cell that is not empty: the regression's intercept
 _SWITCHES, _SWITCHED_CELLS = 32, 12_000_000  # fewer inputs of their own in a long table
 _FOLDS = 5
 _PENALTY = {True: 0.5, False: 5.0}  # by `words`; as if each token had so many more rows with an average target

@@ -61,12 +61,12 @@ def _open_document_extent(content: bytes) -> tuple[int, int]:
 
 def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, hints: Hints) -> Table:
     """The table in the sheet that `hints` name, or else in the only sheet that holds one."""
-    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum, load_workbook
 
     if archive:
         _check_extent(archive, path)
     with reporting_damage(path, "damaged, protected by a password, or no workbook"):
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        book = load_workbook(io.BytesIO(content), load_merged_cells=False)
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if hints.sheet:

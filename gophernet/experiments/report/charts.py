@@ -65,6 +65,10 @@ def predicted_against_true(truth: np.ndarray, predicted: np.ndarray, target: str
         axes.plot(truth[shown], predicted[shown], "o", markersize=4, alpha=0.55, markeredgewidth=0)
         axes.axline((truth[0], truth[0]), slope=1, color=plots.COLOURS[-1], linewidth=1)
         axes.set(title=printable(target), xlabel="true", ylabel="predicted")
+        if 1e4 <= np.abs(truth).max() < 1e15:  # in full, not as a power of ten in a corner
+            axes.locator_params(axis="x", nbins=4)
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter("{x:,.15g}")
 
     return _chart(paint)
 

@@ -1,5 +1,6 @@
 """One self-contained page about a run. This module gathers its content, and `page.html` lays it out."""
 
+import math
 import os
 import time
 from importlib import resources
@@ -11,16 +12,16 @@ import numpy as np
 from markupsafe import Markup
 
 from gophernet import nn
-from gophernet.data import Encoder
-from gophernet.data.encode.features import Category
-from gophernet.data.encode.treatments import Columns
+from gophernet.data.read.table import Table
 from gophernet.experiments import probes
-from gophernet.experiments.evaluation import evaluate, probabilities
+from gophernet.experiments.commands import flag, train_command
+from gophernet.experiments.evaluation import evaluate, explain, judge, probabilities
+from gophernet.experiments.importance import column_importance
 from gophernet.experiments.runs.record import Run
-from gophernet.experiments.sweep.journal import Sweep, latest_sweep, load_sweep
+from gophernet.experiments.sweep.journal import latest_sweep
 from gophernet.files import write_atomically
 from gophernet.summaries import summary
-from gophernet.wording import option, spell
+from gophernet.wording import amount, spell
 
 from . import charts
 from .network_graph import draw_run
@@ -28,7 +29,7 @@ from .network_graph import draw_run
 MOST_CLASSES = 30  # in the confusion matrix
 MOST_MISTAKES = 24
 MOST_MISTAKEN_ROWS = 10
-MOST_COLUMNS = 12  # shown for a mistaken row
+MOST_COLUMNS = 40  # shown for a mistaken row
 MOST_UNITS = 64
 MOST_INPUTS = 40  # in the weights of a table's network
 MOST_STANDINGS = 2_000
@@ -44,10 +45,9 @@ def write_report(run: Run, path: str | os.PathLike[str]) -> list[str]:
     except (ValueError, OSError) as error:
         omissions.append(f"The test results are left out: {error}")
     try:
-        sweep = _sweep(run, load_sweep(run) or latest_sweep(run.name, run.path.parent))
+        sweep = _sweep(run)
     except (ValueError, OSError) as error:
-        if run.sweep:  # otherwise this is a model file on its own, with no sweep to miss
-            omissions.append(f"The sweep is left out: {error}")
+        omissions.append(f"The sweep is left out: {error}")
     layers = summary(run.model, np.zeros((1, run.inputs), np.float32))
     inside = run.probes if run.probes and run.probes.get("format") == probes.FORMAT else None
     graph = draw_run(run, depth=1, direction="down").pipe("svg", encoding="utf-8")
@@ -59,9 +59,12 @@ def write_report(run: Run, path: str | os.PathLike[str]) -> list[str]:
     page = template.render(
         run=run,
         date=time.strftime("%Y-%m-%d %H:%M", time.localtime(run.ended)),
-        settings={
-            option(name).strip("`"): spell(value) for name, value in run.recipe.to_dict().items() if value is not None
-        },
+        settings={flag(name): spell(value) for name, value in run.recipe.to_dict().items() if value is not None},
+        command=train_command(run.source, run.recipe),
+        target=run.encoder.target,
+        amount=lambda value: amount(value, run.encoder.target.unit),
+        meaning=explain((test or run.scores) | run.scores, run.encoder.target.unit),
+        saturated=_saturated(inside) if inside else [],
         omissions=omissions,
         curves=charts.curves(run.history),
         test=test,
@@ -76,30 +79,36 @@ def write_report(run: Run, path: str | os.PathLike[str]) -> list[str]:
 
 
 def _test(run: Run) -> dict[str, Any] | None:
-    """The scores on the test rows, and the worst answers."""
+    """The scores on the test rows, the columns that matter, and the worst answers."""
     if not run.scores:
         return None
-    x, y, _ = run.test_rows()
-    assert y is not None
-    encoder, outputs = run.encoder, run.outputs_for(x)
+    encoder, (x, y, outputs, table, places) = run.encoder, run.tested()
     test = evaluate(outputs, y, encoder)
+    test |= judge(outputs, y, encoder, run.recipe)
+    test["importance"] = column_importance(run, x, y)
     if encoder.labels:
         shares, answers = probabilities(run.recipe, outputs), outputs.argmax(axis=1)
         wrong = np.flatnonzero(answers != y)
         worst = wrong[np.argsort(-shares[wrong, answers[wrong]], kind="stable")]
         test |= {"wrong": len(wrong), "matrix": _confusion(np.array(test["confusion"]), encoder.labels)}
 
-        def verdict(row: int) -> dict[str, str]:
+        def verdict(row: int) -> dict[str, Any]:
             truth, answer = encoder.labels[y[row]], encoder.labels[answers[row]]
             return {"truth": truth, "answer": answer, "degree": f"{shares[row, answers[row]]:.0%}"}
     else:
-        truths, values = encoder.decode(y), encoder.decode(outputs)
+        truths, values = encoder.target.read(table, encoder.match_labelled(table)[1])[places], encoder.decode(outputs)
         worst = np.argsort(-np.abs(values - truths), kind="stable")
-        test["scatter"] = charts.predicted_against_true(truths, values, encoder.target_name)
+        title = encoder.target_name + (f" ({encoder.target.unit})" if encoder.target.unit else "")
+        test["scatter"] = charts.predicted_against_true(truths, values, title)
 
-        def verdict(row: int) -> dict[str, str]:
-            truth, answer = truths[row], values[row]
-            return {"truth": run.figure(truth), "answer": run.figure(answer), "degree": _figure(answer - truth)}
+        def verdict(row: int) -> dict[str, Any]:
+            error = float(values[row] - truths[row])
+            decimals = min(max(2 - math.floor(math.log10(abs(error) or 1)), 0), 15)  # three digits of the error
+            return {
+                "truth": f"{truths[row]:,.15g}",
+                "answer": f"{values[row]:,.{decimals}f}",
+                "degree": f"{error:+,.{decimals}f}",
+            }
 
     if shape := encoder.image_shape:
         low, span = x.min(), np.ptp(x) or 1
@@ -108,12 +117,35 @@ def _test(run: Run) -> dict[str, Any] | None:
             for row in worst[:MOST_MISTAKES]
         ]
         return test | {"mistakes": mistakes, "columns": None}
-    rows = [verdict(row) | {"cells": _cells(encoder, x[row])} for row in worst[:MOST_MISTAKEN_ROWS]]
-    return test | {"mistakes": rows, "columns": encoder.treatment.names[:MOST_COLUMNS]}
+    shown, count = _shown_columns(run, table, test["importance"])
+    lines = table.line_numbers or range(1, len(table) + 1)
+    rows = [
+        verdict(row) | {"place": lines[places[row]], "cells": [table.columns[at].text(places[row]) for at in shown]}
+        for row in worst[:MOST_MISTAKEN_ROWS]
+    ]
+    origin = {"place": "line" if table.line_numbers else "row", "file": Path(table.source).name}
+    return (
+        test | origin | {"mistakes": rows, "columns": [table.names[at] for at in shown], "hidden": count - len(shown)}
+    )
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+def _shown_columns(run: Run, table: Table, importance: list[dict[str, Any]]) -> tuple[list[int], int]:
+    """The file's columns beside a mistake, and how many it has. Of too many: the first, and those that matter most."""
+    inputs, target = run.encoder.match_labelled(table)
+    others = [at for at in range(len(table.columns)) if at != target]
+    by_name = dict(zip(run.encoder.treatment.names, inputs, strict=True))
+    wanted = dict.fromkeys([*others[:2], *(by_name[each["column"]] for each in importance), *others])
+    return sorted([*wanted][:MOST_COLUMNS]), len(others)
+
+
+def _saturated(inside: dict[str, Any]) -> list[str]:
+    """A sentence for each layer that ended training nearly flat. Half of a ReLU's values are off when all is well."""
+    return [
+        f"{name} has saturated: at the end, {shares[-1]:.0%} of its values lay where it is flat, so the layers "
+        "before it could hardly learn. Try a lower rate, or inputs on a smaller range."
+        for name, shares in inside["saturation"].items()
+        if shares[-1] > (0.95 if name.startswith(("ReLU", "GELU")) else 0.6)
+    ]
 
 
 def _confusion(counts: np.ndarray, labels: list[str]) -> dict[str, Any]:
@@ -124,25 +156,6 @@ def _confusion(counts: np.ndarray, labels: list[str]) -> dict[str, Any]:
     depths = np.sqrt(errors / max(errors.max(), 4)) + np.diag(counts.diagonal() / np.maximum(counts.sum(1), 1))
     rows = [[(int(counts[i, j]), round(float(depths[i, j]), 2)) for j in kept] for i in kept]
     return {"labels": [labels[i] for i in kept], "rows": rows}
-
-
-def _cells(encoder: Encoder, row: np.ndarray) -> list[str]:
-    """An encoded row's first columns, back in the file's own words and units."""
-    raw = np.where(np.isclose(row, encoder.offset, rtol=1e-6, atol=0), 0, (row - encoder.offset) / encoder.scale)
-    if not isinstance(encoder.treatment, Columns):
-        return [_figure(value) for value in raw[:MOST_COLUMNS]]
-    features = encoder.treatment.features[:MOST_COLUMNS]
-    cells = []
-    for feature, values in zip(
-        features, np.split(raw, np.cumsum([len(x.input_names) for x in features])), strict=False
-    ):
-        if not isinstance(feature, Category):
-            cells.append(_figure(values[0]))
-        elif feature.ordered:
-            cells.append(feature.categories[round(values[0] * (len(feature.categories) - 1))])
-        else:
-            cells.append(feature.categories[values.argmax()] if values.max() > 0.5 else "?")
-    return cells
 
 
 def _weights(run: Run) -> dict[str, Any]:
@@ -160,17 +173,20 @@ def _weights(run: Run) -> dict[str, Any]:
     return facts | {"tiles": None, "strips": strips, "inputs": len(names)}
 
 
-def _sweep(run: Run, sweep: Sweep | None) -> dict[str, Any] | None:
-    if sweep is None:
+def _sweep(run: Run) -> dict[str, Any] | None:
+    if not (latest := latest_sweep(run)):
         return None
+    sweep, winner = latest
     standings = sweep.ranking()
     finished = [standing for standing in standings if standing.mean is not None]
     metric = "accuracy, %" if sweep.plan.metric == "accuracy" else "RMSE"
     return {
         "won": sweep.id == run.sweep,
         "id": sweep.id,
+        "command": train_command(winner.source, winner.recipe),
+        "best_is_highest": sweep.plan.metric == "accuracy",
         "metric": metric,
-        "format": "{:.2f}" if sweep.plan.metric == "accuracy" else "{:.5g}",
+        "format": "{:.2f}".format if sweep.plan.metric == "accuracy" else amount,
         "seeds": sweep.plan.seeds,
         "count": len(standings),
         "varied": [name.replace("_", " ") for name in sweep.plan.varied],

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta, to_builtins
@@ -15,6 +15,7 @@ from msgspec import Meta, to_builtins
 from gophernet import storage
 from gophernet.data import Encoder, Problem, Rows, Source, load_source
 from gophernet.data.read.cells import name_key
+from gophernet.data.read.table import Table
 from gophernet.experiments.evaluation import describe, probabilities
 from gophernet.experiments.recipes import Recipe
 from gophernet.schema import Finite, restore
@@ -47,7 +48,7 @@ class Run:
     outputs: int
     labels: list[str]
     scores: dict[str, Finite]
-    """On the test rows: `accuracy` in percent, or `rmse` and `r2`. Empty if untested."""
+    """On the test rows: `accuracy` in percent, or `rmse` and `r2`. Empty if untested. `judge` names the rest."""
     seconds: Seconds
     ended: Seconds
     """When training ended, in seconds since 1970."""
@@ -155,10 +156,18 @@ class Run:
 
     def test_rows(self) -> Rows:
         """The rows that the run was tested on."""
+        return Rows(*self.tested()[:2], [])
+
+    def tested(self) -> "Tested":
+        """The rows that the run's scores come from, read again, with the outputs that were scored."""
         problem = self.load_problem()
-        if problem.x_test is None:
+        contents, folded = problem.contents, self._metadata.get("folded") or []
+        if problem.x_test is not None and problem.y_test is not None:
+            x, y, table = problem.x_test, problem.y_test, contents.test or contents.table
+            return Tested(x, y, self.outputs_for(x), table, problem.test_rows)
+        if np.shape(folded) != (len(problem.x), self.outputs):
             raise ValueError(f"{self.name} has no test rows.")
-        return Rows(problem.x_test, problem.y_test, [])
+        return Tested(problem.x, problem.y, np.asarray(folded), contents.table, problem.rows)
 
     def load_problem(self) -> Problem:
         """Read the run's data again. Raises ValueError if it is no longer the same."""
@@ -173,6 +182,16 @@ class Run:
         except ValueError as error:
             raise ValueError(f"{source.location} is not the data that {run} was trained on. {error}") from error
         return problem
+
+
+class Tested(NamedTuple):
+    """Encoded rows, their targets and outputs, and which `rows` of which `table` they are."""
+
+    x: np.ndarray
+    y: np.ndarray
+    outputs: np.ndarray
+    table: Table
+    rows: np.ndarray
 
 
 def new_id(content: bytes | None = None) -> str:
@@ -192,15 +211,18 @@ def run_path(out: Path, name: str, run_id: str) -> Path:
 
 
 def save_run(
-    out: Path, model: "Module", encoder: Encoder, source: Source, history: Any = None, probes: Any = None, **facts: Any
+    out: Path, model: "Module", encoder: Encoder, source: Source, records: dict[str, Any] | None = None, **facts: Any
 ) -> Run:
-    """Write a run's file, whole or not at all. `facts` are fields of `Run`. `update_log` then gives it a row."""
+    """Write a run's file, whole or not at all. `update_log` then gives it a row.
+
+    `facts` are fields of `Run`, and `records` are its large parts, such as the history.
+    """
     now = time.time()
     sizes = {"inputs": encoder.inputs, "outputs": encoder.outputs, "labels": encoder.labels}
     record = to_builtins(
         {"format": FORMAT, "ended": now, "saved": now, "source": source.seen_from(out), **sizes, **facts}
     )
     path = run_path(out, record["name"], record["id"])
-    metadata = {"run": record, "encoder": encoder.to_dict(), "history": history, "probes": probes}
+    metadata = {"run": record, "encoder": encoder.to_dict(), **(records or {})}
     storage.save(model, path, metadata=metadata)
     return Run.read(path)

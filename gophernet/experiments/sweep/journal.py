@@ -1,10 +1,9 @@
 """Trying many recipes on validation rows, and testing the winner once."""
 
 import json
-import os
 import statistics
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import msgspec
 
 from gophernet.data import Problem
 from gophernet.experiments.recipes import FIELDS, PRESETS, Recipe, usual_preset
-from gophernet.experiments.runs import Run, file_stem, new_id, run_path, runs_called
+from gophernet.experiments.runs import Run, file_stem, list_runs, new_id, run_path
 from gophernet.experiments.runs.run_log import update_log
 from gophernet.files import write_atomically
 from gophernet.schema import restore
@@ -140,6 +139,8 @@ def plan_sweep(
     """Start the sweep over a grid, or over `trials` random points, or open it where it stopped."""
     from gophernet.experiments.networks import check_fit
 
+    if problem.contents.source.options.folds:
+        raise ValueError(f"A sweep tests its winner on rows that took no part in it. Leave out {option('folds')}.")
     if not spaces.varied(space) and trials is not None:
         space = {**spaces.GOPHERNET_SPACE, **space}
     space = {name: space[name] for name in FIELDS if name in space}  # one plan, whatever the flags' order
@@ -234,10 +235,10 @@ def load_sweep(run: Run) -> Sweep | None:
     return Sweep.read(path) if path and path.exists() else None
 
 
-def latest_sweep(name: str, out: str | os.PathLike[str] = "out") -> Sweep | None:
-    """The newest finished sweep of `name`."""
-    sweeps: Iterable[Sweep | None] = map(load_sweep, reversed(runs_called(name, out)))
-    return next(filter(None, sweeps), None)
+def latest_sweep(run: Run) -> tuple[Sweep, Run] | None:
+    """The newest finished sweep in `run`'s folder on the same data, target and inputs, and its winner."""
+    winners = (other for other in reversed(list_runs(run.path.parent, run.name)) if other.is_rival_of(run))
+    return next(((sweep, winner) for winner in winners if (sweep := load_sweep(winner))), None)
 
 
 def _journal(out: Path, name: str, sweep_id: str) -> Path:

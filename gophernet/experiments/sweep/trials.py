@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gophernet.data import Encoder, Problem, split
+from gophernet.experiments import evaluation
 from gophernet.experiments.recipes import Recipe
 
 VALIDATION_SHARE = 0.2
@@ -48,13 +49,14 @@ RowsByRange = Mapping[tuple[float, float] | None, Validation]
 
 def run_trial(recipe: Recipe, rows: Validation) -> Outcome:
     """Train on the kept rows and score on the held ones."""
-    from gophernet.experiments.learning import score_model, train
+    from gophernet.experiments.learning import finite_outputs, train
     from gophernet.training import DivergenceError
 
     start, encoder = time.perf_counter(), rows.encoder
     try:
         trained = train(recipe, rows.x, rows.y, classes=len(encoder.labels), image_shape=encoder.image_shape)
-        score = score_model(trained.model, rows.x_held, rows.y_held, encoder)["accuracy" if encoder.labels else "rmse"]
+        scores = evaluation.score(finite_outputs(trained.model, rows.x_held), rows.y_held, encoder)
+        score = scores["accuracy" if encoder.labels else "rmse"]
     except DivergenceError:
         score = None
     return Outcome(score, time.perf_counter() - start)

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 
 import numpy as np
@@ -6,7 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from gophernet.cli import main
-from gophernet.experiments.runs import find_run
+from gophernet.experiments.commands import train_command
+from gophernet.experiments.runs import find_run, list_runs
 from tests.show.names import AWKWARD, texts
 
 LABELS, COLUMNS = AWKWARD[:3], ["size </script>", "$x$ <i>"]
@@ -85,17 +87,54 @@ def test_the_sweep_table_sorts(folder, open_report):
 def test_names_appear_as_typed(folder, open_report):
     page = open_report(folder, "kinds")
     assert sorted(page.locator(".matrix tbody th").all_inner_texts()) == sorted(LABELS)
-    assert page.locator("#mistakes th").all_inner_texts()[3:] == COLUMNS
+    assert page.locator("#mistakes th").all_inner_texts()[4:] == COLUMNS
     assert f"{COLUMNS[1]}=<u>red" in page.locator(".strips span").all_inner_texts()
 
 
 def test_mistaken_rows_are_the_files_own(folder, open_report):
     page = open_report(folder, "kinds")
-    with (folder / "kinds.csv").open() as file:
-        rows = {(float(size), colour, kind) for size, colour, kind in list(csv.reader(file))[1:]}
-    truths, answers, _, sizes, colours = (column(page, "#mistakes", position) for position in range(1, 6))
-    assert truths and set(zip(map(float, sizes), colours, truths, strict=True)) <= rows
+    with (folder / "kinds.csv").open(encoding="utf-8") as file:
+        rows = list(csv.reader(file))
+    lines, truths, answers, _, sizes, colours = (column(page, "#mistakes", position) for position in range(1, 7))
+    assert truths and [rows[int(line) - 1] for line in lines] == [*map(list, zip(sizes, colours, truths, strict=True))]
     assert all(truth != answer for truth, answer in zip(truths, answers, strict=True))
+
+
+def test_a_wide_table_of_prices(tmp_path, open_report):
+    x = np.random.default_rng(0).normal(size=(100, 45)).round(2)
+    rows = [[f"h{i}x", "", *row, f"${3e6 + 4e5 * row[44]:,.0f}"] for i, row in enumerate(x.tolist())]
+    rows[0][1], rows[1][1], rows[2][1] = 1.5, 2.5, 3.5
+    with (tmp_path / "homes.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["id", "plot", *(f"c{i}" for i in range(45)), "price"], *rows])
+    gophernet(tmp_path, "train", tmp_path / "homes.csv", "--target=price", "--preset=mlp", "-hidden=8", "-epochs=60")
+    page = open_report(tmp_path, "homes")
+    assert re.fullmatch(r"Test RMSE of price\s+\$\d+,\d{3}", page.locator(".figures div").first.inner_text())
+    assert column(page, "#mistakes", 5) == [f"h{int(line) - 2}x" for line in column(page, "#mistakes", 1)]
+    assert column(page, "#mistakes", 6).count("") >= 7
+    assert "7 more columns" in page.locator("#mistakes").inner_text()
+    assert page.locator(".shares span").first.inner_text() == "c44" == page.locator("#mistakes th").last.inner_text()
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.locator("#mistakes").get_by_text("scroll sideways").wait_for()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_the_sweep_is_the_latest_on_the_run_s_own_question(tmp_path, open_report):
+    table, quick = write_table(tmp_path / "t.csv"), ["--preset=mlp", "-epochs=2", "--jobs=1"]
+    for target, sizes in ("kind", "30,40"), ("kind", "1,2"), ("1", "5,6"):
+        gophernet(tmp_path, "sweep", table, f"--target={target}", f"-hidden={sizes}", *quick)
+    first, latest, _ = list_runs(tmp_path / "out")
+    page = open_report(tmp_path, first.path)
+    assert sorted(column(page, ".sortable", 3)) == ["1", "2"]
+    for section, run in ("#settings", first), ("#sweep", latest):
+        assert page.locator(f"{section} pre").inner_text() == train_command(run.source, run.recipe)
+    page.get_by_role("button", name="accuracy").click()
+    assert page.locator("[aria-sort]").get_attribute("aria-sort") == "descending"
+
+
+def test_saturation_is_said_in_words(folder, tmp_path, open_report):
+    gophernet(tmp_path, "train", "digits", "-activator=tanh", "--input-range=0,200", "-epochs=1")
+    assert "Tanh 1 has saturated" in open_report(tmp_path, "digits").locator(".omission").inner_text()
+    assert open_report(folder, "digits").locator(".omission").count() == 0
 
 
 def test_an_image_run_has_every_part_and_fits_a_phone(folder, open_report):
@@ -115,7 +154,7 @@ def test_a_regression_and_then_its_data_gone(tmp_path, open_report):
     gophernet(tmp_path, "train", table, "--target=3", "-epochs=2")
     page = open_report(tmp_path, "prices")
     assert "$y$ </script>" in page.locator("#test text").all_text_contents()
-    errors = [abs(float(text)) for text in column(page, "#mistakes", 3)]
+    errors = [abs(float(text)) for text in column(page, "#mistakes", 4)]
     assert errors == sorted(errors, reverse=True)
     table.unlink()
     page = open_report(tmp_path, "prices")

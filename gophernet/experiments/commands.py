@@ -1,0 +1,45 @@
+"""The command line that repeats a run."""
+
+import re
+import shlex
+from typing import Any
+
+import msgspec
+
+from gophernet.data import Source
+from gophernet.wording import spell
+
+from .recipes import Recipe
+
+REPEATED = ("ordered", "ignore", "categorical", "numeric", "text")
+"""The data options whose flag is given once for each column."""
+
+
+def flag(name: str, value: Any = None) -> str:
+    """An option of the library, and perhaps its value, as typed on the command line."""
+    if name == "header" and value is not None:
+        return "--header" if value else "--no-header"
+    name = {"inputs": "input", "outputs": "output", "run_id": "run"}.get(name, name).replace("_", "-")
+    return f"--{name}" if value is None else f"--{name}={spell(value)}"
+
+
+def command_line(*args: str) -> str:
+    """The arguments after `gophernet`, quoted so that both POSIX shells and PowerShell leave them whole."""
+
+    def quoted(arg: str) -> str:
+        if re.fullmatch(r"[\w./=+-]+", arg):
+            return arg
+        return shlex.quote(arg) if re.search(r'["$`\\!]', arg) else f'"{arg}"'
+
+    return " ".join(["gophernet", *map(quoted, args)])
+
+
+def train_command(source: Source, recipe: Recipe) -> str:
+    """It spells out every field of the recipe, so it holds even if a preset changes."""
+    flags = []
+    for name, value in msgspec.to_builtins(source.options).items():
+        if name == "ordered":
+            value = [f"{column}={spell(order)}" for column, order in value.items()]
+        flags += [flag(name, each) for each in (value if name in REPEATED else [value])]
+    flags += [flag(name, value) for name, value in vars(recipe).items() if value is not None]
+    return command_line("train", source.location, *flags)
