@@ -66,7 +66,7 @@ def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, h
     if archive:
         _check_extent(archive, path)
     with reporting_damage(path, "damaged, protected by a password, or no workbook"):
-        book = load_workbook(io.BytesIO(content), load_merged_cells=False)
+        book = load_workbook(io.BytesIO(content))
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if hints.sheet:
@@ -82,7 +82,7 @@ def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, h
     found = {}
     for name in wanted:
         with reporting_damage(path):
-            sheet = book.get_sheet_by_name(name)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         if sheet.height:
             found[name] = sheet
         # A sheet of one row or one column holds notes, unless there is nothing better.
