@@ -18,7 +18,7 @@ REFERENCES = {
     mg.exp: np.exp,
     mg.log: np.log,
     mg.tanh: np.tanh,
-    mg.sigmoid: lambda x: 1 / (1 + np.exp(-x)),
+    mg.sigmoid: lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),  # a long double may be no wider
     mg.expm1: np.expm1,
     mg.log1p: np.log1p,
 }
@@ -99,7 +99,8 @@ def test_booleans_and_casts():
     def everything(x):
         a, b = x > 0, x[::-1] > 1
         logic = [a + b, a * b, ~a, a < b, a.max(), a.cumsum(), a @ b, a.argmax(), np.minimum(a, b), a * x, a.mean()]
-        return logic + [x.astype(dtype) for dtype in (np.int8, np.uint8, np.int32, np.int64, bool, np.float32)]
+        unsigned = abs(x).astype(np.uint8)  # what a negative number becomes depends on the processor
+        return [*logic, unsigned, *(x.astype(dtype) for dtype in (np.int8, np.int32, np.int64, bool, np.float32))]
 
     x = np.array([0.0, 0.9, -0.9, 2.5, -2.5, 300.5, 100])
     assert_same(mg.jit(everything)(x), everything(x))

@@ -193,7 +193,7 @@ def test_a_layer_whose_code_was_replaced_is_not_rebuilt_without_it(tmp_path):
 
     patched, attention = gn.ReLU(), gn.SelfAttention(2, 1)
     patched.forward, attention.out_proj = mg.tanh, Doubled(2, 2)
-    for model in gn.Sequential(patched), attention:
+    for model in gn.Sequential(gn.Linear(2, 2), patched), attention:
         gn.save(model, tmp_path / "m")
         with pytest.raises(ValueError, match="into=model"):
             gn.load(tmp_path / "m")

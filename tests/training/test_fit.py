@@ -335,7 +335,7 @@ def test_a_terminal_gets_a_bar_with_the_time_left(monkeypatch):
 
     gn.fit(network(slow), X, Y, epochs=4, batch_size=50, compile=False)
     shown = terminal.getvalue()
-    assert "━" in shown
+    assert re.search("━{5}|-{5}", shown)  # the old Windows console gets the plainer bar
     assert re.search(r"\r.*epoch 2/4  loss [\d.]+  0:00:[24]0 left", shown)
     assert "in 0:01:20" in shown.split("\r")[-1]
 
