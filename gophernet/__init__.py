@@ -26,7 +26,7 @@ _HOMES = {
     "summary": "summaries",
     **dict.fromkeys(["plot_activations", "plot_decision_boundary", "plot_gradients"], "model_plots"),
     **dict.fromkeys(["load", "read_metadata", "save"], "storage"),
-    **dict.fromkeys(["DivergenceError", "EarlyStopping", "History", "fit", "predict"], "training"),
+    **dict.fromkeys(["DataLoader", "DivergenceError", "EarlyStopping", "History", "fit", "predict"], "training"),
 }
 
 

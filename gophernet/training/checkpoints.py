@@ -14,18 +14,18 @@ import minigrad as mg
 from ..nn.module import Module
 from ..storage import FilePath, read_file, write_file
 from .history import History
-from .samples import Samples
+from .samples import Batches, Samples
 from .trainer import Trainer
 
 # An epoch can be far quicker than a write to disk, so writes are spaced out. The last is made however the run ends.
 _SECONDS_BETWEEN_WRITES = 1.0
 
 
-def checksum(samples: Samples | None) -> str | None:
+def checksum(samples: Samples | Batches | None) -> str | None:
     """A short text that changes whenever the data does."""
-    if samples is None:
-        return None
-    return "-".join(f"{zlib.crc32(array.data):08x}" for array in samples.arrays)
+    if not isinstance(samples, Samples):
+        return None if samples is None else "a loader"
+    return "-".join(f"{zlib.crc32(array.data):08x}" for array in mg.leaves_of(samples.arrays))
 
 
 class Checkpoint:
@@ -55,6 +55,7 @@ class Checkpoint:
             "shuffler": run.shuffler and run.shuffler.bit_generator.state,
             "history": {"best_epoch": run.history.best_epoch, "stopped_early": run.history.stopped_early},
         }
+        header |= {"scheduler": run.scheduler.state_dict()} if run.scheduler else {}
         self.unwritten = run.history.epochs, header, states
         if time.perf_counter() - self.written_at >= _SECONDS_BETWEEN_WRITES:
             self.write()
@@ -65,6 +66,7 @@ class Checkpoint:
             return
         epochs, header, states = self.unwritten
         history = dataclasses.asdict(self.run.history.until(epochs)) | header["history"]
+        history = {name: value for name, value in history.items() if name != "metrics" or value}
         arrays = {f"{part}.{key}": x for part, state in states.items() for key, x in state.items()}
         write_file(self.path, "checkpoint", header | {"history": history}, arrays)
         self.unwritten, self.written_at = None, time.perf_counter()
@@ -87,6 +89,8 @@ class Checkpoint:
                 part.load_state_dict(states[name])
             if run.shuffler:
                 run.shuffler.bit_generator.state = header["shuffler"]
+            if run.scheduler:
+                run.scheduler.load_state_dict(header["scheduler"])
             mg.random.set_state(header["random"])
         except (KeyError, TypeError, AttributeError, OverflowError, ValueError) as error:
             for name, part in parts.items():

@@ -9,7 +9,8 @@ import minigrad as mg
 
 from ..nn.module import Module
 from .history import History
-from .samples import Samples
+from .inputs import as_tensors, feed
+from .samples import Batches, Samples, at_hand
 
 _LARGE = 100  # data beyond this has probably not been scaled
 _TRIAL_ROWS = slice(256)
@@ -25,12 +26,28 @@ def all_finite(tensors: list[mg.Tensor]) -> bool:
     return all(np.isfinite(tensor.numpy()).all() for tensor in tensors)
 
 
-def faulty_op(model: Module, loss: Callable[..., Any], samples: Samples) -> str | None:
+def flaw(samples: Samples | Batches) -> str | None:
+    """Where the data holds something that is not a finite number, if it does."""
+    for name, values in _named_arrays(samples, "x", "y"):
+        rows = values.reshape(len(values), -1) if values.ndim and values.size else np.zeros((1, 1))
+        if (bad := np.flatnonzero(~(np.isfinite(rows.min(1)) & np.isfinite(rows.max(1))))).size:
+            where = f"the {samples.role} {name}" + " in the latest batch" * isinstance(samples, Batches)
+            return f"Row {bad[0]} of {where} holds NaN or infinity. Fill or drop such rows."
+    return None
+
+
+def _named_arrays(samples: Samples | Batches, *names: str) -> list[tuple[str, np.ndarray]]:
+    pairs = [pair for part in at_hand(samples) for pair in zip(names, part, strict=False)]
+    return [(name, array) for name, arrays in pairs for array in mg.leaves_of(arrays)]
+
+
+def faulty_op(model: Module, loss: Callable[..., Any], samples: Samples | Batches) -> str | None:
     """If the untrained model already gives a loss or gradient that is not finite, the op and line to blame."""
 
     def trial_is_finite() -> bool:
         model.zero_grad()
-        value = loss(model(mg.Tensor(samples.x[_TRIAL_ROWS])), *samples.answers(_TRIAL_ROWS))
+        x, *answers = as_tensors([part for part in at_hand(samples)[0] if part is not None], _TRIAL_ROWS)
+        value = loss(feed(model, x), *answers)
         value.backward()
         return all_finite([value, *(x.grad for x in model.parameters() if x.grad is not None)])
 
@@ -45,9 +62,9 @@ def faulty_op(model: Module, loss: Callable[..., Any], samples: Samples) -> str 
     return "The rate is not to blame: the model holds NaN or infinity before any update. Build it afresh."
 
 
-def likely_cause(samples: Samples, rate: float) -> str:
+def likely_cause(samples: Samples | Batches, rate: float) -> str:
     """The usual reason for divergence when the data and the untrained model are sound."""
-    for name, values in ("inputs", samples.x), ("targets", samples.y):
+    for name, values in _named_arrays(samples, "inputs", "targets"):
         if values.dtype.kind == "f" and (reach := max(-values.min(initial=0), values.max(initial=0))) > _LARGE:
             return f"The {name} reach {reach:.3g}: scale them to about ±1, or try a rate below {rate:g}."
     return f"The learning rate, {rate:g}, is probably too high: try {rate / 10:g}."

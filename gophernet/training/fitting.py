@@ -1,7 +1,6 @@
 """`fit`, the training loop."""
 
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,38 +11,45 @@ import minigrad as mg
 
 from ..nn.checks import number, whole
 from ..nn.layers.normalization import BatchNorm
-from ..nn.losses import CrossEntropyLoss, Loss, MSELoss
+from ..nn.losses import CrossEntropyLoss, Loss
 from ..nn.module import Module
 from ..nn.optim.optimizers import Adam, Optimizer
+from ..nn.optim.schedulers import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from ..nn.optim.schedules import SCHEDULES, Schedule
+from .divergence import flaw
 from .history import EarlyStopping, History
+from .inputs import is_loader, takes
+from .joint_loss import JointLoss, usual_loss
 from .prediction import in_mode
 from .progress import ProgressLine
-from .samples import Samples
-from .trainer import Trainer, batch_spans, make_step, parameters_of
+from .samples import Batches, Samples
+from .scoring import checked_metrics
+from .trainer import Trainer, make_step, parameters_of
 
 if TYPE_CHECKING:
     from ..storage import FilePath
     from .checkpoints import Checkpoint
 
 Callback = Callable[[History], Any]
+_ODD_BATCHES_IN_PYTHON = 30  # a loader's batches may each have another shape, so a new one must recur to be compiled
 
 
 def fit(
     model: Module,
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
-    loss: Callable[..., Any] | None = None,
+    loss: Any = None,
     optimizer: Optimizer | None = None,
     epochs: int = 10,
-    batch_size: int = 32,
-    shuffle: bool = True,
-    schedule: Schedule | str | None = None,
-    validation: tuple[Any, ...] | None = None,
+    batch_size: int | None = None,
+    shuffle: bool | None = None,
+    schedule: Schedule | LRScheduler | str | None = None,
+    validation: Any = None,
+    metrics: Any = None,
     sample_weight: Any = None,
     class_weight: Any = None,
-    augment: Callable[[mg.Tensor], mg.Tensor] | None = None,
+    augment: Callable[..., Any] | None = None,
     clip_norm: float | None = None,
     early_stopping: EarlyStopping | int | None = None,
     callbacks: Iterable[Callback] | Callback = (),
@@ -56,15 +62,19 @@ def fit(
 
     Args:
         model: Any `Module`. It trains in training mode, and is left in the mode that it had.
-        x: The inputs, one sample to a row. They are not copied.
-        y: The targets, one to a row.
-        loss: `loss(outputs, targets)`, giving one number. By default cross-entropy for integer `y`, else `MSELoss`.
+        x: The inputs, one sample to a row. They are not copied. A tuple or dict of arrays holds several inputs. With no
+            `y`, it is a loader: anything that gives batches `(inputs, targets)` each time that it is gone through.
+        y: The targets, one to a row, or a tuple or dict of them.
+        loss: `loss(outputs, targets)`, giving one number. By default cross-entropy for integer `y`, else `MSELoss`. For
+            several outputs, a tuple or dict of losses is added up.
         optimizer: By default `Adam` with its usual rate, over the model's parameters and any that the loss has.
         epochs: How many times to go through the rows.
-        batch_size: Rows a step. The last batch of an epoch takes what is left.
-        shuffle: Whether each epoch takes the rows in a new order, drawn from the stream that `mg.seed` sets.
-        schedule: "cosine", "step", "one-cycle" or a schedule of your own. It scales the rate at every step.
-        validation: `(x, y)` or `(x, y, sample_weight)`, scored after each epoch.
+        batch_size: Rows a step, by default 32. The last batch of an epoch takes what is left.
+        shuffle: Unless False, each epoch takes the rows in a new order, drawn from the stream that `mg.seed` sets.
+        schedule: "cosine", "step", "one-cycle" or a schedule of your own, which scales the rate at every step. Or
+            "plateau", or a scheduler such as `StepLR`, which is stepped after each epoch.
+        validation: `(x, y)`, `(x, y, sample_weight)` or a loader, scored after each epoch.
+        metrics: "accuracy" and functions of `(outputs, targets)`, in a list or by name, to measure after each epoch.
         sample_weight: How much each row counts. The weights are scaled to average 1, and are the loss's third argument.
         class_weight: How much each class counts: a list, a dict by label, or "balanced".
         augment: Changes each training batch of inputs, such as a `RandomAffine`.
@@ -81,14 +91,14 @@ def fit(
     """
     if not isinstance(model, Module):
         raise TypeError(f"fit takes a Module and then the data, but its first argument is a {type(model).__name__}.")
-    samples = Samples("training", x, y, sample_weight, class_weight)
-    held_out = _checked_validation(validation)
-    epochs, batch_size = whole("epochs", epochs, 0), whole("batch_size", batch_size)
+    epochs = whole("epochs", epochs, 0)
+    samples = _checked_samples(model, x, y, epochs, batch_size, shuffle, sample_weight, class_weight)
+    held_out = _checked_validation(validation, model, epochs)
     loss = _checked_loss(loss, samples, held_out, batch_size)
     optimizer = _checked_optimizer(optimizer, model, loss)
     clip_norm = None if clip_norm is None else number("clip_norm", clip_norm)
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
-    smallest_batch = 2 if any(isinstance(module, BatchNorm) for module in model.modules()) else 1
+    patience = _ODD_BATCHES_IN_PYTHON if isinstance(samples, Batches) else 0
     history = History(compiled=bool(compile))
     run = Trainer(
         model,
@@ -96,12 +106,12 @@ def fit(
         optimizer,
         samples,
         held_out,
+        checked_metrics(metrics),
         epochs,
-        batch_spans(len(samples), batch_size, smallest_batch),
-        _checked_schedule(schedule),
-        mg.random.generator() if shuffle else None,
+        *_checked_schedule(schedule, optimizer, samples),
+        mg.random.generator() if isinstance(samples, Samples) and (shuffle is None or shuffle) else None,
         _checked_stopping(early_stopping, held_out),
-        mg.Repeater(make_step(model, loss, optimizer, samples, augment, clip_norm), compile),
+        mg.Repeater(make_step(model, loss, optimizer, samples.tensors, augment, clip_norm), compile, patience),
         history,
         keeps_grads=any(not str(getattr(x, "__module__", "")).startswith("gophernet.") for x in callbacks),
     )
@@ -117,7 +127,7 @@ def fit(
         if keeper:
             stack.callback(keeper.write)
         if progress:
-            run.progress = ProgressLine(history, epochs, run.steps_per_epoch)
+            run.progress = ProgressLine(history, epochs, samples)
             stack.callback(run.progress.close)
         learning = [module for module in model.modules() if module.training]
         while history.epochs < epochs and not history.stopped_early:
@@ -136,32 +146,54 @@ def fit(
     return history
 
 
-def _checked_validation(validation: Any) -> Samples | None:
+def _checked_samples(model: Module, x: Any, y: Any, epochs: int, *options: Any) -> Samples | Batches:
+    batch_size, _, *weights = options
+    if y is not None:
+        if is_loader(x):
+            raise TypeError("A loader's batches hold their own targets. Leave out y: fit(model, loader).")
+        samples = Samples("training", model, x, y, *weights)
+        normalizes = any(isinstance(module, BatchNorm) for module in model.modules())
+        samples.cut(whole("batch_size", 32 if batch_size is None else batch_size), smallest=2 if normalizes else 1)
+        return samples
+    if not (is_loader(x) or isinstance(x, list)):
+        raise TypeError("fit needs targets, fit(model, x, y), or else batches that hold them, fit(model, loader).")
+    if any(option is not None for option in options):
+        raise ValueError("A loader chooses its own batches. Leave out batch_size, shuffle and the weights.")
+    return Batches("training", x, epochs)
+
+
+def _checked_validation(validation: Any, model: Module, epochs: int) -> Samples | Batches | None:
     if validation is None:
         return None
+    if is_loader(validation) or (isinstance(validation, list) and all(isinstance(x, tuple) for x in validation)):
+        return Batches("validation", validation, epochs)
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-        raise ValueError("validation must be a pair of inputs and targets: validation=(x_val, y_val).")
-    samples = Samples("validation", *validation)
-    if flaw := samples.flaw():
-        raise ValueError(flaw)
+        raise ValueError("validation must be a pair of inputs and targets, validation=(x_val, y_val), or a loader.")
+    samples = Samples("validation", model, *validation)
+    if fault := flaw(samples):
+        raise ValueError(fault)
     return samples
 
 
-def _checked_loss(loss: Any, samples: Samples, held_out: Samples | None, batch_size: int) -> Callable[..., Any]:
-    if loss is None:
-        return CrossEntropyLoss() if samples.y.dtype.kind in "iu" else MSELoss()
+def _checked_loss(loss: Any, samples: Samples | Batches, held_out: Any, batch_size: int | None) -> Callable[..., Any]:
+    y = samples.y if isinstance(samples, Samples) else None
+    if loss is None and isinstance(y, np.ndarray):
+        return usual_loss(y)
+    if (
+        loss is None
+        or isinstance(loss, tuple | list | Mapping)
+        or (isinstance(loss, Loss) and isinstance(y, tuple | dict))
+    ):
+        return JointLoss(loss)
     if isinstance(loss, type) or not callable(loss):
         raise TypeError("loss must be a function or a loss object, such as gn.CrossEntropyLoss() with its brackets.")
-    if isinstance(loss, Loss):
-        loss.check_targets(mg.Tensor(samples.y, copy=False))
+    if isinstance(loss, Loss) and y is not None:
+        loss.check_targets(mg.Tensor(y, copy=False))
     weighs_classes = isinstance(loss, CrossEntropyLoss) and loss.weight is not None and loss.reduction == "mean"
-    if weighs_classes and batch_size == 1 and samples.y.size == len(samples):
+    if weighs_classes and batch_size == 1 and y is not None and y.size == len(y):
         raise ValueError("The loss's class weights cancel out in a batch of one row. Pass fit class_weight= instead.")
-    if any(part is not None and part.weights is not None for part in (samples, held_out)):
-        try:
-            inspect.signature(loss.forward if isinstance(loss, Module) else loss).bind(*"xyw")
-        except TypeError:
-            raise TypeError("To use weights, the loss must take them: loss(outputs, targets, weights).") from None
+    if any(part is not None and part.weights is not None for part in (samples, held_out)) and not takes(loss, *"xyw"):
+        raise TypeError("To use weights, the loss must take them: loss(outputs, targets, weights).")
     return loss
 
 
@@ -178,18 +210,27 @@ def _checked_optimizer(optimizer: Any, model: Module, loss: Callable[..., Any]) 
     return optimizer
 
 
-def _checked_schedule(schedule: Any) -> Schedule | None:
-    if isinstance(schedule, str) and schedule in SCHEDULES:
-        return SCHEDULES[schedule]
+def _checked_schedule(
+    schedule: Any, optimizer: Optimizer, samples: Samples | Batches
+) -> tuple[Schedule | None, LRScheduler | None]:
+    if isinstance(schedule, OneCycleLR):
+        raise ValueError('fit would step a OneCycleLR only once an epoch. Pass schedule="one-cycle" in its place.')
+    if isinstance(schedule, LRScheduler):
+        if schedule.optimizer is not optimizer:
+            raise ValueError("The scheduler steers another optimizer. Pass fit that one, as optimizer=.")
+        return None, schedule
+    if schedule == "plateau":
+        return None, ReduceLROnPlateau(optimizer)
+    schedule = SCHEDULES.get(schedule, schedule) if isinstance(schedule, str) else schedule
     if schedule is not None and (isinstance(schedule, type) or not callable(schedule)):
-        raise ValueError(
-            f"schedule must be {', '.join(map(repr, SCHEDULES))} or a schedule object, not {schedule!r}. For a "
-            "scheduler such as StepLR, pass callbacks=[lambda history: scheduler.step()]."
-        )
-    return schedule
+        names = ", ".join(map(repr, [*SCHEDULES, "plateau"]))
+        raise ValueError(f"schedule must be {names} or a schedule object, not {schedule!r}.")
+    if schedule is not None and not samples.steps:
+        raise ValueError('This schedule needs the number of steps. Give the loader a __len__, or use "plateau".')
+    return schedule, None
 
 
-def _checked_stopping(stopping: Any, held_out: Samples | None) -> EarlyStopping | None:
+def _checked_stopping(stopping: Any, held_out: Any) -> EarlyStopping | None:
     if stopping is None or stopping is False:
         return None
     if not isinstance(stopping, EarlyStopping):
@@ -217,13 +258,14 @@ def _open_checkpoint(
         {
             "training data": checksum(run.samples),
             "validation data": checksum(run.validation),
-            "batch_size": run.spans,
+            "batch_size": run.samples.spans if isinstance(run.samples, Samples) else None,
             "shuffle": run.shuffler is not None,
             "optimizer": [type(run.optimizer).__name__, getattr(run.optimizer, "nesterov", False)],
             "loss": _label(run.loss),
-            "schedule": _label(run.schedule),
+            "schedule": _label(run.schedule or run.scheduler),
             "epochs": run.schedule and run.epochs,  # without a schedule, a run can be made longer
             "early_stopping": _label(run.stopping),
+            "metrics": list(run.metrics) or None,
             **settings,
         },
     )

@@ -19,6 +19,7 @@ class History:
         validation_accuracy: The share of them classified rightly, from 0 to 1.
         rate: The learning rate at the epoch's last step.
         seconds: The time that the epoch took.
+        metrics: A list for each of `fit`'s metrics, under its name, and another under "validation_" and its name.
         best_epoch: With early stopping, the best epoch so far, counting from 1.
         stopped_early: Whether early stopping or a callback ended the run.
         compiled: Whether every step ran as native code.
@@ -34,6 +35,7 @@ class History:
     stopped_early: bool = False
     compiled: bool = False
     eager_reason: str | None = None
+    metrics: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def epochs(self) -> int:
@@ -42,11 +44,18 @@ class History:
 
     def to_dict(self) -> dict[str, list[float]]:
         """The lists that are not empty, by name. JSON and `pandas.DataFrame` take this."""
-        return {name: list(values) for name in SERIES if (values := getattr(self, name))}
+        series = {name: getattr(self, name) for name in SERIES} | self.metrics
+        return {name: list(values) for name, values in series.items() if values}
+
+    def add(self, scores: dict[str, float]) -> None:
+        """Note one epoch's figures, by name."""
+        for name, value in scores.items():
+            (getattr(self, name) if name in SERIES else self.metrics.setdefault(name, [])).append(value)
 
     def until(self, epochs: int) -> "History":
         """A copy with only the first epochs."""
-        return dataclasses.replace(self, **{name: getattr(self, name)[:epochs] for name in SERIES})
+        metrics = {name: values[:epochs] for name, values in self.metrics.items()}
+        return dataclasses.replace(self, metrics=metrics, **{name: getattr(self, name)[:epochs] for name in SERIES})
 
     def plot(self, path: Any = None, *, ax: Any = None) -> Any:
         """Draw the learning curves: to a file, on Matplotlib axes `ax`, or for `plt.show()`. Returns the figure."""

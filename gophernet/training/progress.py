@@ -1,20 +1,22 @@
 """The progress line, on standard error."""
 
+import math
 import sys
 import time
 from datetime import timedelta
 
 from .history import History
+from .samples import Batches, Samples
 
 
 class ProgressLine:
     """A bar that redraws itself in a terminal or notebook. Anywhere else, a plain line now and then."""
 
-    def __init__(self, history: History, epochs: int, steps_per_epoch: int) -> None:
+    def __init__(self, history: History, epochs: int, samples: Samples | Batches) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress
 
-        self.history, self.epochs, self.steps_per_epoch = history, epochs, steps_per_epoch
+        self.history, self.epochs, self.samples = history, epochs, samples
         self.live = sys.stderr.isatty() or "ipykernel" in type(sys.stderr).__module__
         self.started = self.shown = time.perf_counter()
         self.first_epoch = history.epochs
@@ -25,7 +27,7 @@ class ProgressLine:
 
     def update(self, steps: int, loss: float) -> None:
         """Note that the current epoch has taken `steps` steps, with this mean loss."""
-        done = self.history.epochs + steps / self.steps_per_epoch
+        done = self.history.epochs + min(steps / (self.samples.steps or math.inf), 1)
         if time.perf_counter() - self.shown >= (0.1 if self.live else 10) and done < self.epochs:
             self.bar.update(self.task, completed=done)
             left = self.bar.tasks[0].time_remaining
@@ -46,6 +48,7 @@ class ProgressLine:
             parts.append(f"validation {history.validation_accuracy[-1]:.2%}")
         elif history.validation_loss:
             parts.append(f"validation loss {history.validation_loss[-1]:.4g}")
+        parts += [f"{name} {values[-1]:.4g}" for name, values in history.metrics.items()]
         line, self.shown = "  ".join([*parts, time_note]).rstrip(), time.perf_counter()
         if self.live:
             self.bar.start()

@@ -1,42 +1,71 @@
-"""The rows that `fit` trains and validates on."""
+"""The rows that `fit` trains and validates on: held in arrays, or given by a loader."""
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
 
 import minigrad as mg
 
-from ..nn.losses import BinaryLoss, CrossEntropyLoss
 from ..nn.module import Module
-from .prediction import as_array, predict
+from .inputs import as_array, as_arrays, as_inputs, as_tensors, count_rows, split_batch
+from .scoring import Part, hot_labels
+
+# Compiled steps run in chunks, between which progress is shown and the loss is checked. A chunk must be long enough to
+# repay entering native code. Its length never depends on the clock, so that results cannot either.
+_CHUNK_STEPS, _CHUNK_ROWS = 256, 32_768
+Chunk = tuple[Any, int, int]  # what each step is given, stacked; the number of steps; and the rows in each
 
 
 class Samples:
     """Inputs with their targets and optional weights, checked. The weights are scaled to average 1."""
 
-    def __init__(self, role: str, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> None:
-        self.role, self.x, self.y = role, as_array(f"The {role} x", x), as_array(f"The {role} y", y)
-        if not self.x.ndim or not len(self.x) or self.y.shape[:1] != self.x.shape[:1]:
-            raise ValueError(
-                f"The {role} x and y need the same number of rows, and at least one, but their shapes are "
-                f"{self.x.shape} and {self.y.shape}."
-            )
-        self.x, self.y = np.ascontiguousarray(self.x), np.ascontiguousarray(self.y)
+    def __init__(self, role: str, model: Module, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None):
+        x = as_inputs(f"The {role} x", x, model)
+        rows = count_rows(f"The {role} inputs", x)
+        y = as_arrays(f"The {role} y", y, several=isinstance(y, tuple) and not _are_rows(y, rows))
+        if not count_rows(f"The {role} x and y", (x, y)):
+            raise ValueError(f"The {role} x and y need at least one row.")
+        self.role, self.rows = role, rows
+        self.x, self.y = mg.map_leaves(np.ascontiguousarray, (x, y))
         self.weights = None
         if sample_weight is not None or class_weight is not None:
             self.weights = self._weights(sample_weight, class_weight)
         self.arrays = [array for array in (self.x, self.y, self.weights) if array is not None]
-        self.tensors = [mg.Tensor(array, copy=False) for array in self.arrays]
+        self.tensors = as_tensors(self.arrays)
+        self.spans = [(1, rows)]  # an epoch as runs of equal batches: (count, size)
+
+    def __len__(self) -> int:
+        return self.rows
 
     def reread(self) -> None:
         """A callback may have changed the arrays in place, and compiled code may hold a copy."""
-        for tensor, array in zip(self.tensors, self.arrays, strict=True):
+        for tensor, array in zip(mg.leaves_of(self.tensors), mg.leaves_of(self.arrays), strict=True):
             tensor.data = mg.Tensor(array, copy=False)
 
-    def __len__(self) -> int:
-        return len(self.x)
+    def cut(self, batch_size: int, smallest: int) -> None:
+        """Choose the batches. A last one under `smallest` joins the one before it."""
+        count, rest = divmod(self.rows, batch_size)
+        if count and 0 < rest < smallest:
+            count, rest = count - 1, rest + batch_size
+        self.spans = [span for span in ((count, batch_size), (1, rest)) if all(span)]
+
+    @property
+    def steps(self) -> int:
+        return sum(count for count, _ in self.spans)
+
+    def chunks(self, shuffler: np.random.Generator | None) -> Iterator[Chunk]:
+        """One epoch. Each step is given the numbers of its rows, and picks them out itself."""
+        order = np.arange(self.rows) if shuffler is None else shuffler.permutation(self.rows)
+        for left, size in self.spans:
+            longest = max(_CHUNK_STEPS, _CHUNK_ROWS // size)
+            while left:
+                count = left if left < 2 * longest else longest
+                yield order[: count * size].reshape(count, size), count, size
+                left, order = left - count, order[count * size :]
+
+    def parts(self) -> Iterator[Part]:
+        yield self.x, self.y, self.weights
 
     def _weights(self, sample_weight: Any, class_weight: Any) -> np.ndarray:
         weights = np.ones(len(self)) if sample_weight is None else as_array("sample_weight", sample_weight)
@@ -48,7 +77,8 @@ class Samples:
         return weights / weights.mean()
 
     def _by_class(self, class_weight: Any) -> np.ndarray:
-        labels = self.y.reshape(-1) if self.y.size == len(self) else self._hot_labels
+        y = self.y if isinstance(self.y, np.ndarray) else np.empty(0)
+        labels = y.reshape(-1) if y.size == len(self) else hot_labels(y)
         if labels is None or labels.min() < 0 or np.any(labels != np.floor(labels)):
             raise ValueError("class_weight needs one class a row, as integer labels or one-hot targets.")
         classes, places, counts = np.unique(labels.astype(np.int64), return_inverse=True, return_counts=True)
@@ -61,53 +91,51 @@ class Samples:
             raise ValueError(f"class_weight needs a weight for every class, but has none for {missing[0]}.")
         return np.array([named[label] for label in classes.tolist()], np.float64)[places]
 
-    def flaw(self) -> str | None:
-        """Where the data holds something that is not a finite number, if it does."""
-        for name, values in ("x", self.x), ("y", self.y):
-            rows = values.reshape(len(self), -1)
-            if rows.size and (bad := np.flatnonzero(~(np.isfinite(rows.min(1)) & np.isfinite(rows.max(1))))).size:
-                return f"Row {bad[0]} of the {self.role} {name} holds NaN or infinity. Fill or drop such rows."
-        return None
 
-    def answers(self, rows: slice) -> list[mg.Tensor]:
-        """What a loss takes after the outputs: these rows' targets, and their weights if there are any."""
-        return [mg.Tensor(array[rows], copy=False) for array in self.arrays[1:]]
+class Batches:
+    """A loader, which is gone through once an epoch. The last item of each batch is its targets."""
 
-    def score(self, model: Module, loss: Callable[..., Any]) -> tuple[float, float | None]:
-        """The model's loss in evaluation mode, and its accuracy if the targets are classes."""
-        outputs = predict(model, self.x)
-        with mg.no_grad():
-            value = float(loss(mg.Tensor(outputs, copy=False), *self.answers(slice(None))))
-        marks = self._hits(outputs, loss)
-        if marks is None:
-            return value, None
-        hits, counted = marks
-        if self.weights is not None:
-            counted = counted * self.weights.reshape((-1,) + (1,) * (hits.ndim - 1))
-        return value, float((hits * counted).sum() / (np.broadcast_to(counted, hits.shape).sum() or 1))
+    weights = tensors = None
 
-    def _hits(self, outputs: np.ndarray, loss: Any) -> tuple[np.ndarray, Any] | None:
-        """Which answers are right and which count, or None if the targets are not classes."""
-        y, labelled = self.y, self.y.dtype.kind in "iu"
-        if labelled and outputs.ndim == 2 and outputs.shape[1] > 1 and y.size == len(y):
-            y = y.reshape(-1)
-        if isinstance(loss, CrossEntropyLoss):
-            axis = loss.class_axis(outputs.shape, y.shape)
-            labels = y.argmax(axis) if y.shape == outputs.shape else y
-            return outputs.argmax(axis) == labels, loss.ignore_index is None or labels != loss.ignore_index
-        if labelled and outputs.ndim > 1 and outputs.shape[:-1] == y.shape and outputs.shape[-1] > 1:
-            return outputs.argmax(-1) == y, True
-        if self._hot_labels is not None and outputs.shape == y.shape:
-            return outputs.argmax(1) == self._hot_labels, True
-        if isinstance(loss, BinaryLoss):
-            return (outputs.reshape(y.shape) > loss.threshold) == (y > 0.5), True
-        return None
+    def __init__(self, role: str, loader: Iterable[Any], passes: int) -> None:
+        if isinstance(loader, Iterator) and passes > 1:
+            raise TypeError(
+                f"The {role} batches come from an iterator, which would be empty after one epoch. Pass a list of them, "
+                "or an object whose __iter__ starts afresh, such as a DataLoader."
+            )
+        self.role, self.loader = role, loader
+        self.steps = _length(loader)  # 0 until an epoch has shown it
+        self.latest: list[Part] = []
 
-    @cached_property
-    def _hot_labels(self) -> np.ndarray | None:
-        """The classes, if every row of targets has one high value and the same low value elsewhere."""
-        y = self.y
-        if y.ndim != 2 or y.shape[1] < 2:
-            return None
-        high = y == y.max()
-        return y.argmax(1) if np.all(high.sum(1) == 1) and np.all(high | (y == y.min())) else None
+    def reread(self) -> None:
+        pass
+
+    def chunks(self, shuffler: Any) -> Iterator[Chunk]:
+        """One epoch. Each step is given its batch, which is asked for only once the step before is over."""
+        count = 0
+        for count, (x, y, _) in enumerate(self.parts(), 1):  # noqa: B007
+            yield mg.map_leaves(lambda array: array[None], (x, y)), 1, count_rows("A batch's targets", y)
+        if not count:
+            raise ValueError(f"The {self.role} loader gave no batches. It must give them again for every epoch.")
+        self.steps = _length(self.loader) or count
+
+    def parts(self) -> Iterator[Part]:
+        for batch in self.loader:
+            self.latest = [(*split_batch(batch), None)]
+            yield self.latest[0]
+
+
+def _length(loader: Iterable[Any]) -> int:
+    try:
+        return len(loader) if isinstance(loader, Sized) else 0
+    except TypeError:  # as PyTorch's does over a data set without a length
+        return 0
+
+
+def _are_rows(y: tuple[Any, ...], rows: int) -> bool:
+    return len(y) == rows and not all(getattr(x, "shape", ())[:1] == (rows,) for x in y)
+
+
+def at_hand(samples: Samples | Batches) -> list[Part]:
+    """All of the rows, or else the latest batch, for asking a loader again could be noticed."""
+    return samples.latest if isinstance(samples, Batches) else list(samples.parts())

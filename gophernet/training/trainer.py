@@ -13,15 +13,14 @@ import minigrad as mg
 
 from ..nn.module import Module
 from ..nn.optim.optimizers import Optimizer, clip_grad_norm_
+from ..nn.optim.schedulers import LRScheduler, ReduceLROnPlateau
 from ..nn.optim.schedules import Schedule
-from .divergence import DivergenceError, all_finite, faulty_op, likely_cause
+from .divergence import DivergenceError, all_finite, faulty_op, flaw, likely_cause
 from .history import EarlyStopping, History
+from .inputs import feed
 from .progress import ProgressLine
-from .samples import Samples
-
-# Compiled steps run in chunks, between which progress is shown and the loss is checked. A chunk must be long enough to
-# repay entering native code. Its length never depends on the clock, so that results cannot either.
-_CHUNK_STEPS, _CHUNK_ROWS = 256, 32_768
+from .samples import Batches, Samples, at_hand
+from .scoring import score
 
 
 def parameters_of(*parts: Any) -> list[mg.Tensor]:
@@ -33,22 +32,21 @@ def make_step(
     model: Module,
     loss: Callable[..., Any],
     optimizer: Optimizer,
-    samples: Samples,
-    augment: Callable[[mg.Tensor], mg.Tensor] | None,
+    columns: Any,
+    augment: Callable[..., Any] | None,
     clip_norm: float | None,
 ) -> Callable[..., mg.Tensor]:
-    """The function that trains on the rows with given indices, and returns their loss.
+    """The function that trains on a batch and returns its loss. Given `columns`, a batch is the numbers of their rows.
 
     The compiler watches everything in its closure, so that holds only what a step needs.
     """
-    columns = samples.tensors
     parameters = list({id(x): x for x in (*optimizer.parameters, *parameters_of(model, loss))}.values())
 
-    def step(rows: mg.Tensor, scale: Any = None) -> mg.Tensor:
+    def step(batch: Any, scale: Any = None) -> mg.Tensor:
         for parameter in parameters:
             parameter.grad = None
-        inputs, *answers = (column[rows] for column in columns)
-        value = loss(model(inputs if augment is None else augment(inputs)), *answers)
+        inputs, *answers = batch if columns is None else mg.map_leaves(lambda column: column[batch], columns)
+        value = loss(feed(model, inputs if augment is None else feed(augment, inputs)), *answers)
         value.backward()
         if clip_norm is not None:
             clip_grad_norm_(optimizer.parameters, clip_norm)
@@ -58,14 +56,6 @@ def make_step(
     return step
 
 
-def batch_spans(rows: int, batch_size: int, smallest: int) -> list[tuple[int, int]]:
-    """An epoch as runs of equal batches, (count, size). A last batch under `smallest` joins the one before it."""
-    count, rest = divmod(rows, batch_size)
-    if count and 0 < rest < smallest:
-        count, rest = count - 1, rest + batch_size
-    return [span for span in ((count, batch_size), (1, rest)) if all(span)]
-
-
 @dataclass
 class Trainer:
     """What `fit` was asked to do, checked, and how far it has got."""
@@ -73,11 +63,12 @@ class Trainer:
     model: Module
     loss: Callable[..., Any]
     optimizer: Optimizer
-    samples: Samples
-    validation: Samples | None
+    samples: Samples | Batches
+    validation: Samples | Batches | None
+    metrics: dict[str, Any]
     epochs: int
-    spans: list[tuple[int, int]]
-    schedule: Schedule | None
+    schedule: Schedule | None  # which scales the rate at every step
+    scheduler: LRScheduler | None  # which sets it after every epoch
     shuffler: np.random.Generator | None
     stopping: EarlyStopping | None
     steps: "mg.Repeater"
@@ -87,9 +78,7 @@ class Trainer:
     best: dict[str, Any] = field(default_factory=dict)  # the weights of the best epoch
 
     def __post_init__(self) -> None:
-        self.steps_per_epoch = sum(count for count, _ in self.spans)
         self.tensors = list({id(x): x for x in (*self.model.tensors().values(), *self.optimizer.parameters)}.values())
-        self.in_order = np.arange(len(self.samples))
 
     def train_epoch(self) -> None:
         """Go once through the rows, and add to the history. If that diverges, undo it and raise."""
@@ -99,28 +88,43 @@ class Trainer:
             loss = self._take_steps(scales)
         except IndexError:
             if self.steps.skipping:  # native code knows only that an index was bad; the layers say why
-                self.samples.score(self.model, self.loss)
+                score(self.model, self.loss, at_hand(self.samples), {})
             raise
         if not (math.isfinite(loss) and all_finite(self.optimizer.parameters)):
             raise self._undo(before)
-        scores = () if self.validation is None else self.validation.score(self.model, self.loss)
-        if scores and not math.isfinite(scores[0]):
+        scores = self._scores() | {
+            "loss": loss,
+            "rate": self.optimizer.lr * (1 if scales is None else float(scales[-1])),
+        }
+        if not math.isfinite(scores.get("validation_loss", 0)):
             raise self._undo(before)
-        for series, value in zip((history.validation_loss, history.validation_accuracy), scores, strict=False):
-            if value is not None:
-                series.append(value)
-        history.loss.append(loss)
-        history.rate.append(self.optimizer.lr * (1 if scales is None else float(scales[-1])))
-        history.seconds.append(time.perf_counter() - started)
+        history.add(scores | {"seconds": time.perf_counter() - started})
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            measures = ["validation_loss", "loss"] if self.scheduler.mode == "min" else ["validation_accuracy"]
+            if not (known := [scores[name] for name in measures if name in scores]):
+                raise ValueError('With mode="max", the scheduler watches the validation accuracy, but there is none.')
+            self.scheduler.step(known[0])
+        elif self.scheduler:
+            self.scheduler.step()
         if self.stopping:
             self.stopping.judge(history)
             if self.stopping.restore_best and history.best_epoch == history.epochs:
                 self.best = self.model.state_dict()
 
+    def _scores(self) -> dict[str, float]:
+        functions, scores = {name: x for name, x in self.metrics.items() if callable(x)}, {}
+        if self.metrics:
+            trained = score(self.model, self.loss, self.samples.parts(), functions)
+            if not self.metrics.keys() <= trained.keys():
+                raise ValueError("These targets are not one array of classes, so they have no accuracy.")
+            scores = {name: trained[name] for name in self.metrics}
+        held_out = {} if self.validation is None else score(self.model, self.loss, self.validation.parts(), functions)
+        return scores | {f"validation_{name}": value for name, value in held_out.items()}
+
     def _scales(self) -> np.ndarray | None:
         if self.schedule is None:
             return None
-        count = self.steps_per_epoch
+        count = self.samples.steps
         scales = np.empty(count)
         scales[:] = self.schedule(np.arange(count) + self.history.epochs * count, self.epochs * count, count)
         if not 0 <= scales.min() <= scales.max() < math.inf:
@@ -130,21 +134,20 @@ class Trainer:
     @np.errstate(all="ignore")  # a loss that overflows is reported once, as divergence
     def _take_steps(self, scales: np.ndarray | None) -> float:
         """The epoch's mean loss. It ends early once that is not finite."""
-        order = self.in_order if self.shuffler is None else self.shuffler.permutation(len(self.samples))
         steps, rows, total = 0, 0, 0.0
-        for left, size in self.spans:
-            longest = max(_CHUNK_STEPS, _CHUNK_ROWS // size)
-            while left and math.isfinite(total):
-                count = left if left < 2 * longest else longest
-                chunk = [order[rows : rows + count * size].reshape(count, size)]
-                chunk += [] if scales is None else [scales[steps : steps + count]]
-                keep_grads = self.keeps_grads and steps + count == self.steps_per_epoch
-                count, losses = self.steps.advance(*chunk, keep_grads=keep_grads)
+        for batches, left, size in self.samples.chunks(self.shuffler):
+            while left:
+                factors = [] if scales is None else [scales[min(steps, len(scales) - 1) :][:left]]
+                keep_grads = self.keeps_grads and steps + left >= self.samples.steps
+                count, losses = self.steps.advance(batches, *factors, keep_grads=keep_grads)
                 left, steps, rows = left - count, steps + count, rows + count * size
+                batches = batches[count:] if left else None
                 total += float(np.add.reduce(losses.numpy(), None, np.float64)) * size
                 if self.steps.refusal and self.history.eager_reason is None:
                     self.history.compiled, self.history.eager_reason = False, self.steps.refusal
                     print(f"Training eagerly, which is slower. {self.steps.refusal}", file=sys.stderr)
+                if not math.isfinite(total):
+                    return total
                 if self.progress:
                     self.progress.update(steps, total / rows)
         return total / rows
@@ -153,7 +156,7 @@ class Trainer:
         """Go back to the start of the epoch, and return the error that says why."""
         self._restore(before)
         self.optimizer.reset()
-        fault = self.samples.flaw()
+        fault = flaw(self.samples)
         if fault is None and not self.history.epochs:
             fault = faulty_op(self.model, self.loss, self.samples)
             self._restore(before)  # looking may have moved running averages

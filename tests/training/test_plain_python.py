@@ -72,6 +72,12 @@ IMPURE = {
     "the environment": ("os.environ['GAIN'] = '1'", "h = h * int(os.environ['GAIN'])", "os.environ['GAIN'] = '2'", "0"),
     "a file": ("file.write_text('1')", "h = h * float(np.loadtxt(str(file)))", "file.write_text('2')", "0"),
     "a constructor": ("made = []\nclass N:\n def __init__(self): made.append(1)", "N()", "", "made"),
+    "a hook": (
+        "calls = []; inner = gn.Tanh(); inner.register_forward_hook(lambda *_: calls.append(1))",
+        "h = inner(h)",
+        "",
+        "calls",
+    ),
     "a path": ("file.write_text('1')", "h = h * int(file.read_text())", "file.write_text('2')", "0"),
     "a new key": ("store = {'all': {}}", "store['all']['rows'] = len(h)", "", "store"),
     "a cache": ("@functools.cache\ndef one(): return 1", "h = h * one()", "", "one.cache_info()"),

@@ -13,7 +13,8 @@ import minigrad as mg
 from gophernet.extras import require
 from gophernet.files import write_atomically
 from gophernet.nn import Module
-from gophernet.training.prediction import as_array, in_mode
+from gophernet.training.inputs import as_array
+from gophernet.training.prediction import in_mode
 
 from .batch_size import trace
 

@@ -6,6 +6,7 @@ import functools
 import threading
 import types
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -70,11 +71,10 @@ class Compiled:
         if mode.observer or (mode.grad and any(isinstance(x, Tensor) and x.requires_grad for x in sequences)):
             return _row_by_row(self.function, list(map(as_tensor, sequences)))
         arrays = [x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in sequences]
+        rows = first_rows(arrays)
         with self._lock:
-            return self._scan(self._prepare_for_rows(arrays), arrays)
-
-    def _scan(self, binding: Binding, arrays: list[np.ndarray]) -> Any:
-        return _row_by_row(self, arrays) if binding.carries_grads else binding.scan(arrays)  # .grad is in Python
+            binding = self._prepare(signature_of(rows), rows, {}, [])
+            return _row_by_row(self, arrays) if binding.carries_grads else binding.scan(arrays)  # .grad is in Python
 
     def scan_in_turns(self, parts: Sequence[Sequence[Any]], turns: int) -> list[Any]:
         """`scan(*part)` for each part. Each is cut into `turns` equal stretches, and the parts take turns."""
@@ -85,10 +85,6 @@ class Compiled:
             for i in range(turns)
         ]
         return [_joined(results, concatenate) for results in zip(*stretches, strict=True)]
-
-    def _prepare_for_rows(self, sequences: Sequence[np.ndarray]) -> Binding:
-        rows = tuple([array[0, ...] for array in sequences])
-        return self._prepare((current.mode.grad, True, _describe(rows, [], [], [])), rows, {}, [])
 
     def _prepare(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], others: list[Any]) -> Binding:
         latest = self._latest.get(signature)
@@ -115,6 +111,14 @@ class Compiled:
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], survey: Survey) -> Recording:
         return trace(lambda args, kwargs: self.function(*args, **kwargs), (args, kwargs), survey)
+
+
+def first_rows(sequences: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([x[0, ...] if type(x) is np.ndarray else map_leaves(itemgetter((0, ...)), x) for x in sequences])
+
+
+def signature_of(rows: tuple[Any, ...]) -> Any:
+    return current.mode.grad, True, _describe(rows, [], [], [])
 
 
 def _describe(tree: Any, arrays: list[Any], others: list[Any], tensors: list[Tensor]) -> Any:

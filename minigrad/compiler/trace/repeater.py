@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from ...autograd import GradCell
 from ...graph import Recording, TraceError, refuse
 from ...hooks.modes import current
 from ...purity import Survey
 from ...tensor import Tensor
-from ...transforms.trees import map_leaves
-from .compiled import Compiled
+from ...transforms.trees import leaves_of, map_leaves
+from .compiled import MAX_TRACES, Compiled, first_rows, signature_of
 from .tracing import require_sight, require_unchanged, trace
 
 
@@ -22,13 +20,19 @@ class Repeater:
 
     It skips the Python, as `scan` does, only where that is known to make no difference.
 
+    Args:
+        function: Takes tensors, or tuples and dicts of them.
+        compile: If False, the Python always runs.
+        patience: How often rows of a shape other than the first run in Python, before they too are compiled.
+
     Attributes:
         skipping: Whether it does. Once False, this stays so.
         refusal: Why not, unless it was told not to `compile`.
     """
 
-    def __init__(self, function: Callable[..., Any], compile: bool = True) -> None:
-        self.function, self.skipping = function, compile
+    def __init__(self, function: Callable[..., Any], compile: bool = True, patience: int = 0) -> None:
+        self.function, self.skipping, self.patience = function, compile, patience
+        self._waits: dict[Any, int] = {}  # by shape
         self.refusal: str | None = None
         self._compiled = _Rehearsed(function)
 
@@ -37,35 +41,43 @@ class Repeater:
         """How often the function has been traced."""
         return self._compiled.count
 
-    def advance(self, *sequences: np.ndarray, keep_grads: bool = False) -> tuple[int, Any]:
+    def advance(self, *sequences: Any, keep_grads: bool = False) -> tuple[int, Any]:
         """Take every row in one native loop, or else the first in Python. Returns their number and stacked results.
 
         With `keep_grads`, the last row's gradients stay in `.grad`. That row is then left for a call of its own.
         """
-        compiled, count = self._compiled, len(sequences[0])
-        if self.skipping and not current.mode.observer:
-            count -= keep_grads and count > 1
+        compiled, rows, arrays = self._compiled, first_rows(sequences), leaves_of(sequences)
+        if self.skipping and not current.mode.observer and self._is_due(signature := signature_of(rows)):
             with compiled._lock:
                 compiled.outcome = None
                 try:
-                    binding = compiled._prepare_for_rows(sequences)
+                    binding = compiled._prepare(signature, rows, {}, [])
                 except TraceError as error:
                     self.skipping, self.refusal = False, " ".join(str(error).split())
                     if compiled.outcome:
                         return 1, _as_rows(*compiled.outcome)
                 else:
-                    grads = self._gradients(sequences) if keep_grads and len(sequences[0]) == 1 else {}
-                    results = compiled._scan(binding, [x[:count] for x in sequences])
+                    grads = self._gradients(rows) if keep_grads and len(arrays[0]) == 1 else {}
+                    count = 1 if binding.carries_grads else max(len(arrays[0]) - keep_grads, 1)
+                    results = binding.scan([x[:count] for x in arrays])
                     for cell, gradient in grads.items():
                         cell.grad = gradient
                     return count, results
-        return 1, _as_rows(self.function(*[Tensor(x[0, ...], copy=False) for x in sequences]))
+        return 1, _as_rows(self.function(*_as_tensors(rows)))
 
-    def _gradients(self, sequences: Sequence[np.ndarray]) -> dict[GradCell, Any]:
+    def _is_due(self, signature: Any) -> bool:
+        """Have rows of this shape waited long enough? Only so many traces are kept, so later shapes wait for ever."""
+        wait = self._waits.get(signature, self.patience if self._waits else 0)
+        if wait == 1 and [*self._waits.values()].count(0) >= MAX_TRACES:
+            return False
+        self._waits[signature] = max(wait - 1, 0)
+        return not wait
+
+    def _gradients(self, rows: tuple[Any, ...]) -> dict[GradCell, Any]:
         """Machine code keeps none, so they come from a run in Python that is taken back."""
         before = _TensorStates(Survey(self.function).tensors)
         try:
-            self.function(*[Tensor(x[0, ...], copy=False) for x in sequences])
+            self.function(*_as_tensors(rows))
             return {cell: cell.grad for cell in before.grads}
         finally:
             before.restore()
@@ -83,7 +95,7 @@ class _Rehearsed(Compiled):
             refuse(", and ".join([*dict.fromkeys(survey.effects)][:2]), "Machine code would not do that at every step")
         if survey.may_write:
             before = _TensorStates(survey.tensors)
-            self.outcome = (self.function(*[Tensor(x, copy=False) for x in args]),)
+            self.outcome = (self.function(*_as_tensors(args)),)
             require_unchanged(survey)
             self.outcome = None
             before.restore()
@@ -106,6 +118,10 @@ class _TensorStates:
             tensor.node = node
         for cell, gradient in self.grads.items():
             cell.grad = gradient
+
+
+def _as_tensors(arrays: Any) -> Any:
+    return map_leaves(lambda x: Tensor(x, copy=False), arrays)
 
 
 def _as_rows(result: Any) -> Any:

@@ -1,0 +1,135 @@
+"""What users hand to `fit` and `predict`: one array, a tuple or dict of them, or a loader that gives batches."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import minigrad as mg
+
+from ..nn.checks import whole
+from ..nn.module import Module
+
+
+def as_array(name: str, values: Any) -> np.ndarray:
+    """Numbers in any usual form as an array, without a copy where possible."""
+    array = values.numpy() if isinstance(values, mg.Tensor) else np.asarray(values)
+    if array.dtype.kind in "fiub":
+        return array
+    if array.dtype == object and not any(isinstance(value, str | None) for value in array.flat):
+        return array.astype(np.float64)  # a table whose columns are numbers of several types
+    raise ValueError(
+        f"{name} must hold numbers, not {array.dtype}. Fill any gaps, and number text labels with "
+        "np.unique(labels, return_inverse=True)."
+    )
+
+
+def as_arrays(name: str, values: Any, several: bool = True) -> Any:
+    """An array, or a tuple or dict of them. A tuple is taken for one array's rows unless it may be `several`."""
+    if isinstance(values, Mapping):
+        return {key: as_arrays(f"{name}[{key!r}]", x) for key, x in values.items()}
+    if isinstance(values, tuple) and several and any(_is_whole_array(x) for x in values):
+        return tuple(as_arrays(f"{name}[{i}]", x) for i, x in enumerate(values))
+    return as_array(name, values)
+
+
+def _is_whole_array(x: Any) -> bool:
+    return bool(getattr(x, "shape", ())) or isinstance(x, Mapping)
+
+
+def as_inputs(name: str, x: Any, model: Module) -> Any:
+    """Like `as_arrays`. A tuple of equal vectors is one array's rows, if the model cannot take them one by one."""
+    alike = isinstance(x, tuple) and len({getattr(item, "shape", None) for item in x}) == 1
+    return as_arrays(name, x, several=not alike or takes(model, *x))
+
+
+def count_rows(name: str, arrays: Any) -> int:
+    shapes = [array.shape for array in mg.leaves_of(arrays)]
+    if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+        raise ValueError(f"{name} need the same number of rows, but their shapes are {' and '.join(map(str, shapes))}.")
+    return shapes[0][0]
+
+
+def as_tensors(arrays: Any, rows: Any = ...) -> Any:
+    return mg.map_leaves(lambda array: mg.Tensor(array[rows], copy=False), arrays)
+
+
+def takes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+    """Whether a function or module could be called with these arguments."""
+    try:
+        inspect.signature(function.forward if isinstance(function, Module) else function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def feed(function: Callable[..., Any], inputs: Any) -> Any:
+    """Give a tuple's items in order and a dict's by name. A function that takes just one argument gets them whole."""
+    if isinstance(inputs, tuple) and (takes(function, *inputs) or not takes(function, inputs)):
+        return function(*inputs)
+    if isinstance(inputs, dict) and all(type(key) is str for key in inputs):
+        return function(**inputs) if takes(function, **inputs) or not takes(function, inputs) else function(inputs)
+    return function(inputs)
+
+
+def is_loader(x: Any) -> bool:
+    """Does it give batches, rather than hold rows?"""
+    holds_rows = isinstance(x, Sequence | Mapping) or hasattr(x, "__array__")
+    return isinstance(x, Iterable) and not holds_rows
+
+
+def batch_items(batch: Any) -> Any:
+    """A batch as arrays. PyTorch's loaders give lists where their data sets gave tuples."""
+    if isinstance(batch, Mapping):
+        return {key: batch_items(x) for key, x in batch.items()}
+    if isinstance(batch, list | tuple) and any(
+        isinstance(x, tuple) or _is_whole_array(x) or _holds_arrays(x) for x in batch
+    ):
+        return tuple(map(batch_items, batch))
+    return as_array("A batch", batch)
+
+
+def _holds_arrays(x: Any) -> bool:
+    return isinstance(x, list) and any(map(_is_whole_array, x))
+
+
+def split_batch(batch: Any) -> tuple[Any, Any]:
+    """Its inputs and its targets, which come last."""
+    if not isinstance(batch, list | tuple) or len(batch) < 2:
+        raise TypeError(
+            f"Each batch must be (inputs, targets), not a {type(batch).__name__} like this one. To train on arrays, "
+            "pass both: fit(model, x, y)."
+        )
+    *inputs, targets = map(batch_items, batch)
+    return inputs[0] if len(inputs) == 1 else tuple(inputs), targets
+
+
+class DataLoader:
+    """Goes through arrays a batch at a time, as often as you like: `for x, y in DataLoader(x_all, y_all)`.
+
+    Args:
+        arrays: Each is an array, or a tuple or dict of them, and all have the same number of rows. A batch has a tensor
+            for each.
+        batch_size: Rows in a batch. The last batch takes what is left.
+        shuffle: Whether each pass takes the rows in a new order, drawn from the stream that `mg.seed` sets.
+        drop_last: Leave out a last batch that is short.
+    """
+
+    def __init__(self, *arrays: Any, batch_size: int = 32, shuffle: bool = False, drop_last: bool = False) -> None:
+        if any(isinstance(x, int) for x in arrays) or not arrays:
+            raise TypeError("DataLoader takes arrays, and its settings by name: DataLoader(x, y, batch_size=32).")
+        self.arrays = tuple(as_arrays("A loader's array", x) for x in arrays)
+        self.rows = count_rows("A loader's arrays", self.arrays)
+        self.batch_size, self.shuffle, self.drop_last = whole("batch_size", batch_size), shuffle, drop_last
+
+    def __len__(self) -> int:
+        """The number of batches."""
+        return (math.floor if self.drop_last else math.ceil)(self.rows / self.batch_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        order = mg.random.generator().permutation(self.rows) if self.shuffle else np.arange(self.rows)
+        for start in range(0, len(self) * self.batch_size, self.batch_size):
+            batch = as_tensors(self.arrays, order[start : start + self.batch_size])
+            yield batch if len(batch) > 1 else batch[0]
