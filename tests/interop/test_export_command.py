@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import gophernet as gn
 from gophernet.cli import main
 from gophernet.experiments.runs import find_run
+from gophernet.interop.onnx.saved_runs import exported_inputs
 
 from .test_onnx import session
 
@@ -71,3 +72,16 @@ def test_a_run_cannot_be_overwritten_by_its_export():
     result = CliRunner().invoke(main, ["export", "fishing", "-o", str(run.path)])
     assert result.exit_code == 1 and "ends in .onnx" in result.stderr
     assert run.path.read_bytes() == before
+
+
+def test_gaps_dates_and_text():
+    rows = [
+        f"{'' if i % 5 == 0 else i % 9 + 0.5},2024-01-{1 + i % 28:02},a b {i} w{i % 3},{i % 3 + (i % 5 == 0)}"
+        for i in range(90)
+    ]
+    Path("t.csv").write_text("\n".join(["size,when,note,y", *rows]))
+    run, exported = exported_run("t", "t.csv", "--task=regression")
+    raw = exported_inputs(run, "t.csv")
+    assert raw[:2, 0] == pytest.approx([np.nan, 1.5], nan_ok=True) and raw.shape[1] == run.inputs - 1
+    answers = [answer["prediction"] for answer in run.answers(run.encoder.encode_file("t.csv").x)]
+    np.testing.assert_allclose(exported.run(None, {"input": raw})[0], answers, atol=1e-4)

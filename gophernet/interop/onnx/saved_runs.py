@@ -7,7 +7,7 @@ import numpy as np
 
 import minigrad as mg
 from gophernet.data import Encoder
-from gophernet.data.encode.features import Category, Number
+from gophernet.data.encode.features import Category, Derived, Number
 from gophernet.data.encode.treatments import Block
 from gophernet.experiments.evaluation import probabilities
 from gophernet.experiments.runs import Run
@@ -48,6 +48,8 @@ def describe_inputs(encoder: Encoder) -> str:
         content = f"values from {inputs.low:g} to {inputs.high:g}"
     else:
         content = listing(encoder.input_names[:given])
+    if derived := [feature.name for feature in inputs.features if isinstance(feature, Derived)]:
+        content += f". Those of {listing(derived)} are worked out from the cells, by {__name__}.exported_inputs"
     return f"The input is {_number_type(encoder)} of shape (batch, {given}): {content}"
 
 

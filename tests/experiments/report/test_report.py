@@ -141,6 +141,7 @@ def test_an_image_run_has_every_part_and_fits_a_phone(folder, open_report):
     page, run = open_report(folder, "digits"), find_run("digits", folder / "out")
     sections = page.locator("section").evaluate_all("all => all.map(x => x.id)")
     assert sections == ["learning", "test", "mistakes", "weights", "layers", "network", "settings"]
+    assert page.locator("#network svg text").first.is_visible()
     counts = np.array([int(text or 0) for text in page.locator(".matrix td").all_inner_texts()]).reshape(10, 10)
     assert counts.sum(axis=1).tolist() == np.bincount(run.test_rows().y).tolist()
     assert 100 * counts.trace() / counts.sum() == pytest.approx(run.scores["accuracy"])
