@@ -64,10 +64,13 @@ def test_only_the_parts_that_a_column_has(write, form, parts):
     assert table_of(write, [moment.strftime(form) for moment in MOMENTS]).encoder.treatment.features[0].parts == parts
 
 
-def test_eight_digits_are_a_date_only_under_such_a_name(write):
-    content = "".join(f"{moment:%Y%m%d},{'ab'[i % 2]}\n" for i, moment in enumerate(MOMENTS))
-    assert "sale_date=Monday" in load_problem(write("sale_date,label\n" + content)).encoder.input_names
-    assert load_problem(write("price,label\n" + content)).encoder.input_names == ["price"]
+@pytest.mark.parametrize("spell", ["{:%Y%m%d}".format, lambda moment: (moment - datetime(1899, 12, 30)).days])
+def test_a_number_is_a_date_only_under_such_a_name(write, spell):
+    content = "".join(f"{spell(moment)},{'ab'[i % 2]}\n" for i, moment in enumerate(MOMENTS))
+    inputs = named(load_problem(write("SaleDate,label\n" + content), holdout=0))
+    assert inputs["SaleDate=Monday"].tolist() == [moment.weekday() == 0 for moment in MOMENTS]
+    for name in ("price", "sales to date", "candidate"):
+        assert load_problem(write(f"{name},label\n" + content)).encoder.input_names == [name]
 
 
 def test_day_and_month_that_cannot_be_told_apart(write):

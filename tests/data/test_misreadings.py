@@ -168,3 +168,9 @@ def test_figures_suit_their_error(write):
     assert figure(3.14159265, 0.5) == "3.141593"
     rows = [NUMERIC[0], *([row[0], str(1_700_000_000 + int(row[1])), *row[2:]] for row in NUMERIC[1:])]
     assert "regression (17000000" in load_problem(write(text(rows)), target="weight").lines[1]
+
+
+def test_a_faulty_first_row_is_not_taken_for_units(write):
+    rows = [["size", "town", "label"], ["about 5", "York", "a"], *([f"{i}.5", "York", "ab"[i % 2]] for i in range(30))]
+    with pytest.raises(ValueError, match="line 2: 'about 5'"):
+        load_problem(write(text(rows)))

@@ -21,7 +21,8 @@ MOST_ONE_HOT = 50
 _TARGET_NAMES = frozenset({"target", "label", "labels"})
 _TARGET_NAMES_AT_AN_END = frozenset({"class", "y", "outcome", "species", "diagnosis", "digit", "result"})
 _CLASS_NAMES = frozenset({"label", "labels", "class", "digit"})
-_DATE_NAME = r"(?i)date|day|datum|fecha"  # 20241231 is a date only under such a name
+# 20241231 and a spreadsheet's 45657 are dates only under such a name.
+_DATE_NAME = r"(?i:^day$|(?<![a-z])(?<!to[ _-])(date|datum|fecha)(?![a-z]))|[a-z](?<!To)Date(?![a-z])"
 _FEW = 20  # distinct whole numbers that still look like classes
 
 
@@ -141,12 +142,12 @@ def treatment_of(table: Table, index: int) -> str:
         values = np.unique(present, return_counts=True)[0]
         if len(values) < 2 and not column.words.any():
             return "empty" if not len(present) else "constant" if len(present) == len(table) else CATEGORY
-        if (present != np.round(present)).any() or column.words.any():
-            return NUMBER
         if re.search(_DATE_NAME, name) and are_dates(
             [spell(float(value)) for value in values[:: 1 + len(values) // 99]]
         ):
             return DATE
+        if (present != np.round(present)).any() or column.words.any():
+            return NUMBER
         if not re.fullmatch(IDENTIFIER, name):
             return NUMBER
     counts = np.bincount(column.categories[1] + 1)

@@ -15,6 +15,7 @@ from gophernet.wording import option, quote
 DAY = 86_400
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 
+_SERIAL_OF_1970 = 25_569  # as spreadsheets count days
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME, _YEAR = rf"(?P<m>{'|'.join(_MONTHS)})[a-z]*\.?", r"(?P<y>[12]\d{3})"
 _DAY = r"(?P<d>\d\d?)(st|nd|rd|th|\.)?"
@@ -56,6 +57,8 @@ def _days(text: str, order: str) -> float:
 
 def _seconds(text: str, order: str) -> float:
     """Seconds since 1970, or since midnight for a time without a date. NaN for anything else."""
+    if text[:5].isdecimal() and re.fullmatch(r"[2-6][0-9]{4}(\.[0-9]+)?", text):
+        return round((float(text) - _SERIAL_OF_1970) * DAY)
     if len(text) > 60 or not (clock := _CLOCK.search(text)):
         return _days(text[:60], order) * DAY
     hour = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])

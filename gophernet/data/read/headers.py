@@ -177,7 +177,8 @@ def _find_header(rows: list[list[str]], header: bool | None, known: set[str]) ->
             return None, 0
     start = at + 1
     if start < above and is_words(rows[start]) and not any(map(is_number, rows[start])):
-        start += 1  # units
+        below = rows[start + 1 :]  # a row of data with a faulty number shares a category with them, and units do not
+        start += not any(a == b != "" for row in below for a, b in zip(rows[start], row, strict=False))
     return at, start
 
 
