@@ -121,6 +121,11 @@ def test_the_empty_rows_that_libreoffice_writes_below_a_table_are_no_burden(writ
     check_as_csv(write, write(rewritten(saved("ods"), lambda xml: xml.replace(b"</table:table>", empty)), "t.ods"))
 
 
+def test_a_far_cell_that_has_only_a_format_is_no_burden(write):
+    empty = FAR_CELL.replace(b"><v>1</v></c>", b' s="0"/>')
+    check_as_csv(write, write(rewritten(saved("xlsx"), lambda xml: xml.replace(b"</sheetData>", empty)), "t.xlsx"))
+
+
 def test_parquet_as_programs_write_it(write):
     table = frame().astype({"home town": "category", "age": "Int16", "rate": "float32"}).assign(tags=[[1]] * 40)
     table["when"] = table["when"].dt.tz_localize("Asia/Tokyo")

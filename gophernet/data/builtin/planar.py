@@ -46,12 +46,12 @@ def blobs(rows: int = 400, noise: float = 0.25, *, classes: int = 3, seed: int |
     return _scattered(np.exp(2j * np.pi * y / classes), noise, random), y
 
 
-def _start(rows: int, classes: int, seed: int | None) -> tuple[np.random.Generator, np.ndarray]:
+def _start(rows: int, classes: int, seed: int | None) -> "tuple[np.random.Generator, np.ndarray]":
     random = mg.random.generator() if seed is None else np.random.default_rng(whole("seed", seed, 0))
     return random, random.permutation(np.arange(whole("rows", rows), dtype=np.int64) % whole("classes", classes, 2))
 
 
-def _scattered(points: np.ndarray, noise: float, random: np.random.Generator) -> np.ndarray:
+def _scattered(points: np.ndarray, noise: float, random: "np.random.Generator") -> np.ndarray:
     """Complex numbers as rows of two coordinates, each shifted at random."""
     x = np.column_stack([points.real, points.imag])
     return (x + random.normal(0, number("noise", noise), x.shape)).astype(np.float32)

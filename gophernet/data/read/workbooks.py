@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import struct
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -29,13 +30,20 @@ def _check_extent(archive: zipfile.ZipFile, path: Path) -> None:
     for member in archive.infolist():
         with reporting_damage(path):  # this also proves the size that the archive states
             content = archive.read(member)
-        if member.filename == "content.xml":
-            size = _open_document_extent(content)
-        else:
-            letters = {match[1] for match in re.finditer(rb"""[<:]c\s[^>]*?\br=["']([A-Za-z]+)""", content)}
-            rows = (int(match[1]) for match in re.finditer(rb"""\sr=["'][A-Za-z]*(\d{1,12})""", content))
-            size = max(rows, default=0), max(map(_column_number, letters), default=0)
-        check_size(f"A sheet of {path}", *size, MAX_SHEET_CELLS)
+        extent = _open_document_extent if member.filename == "content.xml" else _excel_extent
+        check_size(f"A sheet of {path}", *extent(content), MAX_SHEET_CELLS)
+
+
+def _excel_extent(content: bytes) -> tuple[int, int]:
+    """The rows and columns up to the last value. A cell that has only a format does not count."""
+    if stated := re.match(rb"(?s)\x81\x01\x00.{0,200}?\x94\x01\x10(.{16})", content):  # a binary sheet's dimensions
+        _, last_row, _, last_column = struct.unpack("<4I", stated[1])
+        return last_row + 1, last_column + 1
+    rows, letters = set(), set()
+    for cell in re.finditer(rb"""[<:]c(?:\s[^<>]*?)??\sr=["']([A-Za-z]+)(\d{1,12})[^<>/]*>""", content):
+        letters.add(cell[1])
+        rows.add(cell[2])
+    return max(map(int, rows), default=0), max(map(_column_number, letters), default=0)
 
 
 def _column_number(letters: bytes) -> int:
