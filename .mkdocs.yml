@@ -23,6 +23,7 @@ nav:
       - compiler.md
   - Networks:
       - networks.md
+      - layers.md
       - training.md
       - ecosystem.md
   - Experiments:

@@ -108,3 +108,25 @@ def test_the_tanh_example_ends_with_a_table_and_a_figure(run, tmp_path):
     pytest.importorskip("llvmlite")
     assert "order, slope, shortcut (Go)" in run("tanh_scaling.py", "--epochs=1", "--seeds=1", "-o", "figure.png")
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_char_lstm_remembers_the_subject(run):
+    output = run("char_lstm.py")
+    right, sentences = map(int, re.search(r"Remembered: (\d+) of (\d+)", output).groups())
+    assert "compiled=True" in output and right >= 0.9 * sentences >= 14  # guessing would get a quarter
+
+
+def test_vae_redraws_unseen_digits(run, tmp_path):
+    output = run("vae.py")
+    assert figure("Error a pixel:", output) < figure("With the average image:", output) / 2
+    assert (tmp_path / "vae.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_shortcuts_help_a_deep_network(run):
+    output = run("resnet.py")
+    plain, residual = map(float, re.findall(r"loss of ([\d.]+)", output))
+    assert residual < plain / 1.5 and figure("Residual:", output) > 95
+
+
+def test_pinn_finds_the_exact_solution(run):
+    assert figure("Largest error", run("pinn.py")) < 0.005

@@ -53,6 +53,9 @@ IDIOMS = [
     ("func", "torch.func.vmap(f), torch.func.grad(f)", "mg.vmap(f), mg.grad(f)"),
     ("inference_mode", "torch.inference_mode()", "mg.no_grad()"),
     ("compile", "torch.compile(f)", "mg.jit(f)"),
+    ("nn optim", "torch.nn.Linear, torch.optim.Adam", "gn.Linear, gn.Adam"),
+    ("save load", "torch.save(model, path), torch.load(path)", "gn.save(model, path), gn.load(path)"),
+    ("utils", "torch.utils.data.DataLoader", "gn.DataLoader"),
     # These answer for attributes of a model, and of the package of layers.
     (
         "Module.to Module.cuda Module.cpu Module.device",
@@ -71,9 +74,9 @@ IDIOMS = [
         "layer.reset_parameters()",
         "gn.init.kaiming_uniform_(layer.weight), or make a new layer",
     ),
-    ("Module.flatten_parameters", "lstm.flatten_parameters()", "nothing"),
+    ("Module.flatten_parameters", "lstm.flatten_parameters()", "pass"),
     ("nn.functional nn.F", "F.relu(t), F.cross_entropy(t, y)", "mg.relu(t), gn.CrossEntropyLoss()(t, y)"),
-    ("nn.optim nn.lr_scheduler", "optim.Adam, lr_scheduler.StepLR", "gn.Adam, gn.StepLR"),
+    ("nn.optim nn.lr_scheduler", "optim.SGD, lr_scheduler.StepLR", "gn.SGD, gn.StepLR"),
     ("nn.utils", "nn.utils.clip_grad_norm_", "gn.clip_grad_norm_"),
     ("nn.ParameterList nn.ParameterDict", "nn.ParameterList(parameters)", "list(parameters)"),
 ]

@@ -1,5 +1,7 @@
 """PyTorch's spellings fail on one line that shows ours, and ours does what PyTorch's would."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,8 @@ def test_each_row_of_the_table_agrees_with_pytorch():
         np.testing.assert_allclose(found.numpy(), expected.numpy())
         compared += 1
     assert compared >= 15
+
+
+def test_the_manual_shows_the_table():
+    page = (Path(__file__).parents[2] / "docs" / "coming-from.md").read_text("utf-8")
+    assert page.rpartition("|---|---|\n")[2] == "".join(f"| `{a}` | `{b}` |\n" for _, a, b in mg.idioms.IDIOMS)

@@ -402,3 +402,42 @@ def test_weights_move_both_ways_through_safetensors(tmp_path):
     save_file(theirs.bfloat16().state_dict(), path)
     with pytest.raises(ValueError, match=r"BF16.*float32"):
         gn.load(path, into=ours)
+
+
+def random_layer(random):
+    rank = int(random.integers(1, 3))
+
+    def sizes(low, high):
+        return tuple(random.integers(low, high + 1, rank).tolist())
+
+    def flag():
+        return bool(random.integers(2))
+
+    groups, smooth = int(random.choice([1, 2, 4])), ["linear", "bilinear"][rank - 1]
+    factors = tuple(random.choice([0.5, 1, 1.7, 5 / 3, 2, 2.6, 3], rank).tolist())
+    border = str(random.choice(["zeros", "reflect", "replicate", "circular"]))
+    choices = [
+        (f"Conv{rank}d", (4, 8, sizes(1, 3), sizes(1, 3), sizes(0, 2), sizes(1, 2), groups, flag(), border), {}),
+        (f"ConvTranspose{rank}d", (4, 8, *map(sizes, (1, 1, 0, 0), (4, 3, 2, 1)), groups, flag(), sizes(1, 2)), {}),
+        (f"MaxPool{rank}d", (sizes(2, 4), sizes(1, 4), sizes(0, 1), sizes(1, 2)), {"ceil_mode": flag()}),
+        (f"AvgPool{rank}d", (sizes(2, 4), sizes(1, 4), sizes(0, 1), flag(), flag()), {}),
+        (f"AdaptiveAvgPool{rank}d", (sizes(1, 12),), {}),
+        ("Upsample", (sizes(1, 20), None) if flag() else (None, factors), {}),
+        ("Upsample", (*((sizes(1, 20), None) if flag() else (None, factors)), smooth, flag()), {}),
+    ]
+    return *choices[random.integers(len(choices))], (2, 4, *sizes(2, 11))
+
+
+def test_random_settings_give_the_same_values():
+    random, compared = np.random.default_rng(1), 0
+    for _ in range(500):
+        *settings, shape = random_layer(random)
+        x = random.normal(size=shape)
+        try:
+            ours, theirs = twins(*settings)
+            wanted = theirs(torch.tensor(x)).detach().numpy()
+        except (RuntimeError, ValueError):
+            continue
+        close(ours(x).numpy(), wanted, err_msg=f"{settings} on {shape}")
+        compared += 1
+    assert compared > 400

@@ -87,14 +87,18 @@ class Upsample(Layer):
         for axis, setting in enumerate(settings * (rank // len(settings)), 2):
             old = x.shape[axis]
             new = int(setting if self.size else setting * old)
+            if not new:
+                raise self._wrong_shape(x, "a larger input, for this scale_factor would leave nothing")
             x = self._resized(x, axis, new, old / new if self.size else 1 / setting)
         return x
 
     def _resized(self, x: mg.Tensor, axis: int, new: int, step: float) -> mg.Tensor:
         """`step` is the distance between two new places, measured in old ones."""
         old, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+        if new == old:
+            return x.copy()
         if self.mode == "nearest":
-            if new % old == 0 and step == old / new:  # plain repeats, whose gradient is a sum and needs no index
+            if new == 2 * old or (new % old == 0 and step == old / new):  # repeats, whose gradient needs no index
                 repeats = mg.broadcast_to(mg.expand_dims(x, axis + 1), (*before, old, new // old, *after))
                 return repeats.reshape(*before, new, *after)
             places = np.arange(new, dtype=np.float32) * np.float32(step)  # rounded as in PyTorch, to pick the same
