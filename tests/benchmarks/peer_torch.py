@@ -4,6 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from .course import Composite
 from .ours import batches
 from .workloads import MOMENTUM, RATE
 
@@ -23,30 +24,67 @@ class SelfAttention(nn.MultiheadAttention):
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
 
-class Block(nn.ModuleDict):
+class Sine(nn.Module):
     def forward(self, x):
-        x = x + self.gather(x)
-        return x + self.think(x)
+        return torch.sin(30 * x)
 
 
-class Transformer(nn.ModuleDict):
-    def forward(self, tokens):
-        return self.head(self.blocks(self.character(tokens) + self.position.weight))
+class GlobalMean(nn.Module):
+    def forward(self, images):
+        return images.mean((2, 3))
+
+
+class Sample(nn.Module):
+    def forward(self, x):
+        mean, log_variance = x.chunk(2, 1)
+        noise = torch.randn_like(mean) if self.training else 0
+        return mean + noise * (log_variance / 2).exp(), (mean**2 + log_variance.exp() - log_variance - 1).sum(1) / 2
+
+
+class PixelError(nn.Module):
+    def forward(self, scores, images):
+        return functional.binary_cross_entropy_with_logits(scores, images, reduction="none").sum((1, 2, 3))
+
+
+class Join(nn.Module):
+    def forward(self, first, second):
+        return torch.cat([first, second], 1)
+
+
+class Positions(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(shape))
+
+    def forward(self, x):
+        return x + self.weight
 
 
 def translate(module):
-    children = {name: translate(child) for name, child in module.named_children()}
-    match type(module).__name__:
+    children, name = {name: translate(child) for name, child in module.named_children()}, type(module).__name__
+    if isinstance(module, Composite):
+        twin = type(name, (nn.Module,), {"forward": type(module).forward})()
+        for key, child in children.items():
+            twin.add_module(key, child)
+        return twin
+    match name:
         case "Sequential":
             return nn.Sequential(*children.values())
-        case "Block" | "Transformer" as name:
-            return globals()[name](children)
         case "SelfAttention":
             return SelfAttention(module.embed_dim, module.num_heads)
-        case "Mish":
-            return nn.Mish()
-        case name:
-            return getattr(nn, name)(**{key: value for key, value in module.arguments().items() if key != "dtype"})
+        case "Positions":
+            return Positions(module.weight.shape)
+    arguments = module.arguments() if hasattr(module, "arguments") else {}
+    return (globals().get(name) or getattr(nn, name))(**{key: x for key, x in arguments.items() if key != "dtype"})
+
+
+LOSSES = {
+    "classes": functional.cross_entropy,
+    "next token": lambda outputs, y: functional.cross_entropy(outputs.flatten(0, 1), y.flatten()),
+    "squared": lambda outputs, y: functional.mse_loss(outputs, y, reduction="sum") / (2 * len(y)),
+    "mse": functional.mse_loss,
+    "own": lambda outputs, y: outputs.mean(),
+}
 
 
 def tensor(array):
@@ -59,7 +97,7 @@ class Torch:
 
     def __init__(self, workload):
         ours = workload.model()
-        self.model, self.batch, self.squared = translate(ours), workload.batch, workload.squared
+        self.model, self.batch, self.loss = translate(ours), workload.batch, LOSSES[workload.objective]
         self.model.load_state_dict({key: torch.tensor(value.numpy()) for key, value in ours.state_dict().items()})
         self.model.to(memory_format=torch.channels_last)
         self.optimizer = OPTIMIZERS[workload.optimizer](self.model.parameters())
@@ -68,12 +106,7 @@ class Torch:
         self.model.train()
         for x_batch, y_batch in batches(x, y, self.batch, tensor) * epochs:
             self.optimizer.zero_grad()
-            outputs = self.model(x_batch)
-            if self.squared:
-                loss = functional.mse_loss(outputs, y_batch, reduction="sum") / (2 * self.batch)
-            else:
-                loss = functional.cross_entropy(outputs.flatten(0, -2), y_batch.flatten())
-            loss.backward()
+            self.loss(self.model(x_batch), y_batch).backward()
             self.optimizer.step()
 
     def outputs(self, x):

@@ -37,7 +37,7 @@ def commands():
 
 
 def _contestant(kind, name):
-    from .workloads import BY_NAME
+    from .course import BY_NAME
 
     module, maker = KINDS[kind]
     return getattr(import_module(f"{__package__}.{module}"), maker)(BY_NAME[name]), BY_NAME[name]

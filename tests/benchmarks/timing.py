@@ -8,11 +8,12 @@ import time
 
 import numpy as np
 
-import gophernet as gn
 from minigrad.compiler.codegen import llvm_text, native
 from minigrad.compiler.runtime import threads
 
-PASSES, SECONDS, CHECKED_STEPS = 9, 0.5, 4
+from .course import is_random
+
+PASSES, SECONDS, CHECKED_STEPS = 5, 0.2, 4
 
 
 def seconds(function, *args):
@@ -32,7 +33,7 @@ def race(jobs, passes=PASSES):
 
 
 def check_agreement(workload, contestants):
-    """After a few steps, everyone's outputs must have moved as ours did. Dropout's masks differ, so it gets slack."""
+    """After a few steps, everyone's outputs must have moved as ours did. Random draws differ, so they get slack."""
     x, y = (array[: CHECKED_STEPS * workload.batch] for array in workload.data())
     probe = workload.data()[0][-16:]
     start, moves = contestants[0].outputs(probe), {}
@@ -41,9 +42,7 @@ def check_agreement(workload, contestants):
         if not getattr(contestant, "shuffle", False):
             moves[contestant.name] = contestant.outputs(probe) - start
     ours = moves[contestants[0].name]
-    slack = (
-        0.6 if any(isinstance(module, gn.Dropout) for module in workload.model().modules()) else 0.05
-    )  # Adam magnifies rounding
+    slack = 0.6 if is_random(workload.model()) else 0.05  # Adam magnifies rounding
     for name, move in moves.items():
         if not (gap := np.linalg.norm(move - ours) / np.linalg.norm(ours)) < slack:
             raise AssertionError(f"On {workload.name}, {name} moved {gap:.1%} away from {contestants[0].name}.")

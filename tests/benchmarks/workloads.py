@@ -29,6 +29,10 @@ class Mish(gn.Module):
         return x * mg.tanh(mg.softplus(x))
 
 
+def mean_output(outputs, _):
+    return outputs.mean()
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
@@ -38,20 +42,20 @@ class Workload:
     optimizer: str
     batch: int
     rows: int
-    squared: bool = False  # ½ squared error, or else cross-entropy
-    tokens: bool = False
+    objective: str = "classes"  # or "next token", "squared" (½ squared error), "mse", or "own" if the model gives it
+    tokens: int = 0  # how many there are, if the inputs are tokens
     required: float | None = None
-    aim: float | None = None
 
     def model(self):
         mg.seed(0)
         return self.build()
 
     def loss(self):
-        return gn.SquaredError() if self.squared else gn.CrossEntropyLoss(dim=-1)
+        others = {"squared": gn.SquaredError(), "mse": gn.MSELoss(), "own": mean_output}
+        return others.get(self.objective, gn.CrossEntropyLoss(dim=-1))
 
     def data(self, rows=None):
-        return _data(rows or self.rows, self.inputs, self.classes, self.squared, self.tokens)
+        return _data(rows or self.rows, self.inputs, self.classes, self.objective, self.tokens)
 
     def flops(self):
         """Of one step: twice the multiply-adds of its matrix products and convolutions, forward and backward."""
@@ -72,12 +76,13 @@ class Workload:
 
 
 @functools.lru_cache(maxsize=2)
-def _data(rows, inputs, classes, squared, tokens):
+def _data(rows, inputs, classes, objective, tokens):
     generator = np.random.default_rng(0)
-    if tokens:
-        return tuple(generator.integers(classes, size=(2, rows, *inputs)))
-    labels = generator.integers(classes, size=rows)
-    return generator.random((rows, *inputs), np.float32), gn.one_hot(labels, classes) if squared else labels
+    x = generator.integers(tokens, size=(rows, *inputs)) if tokens else generator.random((rows, *inputs), np.float32)
+    if objective in ("mse", "own"):
+        return x, generator.random((rows, classes), np.float32)
+    labels = generator.integers(classes, size=x.shape if objective == "next token" else rows)
+    return x, gn.one_hot(labels, classes) if objective == "squared" else labels
 
 
 def dense(name, sizes, after, optimizer, batch, rows, classic=False, **targets):
@@ -87,7 +92,8 @@ def dense(name, sizes, after, optimizer, batch, rows, classic=False, **targets):
         groups = [[gn.Linear(a, b, bias=not classic), *after(b)] for a, b in itertools.pairwise(sizes)]
         return gn.Sequential(*itertools.chain(*groups[:-1]), *(groups[-1] if classic else groups[-1][:1]))
 
-    return Workload(name, build, (sizes[0],), sizes[-1], optimizer, batch, rows, squared=classic, **targets)
+    objective = "squared" if classic else "classes"
+    return Workload(name, build, (sizes[0],), sizes[-1], optimizer, batch, rows, objective=objective, **targets)
 
 
 def only(kind):
@@ -99,27 +105,19 @@ def cnn():
     return gn.Sequential(*itertools.chain(*stages), gn.Flatten(), gn.Linear(256, 10))
 
 
-def transformer():
-    from examples.transformer import Transformer
-
-    return Transformer(20)
-
-
 STANDARD = [
-    dense("digits-online", [64, 55, 10], only(gn.Sigmoid), "sgd", 1, 3823, classic=True, required=3, aim=5),
-    dense("mnist-online", [784, 200, 10], only(gn.Sigmoid), "sgd", 1, 60_000, classic=True, required=2, aim=4),
-    dense("digits-batch", [64, 64, 64, 10], only(gn.Tanh), "adam", 32, 3823, required=2, aim=3),
-    dense("mnist-batch", [784, 256, 10], only(gn.ReLU), "adam", 128, 60_000, required=1.3, aim=1.7),
-    dense("wide", [784, 1024, 1024, 10], only(gn.ReLU), "adam", 256, 60_000, required=1.15, aim=1.4),
-    Workload("cnn", cnn, (1, 28, 28), 10, "adam", 64, 60_000, required=2, aim=3),
+    dense("digits-online", [64, 55, 10], only(gn.Sigmoid), "sgd", 1, 3823, classic=True, required=3),
+    dense("mnist-online", [784, 200, 10], only(gn.Sigmoid), "sgd", 1, 60_000, classic=True, required=2),
+    dense("digits-batch", [64, 64, 64, 10], only(gn.Tanh), "adam", 32, 3823, required=2),
+    dense("mnist-batch", [784, 256, 10], only(gn.ReLU), "adam", 128, 60_000, required=1.3),
+    dense("wide", [784, 1024, 1024, 10], only(gn.ReLU), "adam", 256, 60_000, required=1.15),
+    Workload("cnn", cnn, (1, 28, 28), 10, "adam", 64, 60_000, required=2),
 ]
 FEATURES = [
     dense("dropout", [64, 128, 128, 10], lambda width: [gn.ReLU(), gn.Dropout(0.2)], "adam", 32, 3823),
     dense("layer-norm", [64, 128, 128, 10], lambda width: [gn.LayerNorm(width), gn.ReLU()], "adam", 32, 3823),
     dense("custom-activation", [64, 128, 128, 10], only(Mish), "adam", 32, 3823),
-    Workload("transformer", transformer, (32,), 20, "adamw", 16, 3823, tokens=True),
 ]
-BY_NAME = {workload.name: workload for workload in STANDARD + FEATURES}
 
 
 def random_networks(seed, count):
