@@ -10,6 +10,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_code_cache(tmp_path_factory):
+    """The tests neither use nor fill the user's cache of machine code."""
+    os.environ["MINIGRAD_CACHE"] = str(tmp_path_factory.mktemp("machine-code"))
+
+
 def outside_data(name):
     root = os.environ.get("GOPHERNET_TEST_DATA")
     if not root or not (Path(root) / name).is_dir():

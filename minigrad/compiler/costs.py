@@ -7,6 +7,7 @@ Costs are in processor cycles. docs/compiler.md lists the rules that apply only 
 MAX_OPS = 20_000  # in one graph; compiling this many takes about ten seconds
 MAX_DEPTH, MAX_STORES = 24, 24  # of one expression and of one kernel, so that each stays quick to compile
 MAX_EPILOGUE = 150  # expressions; joined stores nest, and the code writer recurses through them
+CACHE_BYTES = 64 << 20  # on disk: a few hundred large programs, or thousands of small ones
 MINOR_SHARE = 0.03  # the smallest kernels, up to this share of a step, get short code in place of fast code
 
 # Memory, for a modest processor

@@ -20,6 +20,7 @@ EXACT_OPS = {*SOURCES, "add", "sub", "mul", "div", "neg", "sqrt", "cast", "resha
 
 
 def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
+    """The graph has been through `split_off_calls`."""
     _check_limits(graph, target)
     simplified, numbers = simplify(lighten_loops(graph))
     kernels, sources, results = fuse(simplified)

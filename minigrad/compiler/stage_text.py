@@ -12,6 +12,7 @@ from ..signs import encodable
 from .codegen import native
 from .codegen.entry_points import module_text
 from .kernels import Affine, Expr, Kernel, Store, Var
+from .passes.calls import split_off_calls
 from .passes.plan import Plan
 from .pipeline import make_plan
 from .runtime.executable import machine
@@ -40,7 +41,7 @@ def stages(function: Callable[..., Any], *args: Any) -> Stages:
     """Take `function(*args)` through the compiler and return each stage as text. No tensor is changed."""
     function, exact = (function.function, function.exact) if isinstance(function, Compiled) else (function, False)
     graph = trace(function, args, Survey(function)).graph
-    plan = make_plan(graph, *machine(exact))
+    plan = make_plan(split_off_calls(graph)[0], *machine(exact))
     kernels = "\n".join(_kernel_text(kernel, plan.kernels) for kernel in plan.kernels)
     for together in (x for x in plan.rounds if x.shares):
         first, last = (plan.kernels.index(together.kernels[i]) for i in (0, -1))

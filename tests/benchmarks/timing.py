@@ -85,7 +85,7 @@ def peak_flops():
     )
     for total, place in zip(totals, places[1:], strict=True):
         code.store(total, place)
-    library = native.Library(code.finish(), target)
+    library = native.Library(*native.machine_code(code.finish(), target), target)
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("spin"))
     memory = np.zeros((threads.thread_count(), 1024), dtype)
 

@@ -9,6 +9,7 @@ import gophernet as gn
 import minigrad as mg
 from minigrad.compiler import pipeline
 from minigrad.compiler.codegen import entry_points, native, task_queues
+from minigrad.compiler.passes.calls import split_off_calls
 
 from ..engine.checks import assert_compiles, assert_same, normal, with_gradients
 
@@ -77,7 +78,8 @@ def test_a_long_chain_compiles(link, length):
 
 
 def plan(name, target):
-    return pipeline.make_plan(mg.record(with_gradients(CASES[name][0]), *inputs(name, np.float32)).graph, target, 4)
+    graph = mg.record(with_gradients(CASES[name][0]), *inputs(name, np.float32)).graph
+    return pipeline.make_plan(split_off_calls(graph)[0], target, 4)
 
 
 def test_the_cases_reach_staging_parts_and_threads():

@@ -29,6 +29,8 @@ MIDDLES = {
 def one_after_another(monkeypatch):
     """Makes each task finish before the next begins, as if one core were far ahead of the others."""
 
+    monkeypatch.setenv("MINIGRAD_CACHE", "off")
+
     def arrange(cores, order):
         @contextlib.contextmanager
         def in_turn(self, name, tasks, cycles):

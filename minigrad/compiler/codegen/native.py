@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import sys
 from typing import Any
 
 from ...graph import refuse
@@ -43,9 +44,8 @@ def _host(level: str) -> Processor:
     target = Processor(triple, llvm.get_host_cpu_name(), features.flatten(), width, 32)
     if level:
         if not target.is_x86 or level not in LEVELS or LEVELS[level][1] > width:
-            raise ValueError(
-                f"This processor cannot run MINIGRAD_CPU={level}. Use one of {', '.join(LEVELS)}, or unset it."
-            )
+            others = f"use one of {', '.join(LEVELS)}, or " * target.is_x86
+            raise ValueError(f"This processor cannot run MINIGRAD_CPU={level}: {others}unset it.")
         return Processor(triple, LEVELS[level][0], "", LEVELS[level][1], 16)
     return target._replace(registers=16) if target.is_x86 and width < 64 else target
 
@@ -66,16 +66,26 @@ def assembly(text: str, target: Processor) -> str:
     return machine.emit_assembly(module)
 
 
-class Library:
-    """Machine code, which can be called for as long as this object lives."""
+def version() -> str:
+    return f"{_llvm().llvm_version_info} {sys.modules['llvmlite'].__version__}"
 
-    def __init__(self, text: str, target: Processor) -> None:
-        module, machine = _prepare(text, target)
-        module.verify()
-        self.engine = _llvm().create_mcjit_compiler(module, machine)
-        for name in re.findall(r"^declare .*? @(\w+)\(", text, re.MULTILINE):
+
+def machine_code(text: str, target: Processor) -> tuple[bytes, list[str]]:
+    """An object file, and the names of the C functions that it calls."""
+    module, machine = _prepare(text, target)
+    module.verify()
+    return machine.emit_object(module), re.findall(r"^declare .*? @(\w+)\(", text, re.MULTILINE)
+
+
+class Library:
+    """Machine code in memory, which can be called for as long as this object lives."""
+
+    def __init__(self, code: bytes, needs: list[str], target: Processor) -> None:
+        self.engine = _llvm().create_mcjit_compiler(*_prepare("", target))
+        for name in needs:
             if not _llvm().address_of_symbol(name):  # calling it would kill the process
                 refuse(f"this system's C library has no {name}", "Run the function without compiling it")
+        self.engine.set_object_cache(getbuffer_func=lambda _: code)  # it stands in for the empty module's
         self.engine.finalize_object()
 
     def address(self, name: str) -> int:

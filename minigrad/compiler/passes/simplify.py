@@ -13,18 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import SOURCES, Graph, Op, refuse
-from ...primitives import PRIMITIVES
+from ...graph import SOURCES, Graph, Op
 from .. import costs
-from ..kernels import COMPARISONS, ELEMENTWISE, has_arithmetic
+from ..kernels import COMPARISONS, ELEMENTWISE
 
 Shape = tuple[int, ...]
 INDEX, BOOL = np.dtype(np.int64), np.dtype(bool)
-# The compiler makes code for these. Any other op calls its NumPy function.
-GENERATED = ELEMENTWISE | {
-    *("sum", "max", "argmax", "matmul", "einsum", "gather", "scatter", "scatter_add"),
-    *("reshape", "transpose", "broadcast", "slice", "unslice", "windows", "fold", "concat"),
-}
 
 
 def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
@@ -46,14 +40,6 @@ def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
         tuple((kept[state], kept[value]) for state, value in updates),
     )
     return simple, {i: dict(op.params)["number"] for i, op in enumerate(simple.ops) if op.name in SOURCES}
-
-
-def _has_code(name: str, dtypes: list[np.dtype]) -> bool:
-    if name not in GENERATED or not all(map(has_arithmetic, dtypes)):
-        return False
-    # NumPy refuses an integer's negative power, and no dtype holds both a uint64 and a signed integer to compare them.
-    integers = all(dtype.kind != "f" for dtype in dtypes)
-    return not (integers and (name == "pow" or (name in COMPARISONS and np.result_type(*dtypes).kind == "f")))
 
 
 def axis_groups(first: Shape, second: Shape) -> list[tuple[list[int], list[int]]]:
@@ -86,8 +72,6 @@ class Rewriter:
 
     def rewrite(self, op: Op, inputs: list[int]) -> int:
         name, params = op.name, dict(op.params)
-        if op.dtype.itemsize > 8:
-            refuse(f"there is no machine code for {op.dtype}", "Convert to float32 or float64")
         if name in SOURCES:
             source = self.add(name, [], op.shape, op.dtype, number=next(self.sources))
             return self.add("arange", [], op.shape, INDEX) if "counts_up" in params else source
@@ -96,10 +80,7 @@ class Rewriter:
             inputs = [inputs[number] for number in numbers.values()]
         if name in ("loop", "last", "stacked"):
             return self.add(name, inputs, op.shape, op.dtype, **params)
-        dtypes = [op.dtype, *(self.ops[x].dtype for x in inputs)]
-        if not _has_code(name, dtypes):
-            if name != "call":
-                params = {"function": PRIMITIVES[name].function, "settings": op.params}
+        if name == "call":
             return self.add("call", inputs, op.shape, op.dtype, **params, number=len(self.ops))  # never merged
         if 0 in op.shape or (name != "concat" and any(0 in self.shape(x) for x in inputs)):
             return self.literal(0, op.dtype, op.shape)  # an empty sum, or nothing at all

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import json
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +14,11 @@ from ...graph import Graph
 from .. import costs
 from ..codegen import native
 from ..codegen.entry_points import CALLBACK, module_text
-from ..kernels import Kernel
+from ..kernels import Buffer
+from ..passes.calls import split_off_calls
 from ..pipeline import make_plan
 from ..processor import Processor
+from . import disk_cache
 from . import threads as pools
 from .callouts import Callout, Switchboard
 from .tuner import SharingTuner
@@ -24,20 +29,42 @@ def machine(exact: bool) -> tuple[Processor, int]:
     return native.host()._replace(exact=exact), 1 if exact else pools.thread_count()
 
 
+@dataclass
+class Outline:
+    """What running a program needs to know of its plan. It is stored with the machine code."""
+
+    placed: list[tuple[int, Buffer]]  # each source's position in the graph, and its buffer
+    results: list[Buffer]
+    calls: list[tuple[int, list[Buffer], Buffer]]  # the callee's number, its operands and its result
+    threads: int
+    arena_bytes: int
+    shareable: list[tuple[int, float]]
+    cycles: float
+    needs: list[str]  # functions of the C library
+
+    @functools.cached_property
+    def sources(self) -> dict[int, Buffer]:
+        return dict(self.placed)
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [buffer for _, buffer in self.placed if buffer.role == "argument"]
+
+
 class Executable:
     """Machine code for one graph. It holds no values, so any number of functions and threads can share it."""
 
     def __init__(self, graph: Graph, target: Processor, threads: int) -> None:
-        self.plan = make_plan(graph, target, threads)
-        self.library = native.Library(module_text(self.plan), target)
+        graph, callees = split_off_calls(graph)
+        key = repr((_described(graph), target, threads, native.version()))
+        header, _, code = disk_cache.cached(key, lambda: _compile(graph, target, threads)).partition(b"\n")
+        self.plan = plan = Outline(*json.loads(header, object_hook=_read_buffer))
+        self.library = native.Library(code, plan.needs, target)
         word, pointer = ctypes.c_int64, ctypes.c_void_p
         self.once = ctypes.CFUNCTYPE(word, pointer)(self.library.address("once"))
         self.scan = ctypes.CFUNCTYPE(word, pointer, word, word)(self.library.address("scan"))
-        rounds = self.plan.steady_rounds
-        self.tuner = SharingTuner(
-            self.plan.shareable, sum(x.cycles for x in rounds) + costs.CALL_CYCLES * (1 + len(rounds))
-        )
-        self.switchboard = Switchboard([_callout(kernel) for kernel in self.plan.kernels if kernel.call])
+        self.tuner = SharingTuner(plan.shareable, plan.cycles)
+        self.switchboard = Switchboard([Callout(*callees[number], *buffers) for number, *buffers in plan.calls])
 
     def new_arena(self) -> np.ndarray:
         arena = pools.aligned_zeros(self.plan.arena_bytes)
@@ -45,10 +72,39 @@ class Executable:
         return arena
 
 
-def _callout(kernel: Kernel) -> Callout:
-    (store,) = kernel.stores
-    params = dict(store.value.params)
-    return Callout(params["function"], params["settings"], [x.buffer for x in store.value.args], store.buffer)
+def _described(graph: Graph) -> Any:
+    """NumPy is slow to print a dtype."""
+    ops = [(*op[:-1], op.dtype.str) for op in graph.ops]
+    return ops, graph.results, graph.updates
+
+
+def _compile(graph: Graph, target: Processor, threads: int) -> bytes:
+    """The outline as a line of JSON, and then the machine code."""
+    plan = make_plan(graph, target, threads)
+    code, needs = native.machine_code(module_text(plan), target)
+    stores = [kernel.stores[0] for kernel in plan.kernels if kernel.call]
+    calls = [(dict(x.value.params)["callee"], [load.buffer for load in x.value.args], x.buffer) for x in stores]
+    cycles = costs.CALL_CYCLES + sum(together.cycles + costs.CALL_CYCLES for together in plan.steady_rounds)
+    outline = (
+        [*plan.sources.items()],
+        plan.results,
+        calls,
+        plan.threads,
+        plan.arena_bytes,
+        plan.shareable,
+        cycles,
+        needs,
+    )
+    return json.dumps(outline, default=_written).encode() + b"\n" + code
+
+
+def _written(x: Buffer | np.integer) -> Any:
+    return vars(x) | {"dtype": x.dtype.str} if isinstance(x, Buffer) else int(x)
+
+
+def _read_buffer(fields: dict[str, Any]) -> Buffer:
+    tuples = {name: tuple(fields[name]) for name in ("shape", "strides")}
+    return Buffer(**fields | tuples | {"dtype": np.dtype(fields["dtype"])})
 
 
 compile_graph = functools.lru_cache(maxsize=128)(Executable)

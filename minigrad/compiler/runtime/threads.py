@@ -32,7 +32,8 @@ def aligned_zeros(nbytes: int, skew: int = 0) -> np.ndarray:
 
 @functools.cache
 def _runtime() -> native.Library:
-    return native.Library(task_queues.queues_text(native.host()), native.host())
+    target = native.host()
+    return native.Library(*native.machine_code(task_queues.queues_text(target), target), target)
 
 
 class Pool:
