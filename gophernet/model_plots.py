@@ -98,7 +98,8 @@ def plot_activations(
 
     def note(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
         title = f"{name}: {type(layer).__name__}" if name else type(layer).__name__
-        outputs.setdefault(title, []).append(mg.as_tensor(mg.leaves_of(output)[0]).numpy().ravel())
+        values = mg.as_tensor(mg.leaves_of(output)[0]).numpy()  # read first, so that mg.loop runs every step's Python
+        outputs.setdefault(title, []).append(values.ravel())
 
     with ExitStack() as hooks, _unchanged(model) as call, mg.no_grad():
         for name in layers:

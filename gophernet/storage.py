@@ -112,7 +112,7 @@ def _describe(module: Any) -> Architecture:
     """Anything that is not built in gets a name that `_build` refuses."""
     name = type(module).__name__
     if _CONTAINERS.get(name) is type(module):
-        parts = module._layers
+        parts = module._named_layers
         numbered = name != "ModuleDict" and list(parts) == [str(at) for at in range(len(parts))]
         return Architecture(name, {}, [_describe(layer) for layer in parts.values()], [] if numbered else list(parts))
     return Architecture(name, module.arguments()) if _LAYERS.get(name) is type(module) else Architecture("unknown")
@@ -143,7 +143,7 @@ def _faithful_architecture(model: Module) -> Architecture | None:
     """The model's layers as plain data, or None unless that would rebuild the same modules and tensors."""
 
     def layout(module: Module) -> tuple[Any, ...]:
-        kinds = {(type(part), "forward" in vars(part), len(part._hooks)) for part in module.modules()}
+        kinds = {(type(part), "forward" in vars(part), len(part._registered_hooks)) for part in module.modules()}
         return kinds, {key: (tensor.shape, tensor.dtype) for key, tensor in module.tensors().items()}
 
     try:

@@ -17,7 +17,7 @@ class _Container(Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self._layers: dict[str, Any] = {}
+        self._named_layers: dict[str, Any] = {}
 
     def add_module(self, name: str, module: Part) -> None:
         """Add a layer under this name, or replace the one that has it."""
@@ -28,14 +28,14 @@ class _Container(Module):
             raise TypeError(f"{kind} takes layers one by one, not a {type(module).__name__}. Write (*layers).")
         if not isinstance(name, str) or not name or "." in name:
             raise ValueError(f"A layer's name must be text without a dot, not {name!r}.")
-        self._layers[name] = module
+        self._named_layers[name] = module
         name_parameters([(name, module)])
 
     def __getattr__(self, name: str) -> Any:
-        return self._layers[name] if name in vars(self).get("_layers", ()) else super().__getattr__(name)
+        return self._named_layers[name] if name in vars(self).get("_named_layers", ()) else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self).get("_layers", ()):
+        if name in vars(self).get("_named_layers", ()):
             self.add_module(name, value)
         elif isinstance(value, Module) and type(self).forward is Sequential.forward:
             raise AttributeError(f"A Sequential would never call its attribute {name}. Write model.append(layer).")
@@ -43,13 +43,13 @@ class _Container(Module):
             super().__setattr__(name, value)
 
     def __len__(self) -> int:
-        return len(self._layers)
+        return len(self._named_layers)
 
     def _members(self) -> Iterable[tuple[Any, Any]]:
-        return [*self._layers.items(), *(item for item in super()._members() if item[0] != "_layers")]
+        return [*self._named_layers.items(), *(item for item in super()._members() if item[0] != "_named_layers")]
 
     def _listing(self) -> Iterator[tuple[Any, str]]:
-        return ((name, getattr(layer, "__name__", None) or repr(layer)) for name, layer in self._layers.items())
+        return ((name, getattr(layer, "__name__", None) or repr(layer)) for name, layer in self._named_layers.items())
 
 
 class ModuleList(_Container):
@@ -62,7 +62,7 @@ class ModuleList(_Container):
     def append(self, module: Part) -> Self:
         """Add a layer at the end. Returns the container."""
         position = len(self)
-        while str(position) in self._layers:  # a chosen name may be a number
+        while str(position) in self._named_layers:  # a chosen name may be a number
             position += 1
         self.add_module(str(position), module)
         return self
@@ -77,32 +77,32 @@ class ModuleList(_Container):
 
     def insert(self, index: int, module: Part) -> None:
         """Add a layer before the one at `index`. Later layers get new numbers."""
-        items = list(self.append(module)._layers.items())
+        items = list(self.append(module)._named_layers.items())
         last = items.pop()
         self._arrange([*items[:index], last, *items[index:]])
 
     def __delitem__(self, index: int | slice) -> None:
-        items = list(self._layers.items())
+        items = list(self._named_layers.items())
         del items[index]
         self._arrange(items)
 
     def __setitem__(self, index: int, module: Part) -> None:
-        self.add_module(list(self._layers)[index], module)
+        self.add_module(list(self._named_layers)[index], module)
 
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
-            return list(self._layers.values())[index]
+            return list(self._named_layers.values())[index]
         part = Sequential() if isinstance(self, Sequential) else ModuleList()
         part.training = self.training
-        part._arrange(list(self._layers.items())[index])
+        part._arrange(list(self._named_layers.items())[index])
         return part
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(list(self._layers.values()))
+        return iter(list(self._named_layers.values()))
 
     def _arrange(self, items: list[tuple[str, Any]]) -> None:
         """Hold these layers, numbered afresh unless they have names."""
-        self._layers = {str(at) if name.isdecimal() else name: layer for at, (name, layer) in enumerate(items)}
+        self._named_layers = {str(at) if name.isdecimal() else name: layer for at, (name, layer) in enumerate(items)}
 
 
 class Sequential(ModuleList):
@@ -118,7 +118,7 @@ class Sequential(ModuleList):
             self.add_module(name, layer)
 
     def forward(self, x: Any) -> Any:
-        for at, layer in enumerate(self._layers.values()):
+        for at, layer in enumerate(self._named_layers.values()):
             if at and isinstance(x, tuple) and isinstance(layer, Layer):
                 raise TypeError(
                     f"{type(layer).__name__} takes a tensor, but the layer before it gives a tuple, as recurrent "
@@ -143,22 +143,22 @@ class ModuleDict(_Container):
     __setitem__ = _Container.add_module
 
     def __getitem__(self, name: str) -> Any:
-        return self._layers[name]
+        return self._named_layers[name]
 
     def __delitem__(self, name: str) -> None:
-        del self._layers[name]
+        del self._named_layers[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._layers)
+        return iter(self._named_layers)
 
     def keys(self) -> Iterable[str]:
         """The names."""
-        return self._layers.keys()
+        return self._named_layers.keys()
 
     def values(self) -> Iterable[Any]:
         """The layers."""
-        return self._layers.values()
+        return self._named_layers.values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
         """Each name with its layer."""
-        return self._layers.items()
+        return self._named_layers.items()

@@ -32,7 +32,7 @@ class Module:
     __slots__ = ("__dict__", "__weakref__", "_predictor")  # `predict` keeps its machine code apart from the attributes
     training = True
     _built_in = False
-    _hooks: tuple[Hook, ...] = ()
+    _registered_hooks: tuple[Hook, ...] = ()
     _unsaved: frozenset[str] = frozenset()  # the buffers that are not persistent
 
     def __init__(self) -> None:
@@ -43,14 +43,14 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return mg.scoped(self, self._run, args, kwargs)
+        return mg.scoped(self, self._forward_with_hooks, args, kwargs)
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for hook in self._hooks:
+    def _forward_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for hook in self._registered_hooks:
             if hook.before and (changed := hook.function(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
         output = self.forward(*args, **kwargs)
-        for hook in self._hooks:
+        for hook in self._registered_hooks:
             if not hook.before and (changed := hook.function(self, args, output)) is not None:
                 output = changed
         return output
@@ -270,12 +270,12 @@ class Hook:
 
     def __init__(self, module: Module, function: Callable[..., Any], before: bool) -> None:
         self.module, self.function, self.before = module, function, before
-        module._hooks += (self,)
+        module._registered_hooks += (self,)
 
     def remove(self) -> None:
         """Stop calling the function."""
-        if others := tuple(hook for hook in vars(self.module).pop("_hooks", ()) if hook is not self):
-            self.module._hooks = others
+        if others := tuple(hook for hook in vars(self.module).pop("_registered_hooks", ()) if hook is not self):
+            self.module._registered_hooks = others
 
     def __enter__(self) -> Self:
         return self

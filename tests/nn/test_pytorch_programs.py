@@ -188,7 +188,7 @@ def test_orthogonal_weights(shape):
         (lambda: gn.Linear(1, 1).double(), "dtype=np.float64"),
         (lambda: gn.Linear(1, 1).register_full_backward_hook, "retain_grad"),
         (lambda: gn.nn.functional, r"mg\.relu"),
-        (lambda: gn.optim.Adam, r"gn\.Adam"),
+        (lambda: gn.optim.SGD, r"gn\.SGD"),
         (lambda: gn.Linear(1, 1).wieght, "no attribute 'wieght'"),
         (lambda: gn.Sequential(gn.GRU(1, 2), gn.Linear(2, 1))(np.ones((3, 1, 1))), r"pair\[0\]"),
         (lambda: gn.Sequential(gn.LSTM(1, 2), gn.Tanh())(np.ones((3, 1, 1))), r"pair\[0\]"),

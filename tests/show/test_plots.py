@@ -106,5 +106,18 @@ def test_a_plot_changes_nothing(plot):
     x, y = gn.datasets.blobs(classes=12)
     position = mg.random.get_state()
     plot(model, x, y)
-    assert model.training and model[0].weight.grad is None and not model[3]._hooks
+    assert model.training and model[0].weight.grad is None and not model[3]._registered_hooks
     assert (mg.random.get_state(), model[1].num_batches_tracked.item()) == (position, 0)
+
+
+def test_layers_inside_a_loop_are_seen():
+    class Repeated(gn.Module):
+        def __init__(self):
+            self.relu = gn.ReLU()
+
+        def forward(self, x):
+            return mg.loop(lambda h, _: (self.relu(h + 1), None), x, length=3)[0]
+
+    (steps,) = gn.plot_activations(Repeated(), np.zeros((1, 1))).axes[0].patches
+    assert np.count_nonzero(steps.get_data().values) == 3
+    assert gn.summary(Repeated(), np.zeros((1, 1))).rows[1].shapes == [(1, 1)]
