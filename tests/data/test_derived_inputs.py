@@ -163,3 +163,15 @@ def test_a_column_that_gives_the_target_away_is_named(write, leak, regression, n
     y, noise = np.random.default_rng(0).normal(size=(2, 200)).round(4).tolist()
     problem = table_of(write, list(map(leak, y, noise)), y if regression else [value > 0 for value in y])
     assert any(line.startswith("Warning: it gives the target away") for line in problem.lines) == named
+
+
+def test_messages_as_they_are_published(write):
+    texts, spam = messages(200)
+    texts[3], texts[8], texts[9] = f'"{texts[3]}', f'{texts[8]} 5" tall', f'"so" {texts[9]}'
+    labels = [["ham", "spam"][is_spam] for is_spam in spam.tolist()]
+    problem = load_problem(write(text(zip(labels, texts, strict=True), "\t"), "raw"), holdout=0)
+    assert problem.y.tolist() == spam.tolist()
+    texts = [f'"Dear w{i},\nthanks, {each}"' for i, each in enumerate(messages(200)[0])]
+    problem = load_problem(write("label,body\n" + text(zip(labels, texts, strict=True))), holdout=0)
+    assert problem.y.tolist() == spam.tolist()
+    assert "Free text: body" in problem.lines[2]

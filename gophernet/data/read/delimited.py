@@ -59,6 +59,10 @@ def _requoted(lines: list[str]) -> list[str]:
     sample = "".join(line[:1000] for line in lines[:200])
     if '"' not in sample and 2 * len(re.findall(_SINGLY_QUOTED, sample)) > sample.count("\n"):
         return [with_double_quotes(line) for line in lines]
+    is_tabbed = "\t" in sample and len({line.count("\t") for line in lines if not line.isspace()}) == 1
+    # Between tabs, many tools write text as it is. Then quote marks that are never closed are no accident.
+    if is_tabbed and sum(line.count('"') % 2 for line in lines) > 1:
+        return ['"' + line.rstrip("\n").replace('"', '""').replace("\t", '"\t"') + '"\n' for line in lines]
     escaped = re.compile(r'\\"(?![,;\t|]|$)')  # not the end of "C:\folder\"
     return [line.replace('\\"', '""') if '\\"' in line and escaped.search(line) else line for line in lines]
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -31,18 +31,16 @@ class TextLayout:
 
 
 def split_rows(
-    lines: Iterable[str], separator: str, source: str, first_line: int = 1, width: int | None = None
+    lines: Sequence[str], separator: str, source: str, first_line: int = 1, width: int | None = None
 ) -> Iterator[Row]:
     """The rows that are not blank, or that have `width` empty cells. A space stands for any run of white space."""
-    if separator == " ":
-        lines = (" ".join(line.split()) for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    tidied = (" ".join(line.split()) for line in lines) if separator == " " else lines
+    reader = csv.reader(tidied, delimiter=separator, skipinitialspace=True)
     number = first_line
     try:
         for cells in reader:
-            if first_line + reader.line_num - number > 1 and any(
-                _swallows_rows(cell, separator, len(cells)) for cell in cells
-            ):
+            is_long = first_line + reader.line_num - number > 1
+            if is_long and _swallows_rows(cells, "".join(lines[number - first_line : reader.line_num]), separator):
                 raise csv.Error("a quotation runs on over the next rows")
             if any(map(str.strip, cells)) or (len(cells) == width and cells != [" "]):
                 yield number, cells
@@ -51,11 +49,18 @@ def split_rows(
         raise ValueError(f"{source}, line {number}: {error}. Look for a quote mark that is not closed.") from error
 
 
-def _swallows_rows(cell: str, separator: str, width: int) -> bool:
+def _swallows_rows(cells: list[str], written: str, separator: str) -> bool:
     """Whether a cell of several lines looks like rows of the table, taken in by an unclosed quote."""
-    later = cell.splitlines()[1:]
-    counts = {line.count(separator) for line in later[:-1] or later}
-    return len(counts) == 1 and min(counts) >= max(width - 1, 1)
+    mark = re.escape(separator)
+    is_closed = re.fullmatch(rf'(?: *"(?:[^"]|"")*+" *(?:{mark}|\s*$)|[^"{mark}]*+(?:{mark}|$))*+', written)
+    for cell in cells:
+        later = cell.splitlines()[1:]
+        counts = {line.count(separator) for line in later[:-1] or later}
+        # In a narrow table, a few lines of prose can have a row's commas by chance.
+        is_prose = is_closed and len(cells) <= 3 and len(later) < 8
+        if len(counts) == 1 and min(counts) >= max(len(cells) - 1, 1) and not is_prose:
+            return True
+    return False
 
 
 def is_remark(cells: Sequence[str], width: int) -> bool:
