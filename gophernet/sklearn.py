@@ -60,6 +60,7 @@ class Network(BaseEstimator):
         smoothing: float | None = None,
         augment: float | None = None,
         channels: int | None = None,
+        deep: bool | None = None,
         bias: bool | None = None,
         shuffle: bool | None = None,
         image_shape: tuple[int, int, int] | None = None,
@@ -70,7 +71,7 @@ class Network(BaseEstimator):
         self.preset, self.hidden, self.layers, self.epochs, self.rate = preset, hidden, layers, epochs, rate
         self.activator, self.loss, self.optimizer, self.batch_size = activator, loss, optimizer, batch_size
         self.schedule, self.weight_decay, self.dropout, self.smoothing = schedule, weight_decay, dropout, smoothing
-        self.augment, self.channels, self.bias, self.shuffle = augment, channels, bias, shuffle
+        self.augment, self.channels, self.deep, self.bias, self.shuffle = augment, channels, deep, bias, shuffle
         self.image_shape, self.scale, self.random_state, self.verbose = image_shape, scale, random_state, verbose
 
     def _recipe(self) -> Recipe:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,10 @@ from gophernet.files import write_atomically
 from gophernet.wording import amount
 
 from .options import json_option, output_option, run_options, stacked
-from .printing import note, say, say_csv, say_json, say_table
+from .printing import counting, note, say, say_csv, say_json, say_table
 
 _MOST_CLASSES_SHOWN = 20
+_MANY_PICTURES = 500
 _FILE = click.Path(exists=True, path_type=Path)
 _reading_options = stacked(
     click.option("--encoding", metavar="NAME", help="The file's encoding, if not the training file's."),
@@ -32,7 +34,7 @@ _reading_options = stacked(
 @run_options
 @click.argument("more_files", metavar="[FILE]...", type=_FILE, nargs=-1)
 @click.option("--query", "queries", metavar="VALUES", multiple=True, help="One row, by position or as name=value.")
-@click.option("--file", "files", type=_FILE, multiple=True, help="A table or a picture, as FILE. Repeatable.")
+@click.option("--file", "files", type=_FILE, multiple=True, help="A table, picture or folder, as FILE. Repeatable.")
 @output_option(help="Write the answers as CSV.")
 @_reading_options
 @json_option
@@ -56,6 +58,7 @@ def predict(
       gophernet predict fishing --query="Wind=Strong,Water=Cold,Air=Warm,Forecast=Sunny"
       gophernet predict iris --file rows.csv -o answers.csv
       gophernet predict mnist seven.jpg three.png
+      gophernet predict pets new-photos -o answers.csv
     """
     files += more_files
     if not queries and not files:
@@ -70,6 +73,9 @@ def predict(
     images = {}
     for path in files:
         doubts: dict[int, str] = {}
+        if data.is_picture_folder(path):
+            answers += _folder_answers(run, path)
+            continue
         if data.is_picture(path):
             x, images[str(path)] = run.encoder.encode_picture(path)
         else:
@@ -98,6 +104,23 @@ def _answers(run: Run, x: np.ndarray, doubts: dict[int, str], **origin: str) -> 
     answers = [{**origin, "row": row, **answer} for row, answer in enumerate(run.answers(x), 1)]
     for row, doubt in doubts.items():
         answers[row]["note"] = doubt
+    return answers
+
+
+def _folder_answers(run: Run, folder: Path) -> list[dict[str, Any]]:
+    """One picture that cannot be read does not cost the others their answers."""
+    answers, faults, paths = [], [], data.pictures_in(folder)
+    with counting("Pictures", 0, len(paths)) if len(paths) > _MANY_PICTURES else nullcontext(lambda: None) as advance:
+        for path in paths:
+            try:
+                answers += _answers(run, run.encoder.encode_picture(path)[0], {}, file=str(path))
+            except ValueError as error:
+                faults.append(error)
+            advance()
+    if not answers:
+        raise faults[0]
+    for fault in faults:
+        note(f"No answer: {fault}")
     return answers
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gophernet.data import Problem, load_problem, write_data
+from gophernet.data import Problem, datasets, is_picture_folder, load_problem, write_data
 from gophernet.experiments.commands import command_line
 from gophernet.experiments.evaluation import describe, explain
 from gophernet.experiments.recipes import PRESETS, usual_preset
@@ -28,8 +28,8 @@ _MANY_ROWS, _MANY_BYTES = 100_000, 20_000_000  # from here on, even a log file g
 def train(data: str, options: dict[str, Any], preset: str | None, out: Path, as_json: bool, **settings: Any) -> None:
     """Train a network on DATA, test it and save the run.
 
-    DATA is a table, an IDX folder or a name. A name means NAME.data in the working folder, or else one of the built-in
-    sets digits, fishing, mnist and fashion-mnist.
+    DATA is a table, a folder of pictures with a subfolder for each class, an IDX folder or a name. A name means
+    NAME.data in the working folder, or else one of the built-in sets digits, fishing, mnist and fashion-mnist.
 
     \b
     Examples:
@@ -57,6 +57,8 @@ def read_problem(data: str, options: dict[str, Any]) -> Problem:
     """`load_problem`, with a word beforehand if it will take a while."""
     if Path(data).is_file() and (size := Path(data).stat().st_size) > _MANY_BYTES:
         note(f"Reading {data} ({size / 1e6:,.0f} MB)")
+    elif not datasets.is_built_in(data) and is_picture_folder(Path(data)):
+        note(f"Reading the pictures in {data}")
     return load_problem(data, **options)
 
 

@@ -8,6 +8,7 @@ from .builtin import datasets
 from .encoder import Encoder, Rows
 from .go_export import write_data
 from .loading import load_problem, load_source, problem_name
+from .pictures.folders import is_picture_folder, pictures_in
 from .pictures.opening import is_picture
 from .pictures.styles import picture_text
 from .problem import Problem
@@ -22,9 +23,11 @@ __all__ = [
     "Source",
     "datasets",
     "is_picture",
+    "is_picture_folder",
     "load_problem",
     "load_source",
     "picture_text",
+    "pictures_in",
     "problem_name",
     "split",
     "write_data",

@@ -17,6 +17,8 @@ from .encode.features import Category, Target
 from .encode.treatments import Block, Columns, Feature
 from .infer.column_kinds import label_beside_pixels
 from .infer.roles import Roles
+from .pictures.folders import is_picture_folder, read_test_pictures
+from .pictures.styles import read_picture
 from .read.cells import find_names, repeated
 from .read.formats import is_data_file, read_tables
 from .read.go_formats import as_prepared
@@ -164,6 +166,12 @@ class Encoder:
 
     def read_table(self, path: Path, every_row: bool = False, **told: Any) -> Table:
         """Read a file that should be like the training file. Of a set with a test part, that part."""
+        if is_picture_folder(path):
+            block = self._pictured(path)
+            table = read_test_pictures(path, block.picture, block.image_shape)
+            assert table.matrix is not None
+            pixels = block.low + table.matrix * np.float32((block.high - block.low) / 255)  # in the training units
+            return replace(Table.of_arrays(table.source, pixels, table.columns[-1]), notes=table.notes)
         every_row = every_row and isinstance(self.treatment, Columns)
         first, test = read_tables(path, replace(self.hints(), every_row=every_row, **told))
         table = test or first
@@ -197,16 +205,17 @@ class Encoder:
 
         Several characters give a row each, in reading order, and their images stand side by side.
         """
-        from .pictures.styles import read_picture
-
-        block = self.treatment
-        if not isinstance(block, Block) or not block.picture:
-            raise ValueError(
-                f"This model was not trained on images, so it cannot read {path}. Give it a query or a table."
-            )
+        block = self._pictured(path)
         images = read_picture(Path(path), block.picture, block.image_shape, self.target.labels)
         x = block.scaled(block.low + images.reshape(len(images), -1) * (block.high - block.low))
         return x, np.hstack([*images.mean(axis=1)])
+
+    def _pictured(self, path: str | os.PathLike[str]) -> Block:
+        if not isinstance(self.treatment, Block) or not self.treatment.picture:
+            raise ValueError(
+                f"This model was not trained on images, so it cannot read {path}. Give it a query or a table."
+            )
+        return self.treatment
 
     def match_labelled(self, table: Table) -> tuple[list[int], int]:
         """Where a table holds each needed column, and the target."""

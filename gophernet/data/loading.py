@@ -12,6 +12,7 @@ from gophernet.wording import listing
 
 from .builtin import datasets
 from .encoder import Encoder
+from .pictures.folders import is_picture_folder, read_picture_folder
 from .problem import Contents, Problem
 from .read.formats import is_data_file, read_tables
 from .read.go_formats import as_prepared
@@ -25,7 +26,8 @@ def load_problem(
     """Read a data set and encode it for training.
 
     Args:
-        source: A file, an IDX folder or a name. A name means `NAME.data` in the working folder, or else a built-in set.
+        source: A file, a folder of pictures or of IDX files, or a name. A name means `NAME.data` in the working folder,
+            or else a built-in set.
         input_range: Map the inputs onto (low, high). By default images and `.data` rows are 0–1, and a table's numbers
             are standardised.
         **options: The fields of `DataOptions`, such as `target="price"` or `ignore=["id"]`.
@@ -44,6 +46,8 @@ def load_source(source: Source, input_range: Sequence[float] | None = None, enco
 
 def _read(source: Source, hints: Hints) -> Contents:
     options, path = source.options, _find(source.location)
+    if is_picture_folder(path):
+        return Contents(problem_name(source.location), source, *read_picture_folder(path))
     mentioned = (options.target, *(options.ordered or ()), *options.ignore, *options.categorical, *options.numeric)
     mentioned += options.text
     known = [text for text in mentioned if text and not re.fullmatch(r"(column )?-?\d+|first|last", text)]

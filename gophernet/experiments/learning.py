@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +61,8 @@ def train(
         callbacks: As for `fit`.
     """
     recipe = recipe.settled(len(x), regression=not classes)
+    if recipe.augment is None:
+        recipe = replace(recipe, augment=networks.usual_augment(x, image_shape))
     targets = networks.encode_targets(recipe, y, classes)
     shape = x.shape[1], classes or targets.shape[1], image_shape
     networks.check_fit(recipe, len(x), *shape)
@@ -79,7 +82,7 @@ def train(
             schedule=recipe.schedule,
             validation=validation and (validation[0], networks.encode_targets(recipe, validation[1], classes)),
             sample_weight=sample_weight,
-            augment=networks.build_augmentation(recipe, image_shape),
+            augment=networks.build_augmentation(recipe, x, image_shape),
             callbacks=[*probes, *callbacks],
             progress=progress,
         )

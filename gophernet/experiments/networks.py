@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from gophernet import nn
+from gophernet.data.pictures.styles import HANDWRITING, style_of
 from gophernet.wording import option
 from minigrad import Tensor
 
@@ -25,6 +26,8 @@ _ACTIVATORS: dict[str, Callable[[], nn.Module]] = {
 _MOMENTUM = 0.9
 _SMALLEST_SIDE = 4
 _LARGE_SIDE = 20
+_USUAL_AUGMENT = 0.12
+_MANY_IMAGES = 10_000
 
 
 def check_fit(recipe: Recipe, rows: int, inputs: int, outputs: int, image_shape: Sequence[int] | None = None) -> None:
@@ -35,7 +38,9 @@ def check_fit(recipe: Recipe, rows: int, inputs: int, outputs: int, image_shape:
             f"and these rows are not. Use {option('preset', 'mlp')}."
         )
     widths = _dense_widths(recipe, inputs, outputs, image_shape)
-    parameters = sum(before * after for before, after in pairwise(widths)) + 50 * recipe.channels**2
+    parameters = (
+        sum(before * after for before, after in pairwise(widths)) + (126 if recipe.deep else 50) * recipe.channels**2
+    )
     if parameters > MAX_PARAMETERS:
         raise ValueError(
             f"This network would have about {parameters:,} weights, and the limit is {MAX_PARAMETERS:,}. "
@@ -63,35 +68,55 @@ def build_network(recipe: Recipe, inputs: int, outputs: int, image_shape: Sequen
 
 def _image_layers(recipe: Recipe, shape: Sequence[int]) -> list[nn.Module]:
     layers: list[nn.Module] = [nn.Unflatten(1, tuple(shape))]
-    channels = (shape[0], recipe.channels, 2 * recipe.channels)
-    for (before, after), (kernel, padding, pool) in zip(pairwise(channels), _convolutions(shape), strict=True):
-        layers.append(nn.Conv2d(before, after, kernel, padding=padding, bias=recipe.bias))
-        # Pooling first gives the same result for a rising activator, with a quarter of the work.
-        layers += [nn.MaxPool2d(pool)] if pool > 1 else []
+    before, bias = shape[0], recipe.bias and not recipe.deep  # normalising would take a bias away again
+    for after, kernel, padding, pool in _convolutions(recipe, shape):
+        layers.append(nn.Conv2d(before, after, kernel, padding=padding, bias=bias))
+        layers += [nn.MaxPool2d(pool)] if pool > 1 else []  # first, to leave the rest a quarter of the work
+        layers += [nn.BatchNorm2d(after)] if recipe.deep else []
         layers.append(_ACTIVATORS[recipe.activator]())
+        before = after
     return [*layers, nn.Flatten()]
 
 
-def _convolutions(shape: Sequence[int]) -> list[tuple[int, int, int]]:
-    """The kernel, padding and pooling of each convolution. A small image has no pixels to spare."""
-    return [(5, 0, 2), (5, 0, 2)] if min(shape[1:]) >= _LARGE_SIDE else [(3, 1, 1), (3, 1, 2)]
+def _convolutions(recipe: Recipe, shape: Sequence[int]) -> list[tuple[int, int, int, int]]:
+    """The channels, kernel, padding and pooling of each convolution. A small image has no pixels to spare."""
+    width, side = recipe.channels, min(shape[1:])
+    if recipe.deep:
+        pools = (2 if side >= _LARGE_SIDE else 1, 1, 2, 2 if side >= 2 * _LARGE_SIDE else 1)
+        return [(times * width, 3, 1, pool) for times, pool in zip((1, 2, 2, 4), pools, strict=True)]
+    if side >= _LARGE_SIDE:
+        return [(width, 5, 0, 2), (2 * width, 5, 0, 2)]
+    return [(width, 3, 1, 1), (2 * width, 3, 1, 2)]
 
 
 def _dense_widths(recipe: Recipe, inputs: int, outputs: int, image_shape: Sequence[int] | None) -> list[int]:
     if recipe.channels and image_shape:
         _, height, width = image_shape
-        for kernel, padding, pool in _convolutions(image_shape):
+        for channels, kernel, padding, pool in _convolutions(recipe, image_shape):
             height, width = ((side + 2 * padding - kernel + 1) // pool for side in (height, width))
-        inputs = 2 * recipe.channels * height * width
+            inputs = channels * height * width
     return [inputs, *[recipe.hidden] * (recipe.layers - 2), outputs]
 
 
-def build_augmentation(recipe: Recipe, image_shape: Sequence[int] | None) -> nn.RandomAffine | None:
-    """What jitters the training images, if the recipe asks for it. The share is of the size, or of a radian."""
+def _some_images(x: np.ndarray, image_shape: Sequence[int]) -> np.ndarray:
+    return np.reshape(x[:: 1 + len(x) // 500], (-1, *image_shape))
+
+
+def usual_augment(x: np.ndarray, image_shape: Sequence[int] | None) -> float:
+    """Jitter imitates other hands, and makes up for few images. Many images of objects train well without it."""
+    if not image_shape:
+        return 0.0
+    images = _some_images(x, image_shape)
+    is_written = style_of((images - images.min()) / (np.ptp(images) or 1)) in HANDWRITING
+    return _USUAL_AUGMENT if is_written or len(x) < _MANY_IMAGES else 0.0
+
+
+def build_augmentation(recipe: Recipe, x: np.ndarray, image_shape: Sequence[int] | None) -> nn.RandomAffine | None:
+    """What jitters the training images `x`, if the recipe asks for it. The share is of the size, or of a radian."""
     if not recipe.augment or not image_shape:
         return None
-    share, paper = recipe.augment, recipe.input_range[0] if recipe.input_range else 0.0
-    angle = math.degrees(share)
+    share, angle = recipe.augment, math.degrees(recipe.augment)
+    paper = float(np.median(_some_images(x, image_shape)[..., [0, -1]]))  # what the left and right edges show
     return nn.RandomAffine(angle, share / 2, share, angle, fill=paper, image_shape=tuple(image_shape))
 
 

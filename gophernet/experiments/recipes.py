@@ -37,8 +37,10 @@ class Recipe:
     """If None, it falls with the number of rows, as a fixed prior on the weights would."""
     dropout: Annotated[float, about("Share of hidden nodes to drop in training.", 0, 0.99)] = 0.0
     smoothing: Annotated[float, about("Share of each label that cross-entropy spreads out.", 0, 0.99)] = 0.0
-    augment: Annotated[float, about("Turn, scale and shift training images by up to this share.", 0, 0.5)] = 0.0
+    augment: Annotated[float, about("Turn, scale and shift training images by up to this share.", 0, 0.5)] | None = 0.0
+    """If None, `learning.train` chooses it by the look and the number of the images."""
     channels: Annotated[int, about("Channels of the first convolution, for images; 0 for none.", 0, 1024)] = 0
+    deep: Annotated[bool, about("Four convolutions with batch normalisation, in place of two plain ones.")] = False
     bias: Annotated[bool, about("Give the layers biases.")] = True
     shuffle: Annotated[bool, about("Shuffle the rows each epoch.")] = True
     seed: Annotated[int, about("Of every random choice.", 0, 2**63 - 1)] = 0
@@ -96,7 +98,7 @@ _LENGTHS = {
     "classic": (6, 20_000),
     "table": (100, 400),
     "mlp": (20, 3_000),
-    "cnn": (15, 3_000),
+    "cnn": (9, 3_000),
 }
 _MOST_CHOSEN_EPOCHS = 1_000
 
@@ -116,11 +118,24 @@ PRESETS = {
         weight_decay=None,
     ),
     "mlp": replace(_MODERN, preset="mlp", hidden=512, batch_size=128, rate=0.005, dropout=0.1),
-    "cnn": replace(_MODERN, preset="cnn", hidden=128, batch_size=64, rate=0.005, channels=16, augment=0.12),
+    "cnn": replace(
+        _MODERN,
+        preset="cnn",
+        hidden=128,
+        batch_size=48,
+        rate=0.004,
+        weight_decay=0.1,
+        dropout=0.3,
+        channels=16,
+        deep=True,
+        augment=None,
+    ),
 }
 """The named recipes. Change a field with `dataclasses.replace`."""
 
 
 def usual_preset(problem: Problem) -> str:
-    """`default` for what the Go programs read and for images, and `table` for people's own tables."""
+    """`default` for what the Go programs read and for arrays of images, `cnn` for pictures, and `table` for tables."""
+    if problem.contents.table.picture:
+        return "cnn"
     return "table" if problem.encoder.treatment.features and not problem.contents.source.built_in else "default"

@@ -1,6 +1,7 @@
 """The command line's accuracy and speed: `python -m tests.benchmarks.workbench [NAME ...]`.
 
-MNIST is read from GOPHERNET_DATA, or downloaded. `imports` needs the Go programs' files in GOPHERNET_TEST_DATA.
+MNIST and Fashion-MNIST are read from GOPHERNET_DATA, or downloaded.
+`imports` needs the Go programs' files in GOPHERNET_TEST_DATA.
 """
 
 import argparse
@@ -88,11 +89,37 @@ def mlp():
 
 
 def cnn_digits():
-    beside_pytorch("digits", accuracy("digits --preset cnn", 99.2))
+    beside_pytorch("digits", accuracy("digits --preset cnn", 99.4))
 
 
 def cnn_mnist():
-    beside_pytorch("mnist", accuracy("mnist --preset cnn", 99.5, seeds=[0]))
+    beside_pytorch("mnist", accuracy("mnist --preset cnn", 99.6, seeds=range(3)))
+
+
+def cnn_fashion():
+    accuracy("fashion-mnist --preset cnn", 93, seeds=range(3))
+
+
+def cnn_folder():
+    """The first 500 MNIST digits as drawings and photos, and as they are, tested on the test digits."""
+    from PIL import Image
+
+    from gophernet.data import datasets
+
+    from ..data.rendering import KINDS, render
+
+    x, y, x_test, y_test = datasets.load("mnist")
+    rng = np.random.default_rng(0)
+    np.savez("test.npz", x=np.rint(255 * x_test).astype(np.uint8).reshape(-1, 28, 28), y=y_test)
+    for at, (image, label) in enumerate(zip(x[:500].reshape(-1, 28, 28), y, strict=False)):
+        exact, drawn = Path("exact", str(label)), Path("drawn", str(label))
+        for folder in (exact, drawn):
+            folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.rint(255 * image).astype(np.uint8)).save(exact / f"{at}.png")
+        path = render(image, KINDS[at % len(KINDS)], rng, drawn)
+        path.rename(path.with_stem(str(at)))
+    for folder in ("exact", "drawn"):
+        accuracy(f"{folder} --test test.npz", 97, seeds=[0])
 
 
 def beside_pytorch(name, runs):
@@ -125,7 +152,7 @@ def in_pytorch(name, path):
     optimizer = torch.optim.AdamW(model.parameters(), recipe.rate, weight_decay=recipe.weight_decay, fused=True)
     steps = recipe.epochs * -(-len(x) // recipe.batch_size)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, recipe.rate, total_steps=steps, cycle_momentum=False)
-    affine = build_augmentation(recipe, shape)
+    affine = build_augmentation(recipe, x.numpy(), shape)
     # The grid runs from -1 to 1, so a shift by a share of the side is twice that share.
     reach = [*np.radians([affine.degrees[1], affine.shear[1]]), affine.scale[1] - 1, *np.multiply(affine.translate, 2)]
     reach = torch.tensor(reach, dtype=torch.float32)[:, None]
@@ -174,7 +201,7 @@ def imports():
 
 
 def main():
-    parts = (digits, mnist, tables, mlp, cnn_digits, cnn_mnist, sweep, imports)
+    parts = (digits, mnist, tables, mlp, cnn_digits, cnn_mnist, cnn_fashion, cnn_folder, sweep, imports)
     by_name = {part.__name__.replace("_", "-"): part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(by_name)}; all by default")

@@ -288,7 +288,7 @@ def test_avif_is_read_or_its_remedy_is_named(scenes, write):
     if "avif" in features.get_supported_modules():
         np.testing.assert_allclose(scenes.encode_picture("grey.avif")[1], 0.5, atol=0.01)
     else:
-        with pytest.raises(ValueError, match=r"needs Pillow 11\.3"):
+        with pytest.raises(ImportError, match=r"needs Pillow 11\.3"):
             scenes.encode_picture("grey.avif")
 
 

@@ -73,7 +73,9 @@ def test_sample_weights_decide_between_contradicting_rows():
     np.testing.assert_allclose(probabilities(trained.recipe, gn.predict(trained.model, x))[0], [0.25, 0.75], atol=0.01)
 
 
-@pytest.mark.parametrize("shape", [(1, 4, 4), (1, 8, 8), (3, 19, 23), (1, 20, 20), (1, 28, 28), (3, 32, 32)])
+@pytest.mark.parametrize(
+    "shape", [(1, 4, 4), (1, 8, 8), (3, 19, 23), (1, 20, 20), (1, 28, 28), (3, 32, 32), (3, 41, 55)]
+)
 def test_the_cnn_fits_any_image(shape):
     model = networks.build_network(PRESETS["cnn"].settled(100), int(np.prod(shape)), 7, shape)
     assert gn.predict(model, np.zeros((2, np.prod(shape)), np.float32)).shape == (2, 7)
@@ -114,3 +116,12 @@ def test_workers_keep_to_a_shape_until_no_new_one_is_left():
     assert next(first)[1].hidden == 9
     assert [recipe.hidden for _, recipe in second] == [5, 5, 5, 9, 9]
     assert list(first) == []
+
+
+def test_the_cnn_jitters_handwriting_and_few_images_with_their_own_paper():
+    digits = np.tile(gn.datasets.load("digits")[0], (3, 1))
+    scenes = np.random.default_rng(0).uniform(0.8, 1, digits.shape).astype(np.float32)
+    amounts = [networks.usual_augment(x, (1, 8, 8)) for x in (digits, 2 * digits - 1, scenes, scenes[:500])]
+    assert amounts == [0.12, 0.12, 0, 0.12]
+    fills = [networks.build_augmentation(Recipe(augment=0.1), x, (1, 8, 8)).fill for x in (2 * digits - 1, scenes)]
+    assert fills == pytest.approx([-1, 0.9], abs=0.01)

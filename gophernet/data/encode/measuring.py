@@ -127,10 +127,10 @@ def fit_block(table: Table, roles: Roles, train: np.ndarray, input_range: Pair |
     low = min(float(values.min(axis=1)[train].min()) / table.divisor, 0.0)
     high = max(float(values.max(axis=1)[train].max()) / table.divisor, 1.0)
     if not table.prepared:
-        high = next((top for top in (1.0, 16.0, 255.0) if high <= top), high)
+        high = 255.0 if table.picture else next((top for top in (1.0, 16.0, 255.0) if high <= top), high)
     scale, offset = _onto(0, 1, input_range) if table.prepared else _onto(low, high, input_range)
-    picture = ""
-    if roles.image_shape:
+    picture = table.picture if roles.image_shape else ""
+    if roles.image_shape and not picture:
         sample = values[train[:: 1 + len(train) // 500]].reshape(-1, *roles.image_shape) / table.divisor
         picture = style_of((sample - low) / (high - low))
     header = tuple(table.names[index] for index in roles.inputs) if table.header else ()

@@ -4,7 +4,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .characters import find_characters
-from .morphology import bounds, closing, components, grow, largest_component, quantile, resize, rim, stroke_width
+from .morphology import (
+    boldness,
+    bounds,
+    closing,
+    components,
+    grow,
+    largest_component,
+    quantile,
+    resize,
+    rim,
+    stroke_width,
+)
 
 _FAINTEST = 0.04  # of the range from black to white
 _BOLD = 0.3  # ink this dark is neither a soft shadow nor a ruled line
@@ -59,15 +70,10 @@ def _shadows(grey: np.ndarray, darkness: np.ndarray, peak: float) -> np.ndarray:
         mark = marks == number
         shade = components(grey < quantile(grey[mark], 0.05) + 0.4 * peak)
         same = shade == np.bincount(shade[mark], shade[mark] > 0).argmax()
-        is_thin = _boldness(mark) < 0.11  # as writing beside a shadow is
+        is_thin = boldness(mark) < 0.11  # as writing beside a shadow is
         if rim(same).sum() > 0.1 * max(grey.shape) and (rim(mark).any() or not is_thin):
             shadows |= grow(same | mark, max(grey.shape) // 50)
     return shadows
-
-
-def _boldness(mask: np.ndarray) -> float:
-    """The width of the strokes, as a share of the mark's size."""
-    return stroke_width(mask) / max(mask[bounds(mask)].shape)
 
 
 def _cut_out(darkness: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -147,7 +153,7 @@ def _without_ruling(darkness: np.ndarray) -> np.ndarray:
 
 def _is_writing(mask: np.ndarray, strength: np.ndarray) -> bool:
     """Whether a faint mark is a stroke: a shadow is a blot or fades out slowly, and ruled lines only run across."""
-    if _boldness(mask) > 0.3:
+    if boldness(mask) > 0.3:
         return False
     reach = max(3, max(mask.shape) // 80)
     around = grow(mask, reach + 1) & ~grow(mask, reach)

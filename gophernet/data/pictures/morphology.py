@@ -94,3 +94,8 @@ def stroke_width(mask: np.ndarray) -> float:
     padded = np.pad(mask, 1)
     outline = (np.sum(padded[1:] != padded[:-1]) + np.sum(padded[:, 1:] != padded[:, :-1])) * np.pi / 4
     return float(2 * mask.sum() / outline)
+
+
+def boldness(mask: np.ndarray) -> float:
+    """The width of the strokes, as a share of the size of what they draw."""
+    return stroke_width(mask) / max(mask[bounds(mask)].shape)

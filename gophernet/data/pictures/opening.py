@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gophernet.extras import require
+
 from ..read.limits import MAX_PIXELS
 from .morphology import quantile
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_SUFFIX = r"(?i)\.(png|jpe?g|jfif|gif|bmp|webp|tiff?|p[bgpn]m|avif|heic)"
-_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
-_WORKING_SIDE = 512
+_SUFFIX = r"(?i)\.(png|jpe?g|jfif|gif|bmp|webp|tiff?|p[bgpn]m|avif|hei[cf]|hif)"
+_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF")
 
 
 def is_picture(path: str | os.PathLike[str]) -> bool:
@@ -24,29 +25,26 @@ def is_picture(path: str | os.PathLike[str]) -> bool:
     return bool(re.fullmatch(_SUFFIX, Path(path).suffix))
 
 
-def open_picture(path: Path) -> np.ndarray:
-    """The upright picture as (height, width, 3) in 0–1, no larger than the working size, with nothing transparent."""
+def open_picture(path: Path, side: int = 512) -> np.ndarray:
+    """The upright picture as (height, width, 3) in 0–1, no larger than `side`, with nothing transparent."""
     from PIL import Image, ImageOps
 
     too_large = f"{path} is too large: the limit is {MAX_PIXELS // 10**6} megapixels. Scale it down."
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        formats = _formats(file.read(64), path)
         try:
-            Image.init()
-            image: Image.Image = Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+            image: Image.Image = Image.open(file, formats=formats)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft(None, (_WORKING_SIDE, _WORKING_SIDE))
+            image.draft(None, (side, side))
             ImageOps.exif_transpose(image, in_place=True)
             image = _with_alpha_if_any(image)
-            image = image.reduce(-(-max(image.size) // _WORKING_SIDE))
+            image = image.reduce(-(-max(image.size) // side))
         except Image.DecompressionBombError as error:
             raise ValueError(too_large) from error
         except Image.UnidentifiedImageError as error:
-            file.seek(4)
-            if file.read(7) == b"ftypavi" and not _reads_avif():
-                raise ValueError(f"{path} is AVIF, which needs Pillow 11.3 or later: pip install -U pillow") from error
             raise ValueError(f"{path} is not a picture that can be read. Save it as PNG or JPEG.") from error
-        except (OSError, ValueError, SyntaxError, EOFError, KeyError, TypeError) as error:
+        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is a damaged or incomplete picture ({error}). Copy it again.") from error
     pixels = np.asarray(image.convert("RGBA"), dtype=np.float32) / 255
     colour, alpha = pixels[..., :3], pixels[..., 3:]
@@ -57,10 +55,18 @@ def open_picture(path: Path) -> np.ndarray:
     return colour * alpha + np.float32(shade if alpha.mean() > 0.7 else shade < 0.5) * (1 - alpha)
 
 
-def _reads_avif() -> bool:
+def _formats(start: bytes, path: Path) -> tuple[str, ...]:
+    """The formats that a file which starts so may be in. AVIF and HEIC share a container, and Pillow may lack both."""
     from PIL import features
 
-    return "avif" in features.get_supported_modules()
+    if start[4:8] != b"ftyp":
+        return _FORMATS
+    if b"avif" not in start:
+        require("pillow_heif", "heic").register_heif_opener()
+        return ("HEIF",)
+    if "avif" not in features.get_supported_modules():
+        raise ImportError(f"{path} is AVIF, which needs Pillow 11.3 or later. Run: pip install -U pillow")
+    return ("AVIF",)
 
 
 def _with_alpha_if_any(image: "Image") -> "Image":

@@ -9,10 +9,11 @@ import minigrad as mg
 
 from .characters import MAX_CHARACTERS
 from .ink import find_ink
-from .morphology import bounds, grow, quantile, resize, rim, stroke_width
+from .morphology import boldness, bounds, grow, quantile, resize, rim, stroke_width
 from .opening import open_picture
 
-STYLES = ("mnist", "emnist", "optdigits", "object", "plain")
+HANDWRITING = ("mnist", "emnist", "optdigits")
+STYLES = (*HANDWRITING, "object", "plain")
 
 # Stroke widths as a share of the character's size. Thinner or thicker ones are redrawn to the nearer end.
 _STROKES = {"mnist": (0.11, 0.2), "optdigits": (0.13, 0.2)}
@@ -42,7 +43,37 @@ def style_of(images: np.ndarray) -> str:
 
 def read_picture(path: Path, style: str, shape: tuple[int, ...], labels: Sequence[str]) -> np.ndarray:
     """Images of this shape (channels, height, width) and style, in 0–1: the picture, or each character in it."""
-    colour = open_picture(path)
+    return _restyled(path, open_picture(path), style, shape, _widest(labels))
+
+
+def training_image(path: Path, style: str, shape: tuple[int, ...]) -> np.ndarray:
+    """As `read_picture`, for a picture that is known to show one thing."""
+    colour = open_picture(path, 4 * max(shape)) if style == "plain" else open_picture(path)  # a photo opens quicker
+    if style == "mnist" and colour.shape[:2] == shape[1:]:
+        grey = colour.mean(axis=2)
+        bright = grey if grey[0, 0] < 0.5 else 1 - grey
+        if _is_framed(bright):  # as the pictures of MNIST itself are; redrawing could only blur them
+            return bright[None]
+    return _restyled(path, colour, style, shape, None)[0]
+
+
+def _is_framed(image: np.ndarray) -> bool:
+    if quantile(image, 0.5) > 0.05 or image.max() < 0.8:
+        return False
+    size, side = max(image[bounds(image > 0.2)].shape), len(image)
+    return 18 / 28 <= size / side <= 21 / 28 and all(abs(at - side / 2) < 1 for at in _centre_of_mass(image))
+
+
+def is_handwriting(colour: np.ndarray) -> bool:
+    """Whether a picture (height, width, 3) is of strokes on paper: most of it is flat, and the marks are thin."""
+    grey = colour.mean(axis=2)
+    slope = np.hypot(*np.gradient(resize(grey, 64, 64)))
+    if np.mean(slope < 0.07 * quantile(slope, 0.995)) < 2 / 3:
+        return False
+    return any(boldness(ink > 0.5) < 0.22 for ink in find_ink(grey, None))
+
+
+def _restyled(path: Path, colour: np.ndarray, style: str, shape: tuple[int, ...], widest: float | None) -> np.ndarray:
     channels, height, width = shape
     grey = colour @ np.array([0.299, 0.587, 0.114], dtype=np.float32)
     if style == "plain":
@@ -52,7 +83,7 @@ def read_picture(path: Path, style: str, shape: tuple[int, ...], labels: Sequenc
         images = _objects(colour, height)
     else:
         # Ink as bright as its paper still shows in one of the colours.
-        found = (find_ink(plane, _widest(labels)) for plane in (grey, *colour.transpose(2, 0, 1)))
+        found = (find_ink(plane, widest) for plane in (grey, *colour.transpose(2, 0, 1)))
         redraw = {"mnist": _like_mnist, "emnist": _like_emnist, "optdigits": _like_optdigits}[style]
         images = [redraw(ink, height) for ink in next(filter(None, found), [])]
     if not images:

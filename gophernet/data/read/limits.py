@@ -11,6 +11,7 @@ MAX_COLUMNS = 100_000
 MAX_LINE = 4_000_000  # bytes
 MAX_CLASSES = 1_000
 MAX_PIXELS = 120_000_000
+MAX_PICTURES = 200_000  # in a folder
 MAX_MAGNITUDE = 1e30  # of a number: sums and scalings stay finite
 
 

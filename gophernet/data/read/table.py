@@ -227,6 +227,8 @@ class Table:
     ordered: dict[str, list[str]] = field(default_factory=dict)
     categorical: set[int] = field(default_factory=set)
     image_shape: tuple[int, ...] | None = None
+    picture: str = ""
+    """For rows that were made of pictures, the style that they were read in."""
     prepared: bool = False
     """The inputs are scaled already, and stay as they are."""
     divisor: int = 1

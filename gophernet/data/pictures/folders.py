@@ -1,0 +1,139 @@
+"""A folder of pictures, with a subfolder for each class, as a table of pixels."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from gophernet.wording import count_of, listing
+
+from ..read.limits import MAX_PICTURES, MAX_VALUES, check_size
+from ..read.table import Table, TextColumn
+from .opening import is_picture, open_picture
+from .styles import is_handwriting, training_image
+
+Classes = dict[str, list[Path]]
+
+_PARTS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_LARGEST_SIDE = 48  # of a square picture. Larger ones take long to train on, and need more of them to learn from
+_COLOURS = {1: "grey", 3: "colour"}
+_SAMPLE = 40  # pictures that decide how all are read
+_MOST_UNREADABLE = 0.1
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    """The pictures at any depth of a folder, in the order of their names."""
+    found = list(islice(_walk(folder), MAX_PICTURES + 1))
+    if len(found) > MAX_PICTURES:
+        raise ValueError(f"{folder} holds over {MAX_PICTURES:,} pictures, which is the limit. Use a part of it.")
+    return found
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    seen = set()  # a link may lead back to a folder that was visited
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        seen.add(os.path.realpath(parent))
+        own = filter(_is_own, sorted(folders))
+        folders[:] = [name for name in own if os.path.realpath(Path(parent, name)) not in seen]
+        yield from (Path(parent, name) for name in sorted(files) if _is_own(name) and is_picture(name))
+
+
+def _is_own(name: str) -> bool:
+    """Whether a person, and not their system or archiver, put this here."""
+    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def is_picture_folder(path: Path) -> bool:
+    """Whether this is a folder with pictures in it. One with IDX files is not, whatever else it holds."""
+    return path.is_dir() and not any(path.glob("*[-._]idx[13]*")) and any(_walk(path))
+
+
+def read_picture_folder(folder: Path) -> tuple[Table, Table | None]:
+    """The training table, and the test table if the folder has a test part. Their style suits the pictures."""
+    train, test, notes = _parts(folder)
+    if len(train) < 2:
+        raise ValueError(f"{folder} needs a subfolder of pictures for each class, and at least two classes.")
+    if unknown := test.keys() - train.keys():
+        raise ValueError(f"{folder} has test pictures of {listing(sorted(unknown))}, but none to train on. Add some.")
+    style, shape = _style_for(train)
+    first = _table(folder, train, style, shape)
+    how = "Redrew the handwriting like MNIST's" if style == "mnist" else f"Read the pictures in {_COLOURS[shape[0]]}"
+    first.notes = [*notes, how, *first.notes]
+    return first, _table(folder, test, style, shape) if test else None
+
+
+def read_test_pictures(folder: Path, style: str, shape: tuple[int, ...]) -> Table:
+    """The folder's test part, or else all of it, for a model that was trained on images of this style and shape."""
+    train, test, _ = _parts(folder)
+    if not train:
+        raise ValueError(f"{folder} needs a subfolder of pictures for each class, named as the class is.")
+    return _table(folder, test or train, style, shape)
+
+
+def _parts(folder: Path) -> tuple[Classes, Classes, list[str]]:
+    """The classes to train on, those to test on, and notes on what became of the rest."""
+    routes = {path: path.relative_to(folder).parts[:-1] for path in pictures_in(folder)}  # the folders above each
+    while len({route[:1] for route in routes.values()}) == 1 and min(map(len, routes.values())) > 1:
+        routes = {path: route[1:] for path, route in routes.items()}  # a folder that only wraps the rest
+    if not any(len(route) > 1 and _PARTS.get(route[0].lower()) == "train" for route in routes.values()):
+        routes = {path: ("train", *route) for path, route in routes.items()}
+    parts: dict[str, Classes] = {"train": {}, "validation": {}, "test": {}}
+    strays = []
+    for path, route in routes.items():
+        if len(route) > 1 and route[0].lower() in _PARTS:
+            parts[_PARTS[route[0].lower()]].setdefault(route[1], []).append(path)
+        else:
+            strays.append(path.relative_to(folder).as_posix())
+    train, validation, test = parts.values()
+    notes = [f"Left out {count_of(len(strays), 'picture')} in no class's folder: {listing(strays)}"] * bool(strays)
+    if validation and test:
+        notes.append("Training on the validation pictures too")
+        train = {name: train.get(name, []) + validation.get(name, []) for name in sorted({*train, *validation})}
+    return train, test or validation, notes
+
+
+def _style_for(classes: Classes) -> tuple[str, tuple[int, ...]]:
+    """How to read these pictures, and into what shape (channels, height, width)."""
+    paths, sample = [path for each in classes.values() for path in each], []
+    for path in paths[:: math.ceil(len(paths) / _SAMPLE)]:
+        with suppress(ValueError):  # reading them all will tell
+            sample.append(open_picture(path))
+    if not sample:
+        return "plain", (1, 1, 1)
+    if all(len(name) == 1 for name in classes) and np.mean([is_handwriting(colour) for colour in sample]) > 0.75:
+        return "mnist", (1, 28, 28)
+    channels = 3 if any(np.ptp(colour, axis=2).max() > 0.05 for colour in sample) else 1
+    height, width = np.median([colour.shape[:2] for colour in sample], axis=0)
+    area = min(_LARGEST_SIDE**2, MAX_VALUES // (channels * len(paths)))
+    shrink = min(1, math.sqrt(area / (height * width)))
+    return "plain", (channels, *(max(4, int(side * shrink + 1e-6)) for side in (height, width)))
+
+
+def _table(folder: Path, classes: Classes, style: str, shape: tuple[int, ...]) -> Table:
+    count = sum(map(len, classes.values()))
+    check_size(folder, count, math.prod(shape))
+    pixels = np.empty((count, math.prod(shape)), np.uint8)
+    codes: list[int] = []
+    faults = []
+    for code, paths in enumerate(classes.values()):
+        for path in paths:
+            try:
+                pixels[len(codes)] = np.rint(255 * training_image(path, style, shape)).ravel()
+                codes.append(code)
+            except ValueError:
+                faults.append(path.relative_to(folder).as_posix())
+                if len(faults) > _MOST_UNREADABLE * count:
+                    raise
+    notes = [f"Left out {count_of(len(faults), 'unreadable or blank picture')}: {listing(faults)}"] * bool(faults)
+    target = TextColumn(list(classes), np.array(codes))
+    table = Table.of_arrays(str(folder), pixels[: len(codes)], target)
+    return replace(table, notes=notes, labels=target.spellings, image_shape=shape, picture=style)
