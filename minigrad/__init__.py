@@ -44,11 +44,16 @@ from .transforms.vmap import vmap
 # fmt: on
 
 if TYPE_CHECKING:
-    from .compiler import Repeater, jit, scan, stages
+    from .compiler.deferring import Deferrer, eagerly, end_step
+    from .compiler.stage_text import stages
+    from .compiler.trace.compiled import jit, scan
+    from .compiler.trace.repeater import Repeater
     from .show import draw, explain, printable
 
 # Loaded on first use, so that importing the engine needs NumPy alone.
-_LATER = dict.fromkeys(["Repeater", "jit", "scan", "stages"], "compiler")
+_LATER = {"stages": "compiler.stage_text", "Repeater": "compiler.trace.repeater"}
+_LATER |= dict.fromkeys(["jit", "scan"], "compiler.trace.compiled")
+_LATER |= dict.fromkeys(["Deferrer", "eagerly", "end_step"], "compiler.deferring")
 _LATER |= dict.fromkeys(["draw", "explain", "printable"], "show")
 del globals()["tensor"]  # the file of that name would hide the advice for `mg.tensor(...)`
 

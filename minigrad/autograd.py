@@ -19,7 +19,7 @@ class Node:
     Nodes are numbered as they are made, so an op's inputs always have smaller numbers than its result.
     """
 
-    __slots__ = ("cell", "inputs", "name", "op", "params", "requires_grad", "scope", "serial", "value")
+    __slots__ = ("cell", "inputs", "like", "name", "op", "params", "requires_grad", "scope", "serial", "value")
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class Node:
         params: dict[str, Any] = NO_PARAMS,  # the op's settings, such as an axis
         scope: Any = None,  # the layer or function that ran the op, for drawings
     ) -> None:
-        self.value = value
+        self.value = self.like = value  # `like` is only asked for its shape and dtype, so a subclass may delay `value`
         self.requires_grad = requires_grad
         self.op = op
         self.inputs = inputs
@@ -91,7 +91,7 @@ def backpropagate(
         wanted = [source in gradients for source in node.inputs]
         for source, share in zip(node.inputs, step(node, gradient, values, wanted), strict=True):
             if share is not None:
-                share, earlier = unbroadcast(share, source.value), gradients[source]
+                share, earlier = unbroadcast(share, source.like), gradients[source]
                 gradients[source] = share if earlier is None else earlier + share
 
 

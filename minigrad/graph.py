@@ -99,7 +99,7 @@ class Recorder(Observer):
 
     def _add(self, name: str, value: Any, inputs: tuple[int, ...] = (), params: dict[str, Any] | None = None) -> int:
         params = {**params, "shape": value.shape} if params and "shape" in params else params or {}
-        if name == "constant" and _counts_up(value):
+        if name == "constant" and counts_up(value):
             params = {"counts_up": True}  # as in scores[np.arange(n), labels], where each row then keeps to itself
         self.ops.append(Op(name, inputs, tuple(params.items()), value.shape, value.dtype))
         if name in ("constant", "state"):
@@ -164,7 +164,9 @@ class Recorder(Observer):
             position = self.position(operands[0])
         else:
             inputs = [
-                self.position(x) if isinstance(x, Tensor) else self._add("constant", _typed(x, operands, result))
+                self.position(x)
+                if isinstance(x, Tensor)
+                else self._add("constant", typed_number(x, operands, result.dtype))
                 for x in operands
             ]
             position = self._add(op.name, result.node.value, tuple(inputs), params)
@@ -242,14 +244,14 @@ class Recorder(Observer):
             cell.grad = content
 
 
-def _counts_up(x: Any) -> bool:
+def counts_up(x: Any) -> bool:
     return x.ndim == 1 and x.dtype == np.int64 and len(x) > 1 and np.array_equal(x, np.arange(len(x)))
 
 
-def _typed(number: float, operands: tuple[Any, ...], result: Tensor) -> np.ndarray:
+def typed_number(number: float, operands: tuple[Any, ...], result: np.dtype) -> np.ndarray:
     """A Python number in the dtype in which NumPy used it."""
-    if result.dtype != bool:
-        return np.asarray(number).astype(result.dtype)
+    if result.kind != "b":
+        return np.asarray(number).astype(result)
     dtype = np.result_type(*[x.dtype if isinstance(x, Tensor) else x for x in operands])
     fits = dtype.kind not in "iu" or np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
     return np.asarray(number, dtype if fits else None)

@@ -57,13 +57,15 @@ def as_tensor(x: Any) -> Tensor:
 
 def lift(node: Node) -> Any:
     """A node as an operand for a rule that runs on tensors."""
-    return node.value if type(node.value) in NUMBERS else wrap(node)
+    return node.value if type(node) is Node and type(node.value) in NUMBERS else wrap(node)
 
 
 @np.errstate(all="ignore")
 def go_back(nodes: list[Node], seed: Tensor, keep: Container[Node], create_graph: bool = False) -> dict[Node, Tensor]:
     """Run the backward pass over `nodes`, and return the gradients of those in `keep`."""
-    if create_graph or current.mode.observer:
+    if (observer := current.mode.observer) and not (create_graph or observer.watches):
+        return observer.gradients(nodes, seed, keep)
+    if create_graph or observer:
         with Switch("grad", create_graph):
             steps = backpropagate(nodes, seed, lift, step_for(nodes))
             return {node: gradient.copy() for node, gradient in steps if node in keep}
@@ -132,7 +134,7 @@ class Tensor(Methods):
                 "outside no_grad()."
             )
         if gradient is None:
-            if self.node.value.size != 1:
+            if self.node.like.size != 1:
                 raise ValueError(f"A gradient needs one number, not shape {self.shape}. Take .sum() or .mean() first.")
             return Tensor(np.ones(self.shape, self.dtype), copy=False)
         return self._as_gradient(gradient)
@@ -197,15 +199,15 @@ class Tensor(Methods):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.node.value.shape
+        return self.node.like.shape
 
     @property
     def dtype(self) -> np.dtype:
-        return self.node.value.dtype
+        return self.node.like.dtype
 
     @property
     def ndim(self) -> int:
-        return self.node.value.ndim
+        return self.node.like.ndim
 
     def _read(self, how: str) -> Any:
         if observer := current.mode.observer:

@@ -118,6 +118,8 @@ def fit(
     keeper = _open_checkpoint(checkpoint, resume, run, {"augment": _label(augment), "clip_norm": clip_norm})
     with ExitStack() as stack:
         stack.enter_context(mg.enable_grad())
+        if not compile:
+            stack.enter_context(mg.eagerly())
         for module in model, augment:
             if isinstance(module, Module) and not module.training:  # else parts that were set to eval() stay so
                 stack.enter_context(in_mode(module, training=True))

@@ -3,8 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any
 
@@ -19,8 +18,7 @@ from .inputs import as_inputs, as_tensors, batch_items, count_rows, feed, is_loa
 # A batch is at most this many rows and input values, which keeps the layers' results small.
 _BATCH_ROWS, _BATCH_VALUES = 1024, 1 << 18
 _WHOLE_TILES = 32  # rows
-# Compiling costs about as much as this many eager calls, and a call as much as this many more input values.
-_CALLS_LIKE_COMPILING, _VALUES_LIKE_A_CALL = 3000, 2000
+_MANY_ROWS, _EXPECTED_CALLS = 8192, 1000  # a model that is asked again about this many is taken to be in service
 
 # Threads may predict with the same layers at once, so only the last of them to finish puts a mode back.
 _holders: Counter[tuple[int, bool]] = Counter()
@@ -39,10 +37,15 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     batches = (_inputs_of(batch, model) for batch in x) if is_loader(x) else _cut(as_inputs("x", x, model), batch_size)
     predictor = getattr(model, "_predictor", None)
     if predictor is None:
-        predictor = _Predictor(model)
+        predictor = _Predictor()
         object.__setattr__(model, "_predictor", predictor)
+    parts = []
     with predictor.lock, in_mode(model, training=False), mg.no_grad():
-        parts = [predictor.run(batch) for batch in batches]
+        repeats = predictor.expect(batches) if isinstance(batches, list) else 1
+        for batch in batches:
+            with predictor.deferrer.step(repeats):
+                outputs = feed(model, as_tensors(batch))
+            parts.append(mg.map_leaves(_values, outputs))
     if not parts:
         raise ValueError("The loader gave no batches, so there is nothing to predict.")
     columns = zip(*map(mg.leaves_of, parts), strict=True)
@@ -76,39 +79,16 @@ def _inputs_of(batch: Any, model: Module) -> Any:
 
 
 class _Predictor:
-    """Runs one model eagerly until batches of some shape have cost about what compiling would, and then compiles.
+    """What a model keeps between calls of `predict`."""
 
-    The cost is counted rather than timed, so that the same calls always give the same bits.
-    """
+    def __init__(self) -> None:
+        self.deferrer, self.lock, self.many_before = mg.Deferrer(), threading.RLock(), False
 
-    def __init__(self, model: Module) -> None:
-        def forward(x: Any) -> Any:
-            return feed(model, x)
-
-        self.forward, self.lock = forward, threading.RLock()
-        self.traced: set[tuple[Any, ...]] = set()
-        self.spent: dict[tuple[Any, ...], float] = {}
-
-    @cached_property
-    def fast(self) -> "mg.Repeater":
-        return mg.Repeater(self.forward)
-
-    def run(self, batch: Any) -> Any:
-        """The outputs, as read-only arrays."""
-        arrays = mg.leaves_of(batch)
-        kind = tuple((x.shape, x.dtype) for x in arrays)
-        spent = self.spent[kind] = self.spent.get(kind, 0) + 1 + sum(x.size for x in arrays) / _VALUES_LIKE_A_CALL
-        if spent > _CALLS_LIKE_COMPILING and self.fast.skipping:
-            traces = self.fast.traces
-            with suppress(IndexError):  # the layers say better what was wrong
-                outputs = self.fast.advance(mg.map_leaves(lambda x: x[None], batch))[1]
-                if self.fast.traces > traces:
-                    self.spent[kind] = (
-                        0 if kind in self.traced else spent
-                    )  # a model that keeps changing earns each trace
-                    self.traced.add(kind)
-                return mg.map_leaves(lambda x: _values(x)[0, ...], outputs)
-        return mg.map_leaves(_values, self.forward(as_tensors(batch)))
+    def expect(self, batches: list[Any]) -> int:
+        """How many batches each of these stands for, when it comes to whether compiling will pay."""
+        many = len(batches) > 1 and len(batches) * len(mg.leaves_of(batches[0])[0]) >= _MANY_ROWS
+        again, self.many_before = many and self.many_before, many or self.many_before
+        return _EXPECTED_CALLS if again else len(batches)
 
 
 def _values(output: Any) -> np.ndarray:

@@ -47,7 +47,7 @@ def masking(step: Step, nodes: list[Node]) -> Step:
             if not useful or own is EVERYTHING or earlier is EVERYTHING:
                 masks[source] = EVERYTHING
             else:
-                own = _fitted(own, shares[i].shape, source.value)
+                own = _fitted(own, shares[i].shape, source.like)
                 masks[source] = own if earlier is None else own | earlier
         return shares
 

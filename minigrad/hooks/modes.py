@@ -74,6 +74,12 @@ def is_tracing() -> bool:
     return observer is not None and observer.traces
 
 
+def is_watched() -> bool:
+    """Must every op pass an observer? Then compiled functions run in Python."""
+    observer = current.mode.observer
+    return observer is not None and observer.watches
+
+
 def scoped(label: Any, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
     """Call `function`, marking the ops that it runs as one group for drawings."""
     mode = current.mode

@@ -1,8 +1,8 @@
-"""The one way to look on while tensors are used. Tracing, drawings and `detect_anomaly` are all observers."""
+"""The one way to look on while tensors are used. Tracing, drawings, anomalies and deferring are observers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..autograd import GradCell, Node, Step
@@ -22,6 +22,7 @@ class Observer:
     """Override the hooks that you need. While one is in place, derivative rules run on tensors, so it sees them too."""
 
     traces = False  # does it keep the ops to run them again, on other values?
+    watches = True  # must it see every op? If not, it only saves time, and is offered whole passes: see the last hooks
 
     def apply(self, op: Primitive, operands: tuple[Any, ...], params: dict[str, Any], compute: Compute) -> Tensor:
         """Give an op's result. The operands are tensors and Python numbers."""
@@ -42,3 +43,11 @@ class Observer:
     def going_back(self, nodes: list[Node], step: Step) -> Step:
         """A backward pass over `nodes` begins. Returns the step that it should take at each."""
         return step
+
+    def gradients(self, nodes: list[Node], seed: Tensor, keep: Container[Node]) -> dict[Node, Tensor]:
+        """Take the place of `go_back`."""
+        raise NotImplementedError
+
+    def update(self, rule: Callable[..., Any], key: Hashable, targets: Sequence[Tensor], others: Sequence[Any]) -> bool:
+        """Take the place of `mg.update`, or return False."""
+        return False

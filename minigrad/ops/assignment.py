@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,13 +97,20 @@ def setitem(x: Any, index: Any, values: Any) -> None:
         x.assign(apply(p.where, (writer > 0, values[writer - 1], x)))
 
 
-def update(rule: Callable[..., Sequence[Any]], targets: Sequence[Tensor], *others: Any) -> None:
+def update(rule: Callable[..., Sequence[Any]], targets: Sequence[Tensor], *others: Any, key: Hashable = None) -> None:
     """Assign `rule(*targets, *others)` to the targets, one result each, with no graph. This is how optimizers step.
 
     Outside a trace the rule gets plain arrays, as derivative rules do. So write it with operators and NumPy's
     functions, and change nothing in place.
+
+    A `key` lets the rule be deferred and compiled. It promises that the rule only computes, and computes the same
+    whenever the key is equal. `others` must then be tensors, or `SimpleNamespace`s of floats.
     """
-    if current.mode.observer:
+    observer = current.mode.observer
+    is_plain = observer and key is not None and not any(x.node.op or x.origin or type(x) is Data for x in targets)
+    if observer and is_plain and observer.update(rule, key, targets, others):
+        return
+    if observer and observer.watches:
         with no_grad():
             results = [as_tensor(result).detach() for result in rule(*targets, *others)]
     else:

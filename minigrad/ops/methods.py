@@ -77,7 +77,7 @@ class Methods(p.Operand):
         """The number of elements."""
         if _is_about_to_call(sys._getframe(1)):
             raise TypeError(f"size is the number of elements, not a method. {advice('size')}")
-        return self.node.value.size
+        return self.node.like.size
 
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in a new shape, given as one tuple or as its sizes."""

@@ -15,7 +15,7 @@ MAKERS = frozenset({"__init__", "__new__", "__post_init__"})  # these run only i
 _NOT_IN_A_STEP = MAKERS | {"__init_subclass__", "__class_getitem__", "__subclasshook__", "__set_name__"}
 _NOT_IN_A_STEP |= {"__dict__", "__weakref__"}
 _NOT_IN_A_STEP |= {"__getstate__", "__setstate__", "__reduce__", "__getnewargs__", "__replace__", "__annotate_func__"}
-_OPERATORS = {"__call__", "__getitem__", "__iter__", "__len__", "__getattr__"}
+OPERATORS = {"__call__", "__getitem__", "__iter__", "__len__", "__getattr__"}
 _FIELDS = ("member_descriptor", "_tuplegetter")  # a class's way in to its objects' own values
 
 
@@ -81,7 +81,7 @@ def names_behind(kind: type, mentioned: frozenset[str]) -> frozenset[str]:
     """The names that a class's trusted methods go on to use once these are mentioned, as a call uses `forward`."""
     members = [pair for base in kind.__mro__ if is_trusted(home(base)) for pair in vars(base).items()]
     used: set[str] = set()
-    entries = (mentioned | _OPERATORS) - MAKERS
+    entries = mentioned - MAKERS
     while reached := [x for key, x in members if key in entries or (key in used and key not in MAKERS)]:
         members = [(key, x) for key, x in members if not any(x is other for other in reached)]
         for member in reached:

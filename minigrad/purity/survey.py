@@ -263,10 +263,10 @@ class Survey(Snapshot):
             yield from ((f"{name}.{key}", _member(owner, key)) for key in keys if not key.startswith("__"))
             return
         kind: Any = owner if is_class else type(owner)
-        self._trust(attributes.names_behind(kind, self._names))
+        self._trust(attributes.names_behind(kind, self._names | attributes.OPERATORS))
         # As `parameters()` does, which looks into every list, and `eval()`, which changes what it finds.
-        searches = "vars" in attributes.names_behind(kind, self._user_names)
-        self.may_write |= searches and bool(self._user_names)
+        searches = "vars" in attributes.names_behind(kind, self._user_names - {"forward"})
+        self.may_write |= searches
         if not isinstance(owner, types.ModuleType) and self._is_new(owner, "its size"):
             self.watch_size(name, space)
         for key, get in attributes.getters(owner).items():

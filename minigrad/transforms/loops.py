@@ -33,7 +33,7 @@ class Bundle(tuple[Any, ...]):
 
 
 def _item_rule(wanted: list[bool], g: Any, out: Any, whole: Any, index: int) -> list[Bundle]:
-    count = len(whole.node.value if isinstance(whole, Tensor) else whole)
+    count = len(whole.node.like if isinstance(whole, Tensor) else whole)
     return [Bundle(g if i == index else None for i in range(count))]
 
 
@@ -89,7 +89,7 @@ def _kept(wanted: list[bool], gradients: Bundle) -> list[Any]:
 
 def items(whole: Tensor) -> Tensors:
     """The results of an op that has several. Only floats keep the graph."""
-    parts = enumerate(whole.node.value)
+    parts = enumerate(whole.node.like)
     return [item(whole if x.dtype.kind == "f" else p.detach(whole), index=i) for i, x in parts]
 
 

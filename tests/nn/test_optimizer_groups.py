@@ -116,7 +116,7 @@ def test_a_plateau_scheduler_as_a_callback_of_fit():
         (lambda m: gn.SGD([{"params": m.parameters()}] * 2), "two parameter groups"),
         (lambda m: gn.SGD([{"lr": 1}]), "list of tensors"),
         (lambda m: gn.StepLR(m, 3), "optimizer first"),
-        (lambda m: gn.fit(m, REAL, LABELS, schedule=gn.StepLR(gn.SGD(m.parameters()), 3)), "callbacks"),
+        (lambda m: gn.fit(m, REAL, LABELS, schedule=gn.StepLR(gn.SGD(m.parameters()), 3)), "another optimizer"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

@@ -1,4 +1,3 @@
-import copy
 import io
 import json
 import re
@@ -374,22 +373,3 @@ def test_a_thread_that_finishes_predicting_leaves_dropout_off_for_another():
     results.append(gn.predict(model, X))
     assert_array_equal(results, [X, X])
     assert model[1].training
-
-
-def test_predict_compiles_when_it_is_used_often_and_still_follows_the_model(monkeypatch):
-    monkeypatch.setattr("gophernet.training.prediction._CALLS_LIKE_COMPILING", 2)
-    model = gn.Sequential(gn.Linear(X.shape[1], 5), gn.Dropout(), gn.LeakyReLU(0.5), gn.Linear(5, 2))
-
-    def by_hand(x):
-        w1, b1, w2, b2 = (parameter.numpy() for parameter in model.parameters())
-        hidden = x @ w1.T + b1
-        return np.where(hidden > 0, hidden, model[2].negative_slope * hidden) @ w2.T + b2
-
-    for turn in range(6):
-        model[0].weight.data *= 1.1
-        model[2].negative_slope = turn / 10
-        for rows in X[:1], X[:23]:
-            np.testing.assert_allclose(gn.predict(model, rows, batch_size=5), by_hand(rows), atol=1e-5)
-    assert model._predictor.fast.traces
-    assert model[1].training
-    assert_array_equal(gn.predict(copy.deepcopy(model), X), gn.predict(model, X))

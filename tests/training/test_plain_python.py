@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose
 
 import gophernet as gn
 import minigrad as mg
-from gophernet.training import prediction
 from minigrad.compiler.trace import tracing
+
+from ..compiler.deferring.forcing import forced
 
 X = np.random.default_rng(0).normal(size=(22, 3))
 Y = X[:, :2] ** 2
@@ -103,9 +104,8 @@ PLACES = {
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
+def environment(monkeypatch):
     monkeypatch.setenv("GAIN", "1")
-    monkeypatch.setattr(prediction, "_CALLS_LIKE_COMPILING", 2)
 
 
 def story(names, place, folder, compile):
@@ -132,7 +132,10 @@ def story(names, place, folder, compile):
 
 
 def assert_as_plain_python(names, place, folder):
-    (numbers, effects, history), (expected, plain_effects, _) = (story(names, place, folder, x) for x in (True, False))
+    with forced():
+        numbers, effects, history = story(names, place, folder, compile=True)
+    with mg.eagerly():
+        expected, plain_effects, _ = story(names, place, folder, compile=False)
     assert_allclose(numbers, expected, rtol=1e-9, atol=1e-12)
     assert effects == plain_effects
     assert history.compiled == (set(names) <= set(PURE)), history.eager_reason
@@ -205,7 +208,8 @@ def in_a_thread(action):
 def test_what_another_thread_does_during_a_trace_stays_done(during_traces):
     model = Agent()
     during_traces.append(lambda: in_a_thread(lambda: (model.memory.append(1), model.gains.insert(0, 0))))
-    outputs = [gn.predict(model, X) for _ in range(5)]
+    fast = mg.jit(model)
+    outputs = [fast(X).numpy() for _ in range(3)]
     assert len(model.memory) == len(model.gains) > 1
     assert outputs[0].all() and not outputs[-1].any()
 
@@ -213,10 +217,11 @@ def test_what_another_thread_does_during_a_trace_stays_done(during_traces):
 def test_what_forward_never_reads_costs_no_trace(during_traces):
     model, traces = Agent(), []
     during_traces.append(lambda: traces.append(1))
+    fast = mg.jit(model)
     for _ in range(20):
         model.epsilon *= 0.99
         model.memory.append(os.environ)
-        gn.predict(model, X)
+        fast(X)
     assert len(traces) == 1
 
 

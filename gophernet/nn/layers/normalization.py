@@ -99,7 +99,9 @@ class BatchNorm(Layer):
         def blend(means: Any, variances: Any, batches: Any, mean: Any, variance: Any) -> tuple[Any, ...]:
             return old * means + new * mean, old * variances + new * count / (count - 1) * variance, batches + 1
 
-        mg.update(blend, (self.running_mean, self.running_var, self.num_batches_tracked), mean, variance)
+        mg.update(
+            blend, (self.running_mean, self.running_var, self.num_batches_tracked), mean, variance, key=(new, count)
+        )
 
 
 class BatchNorm1d(BatchNorm):

@@ -56,6 +56,7 @@ class Resident(Node):
         Node.__init__(self, None, old.requires_grad)
         self.name, self.cell, self.lock = old.name, old.cell, lock  # held by the program that writes to the storage
         self.storage: Any = storage
+        self.like = storage
         if isinstance(old, Resident):
             old.storage = None
 
@@ -71,6 +72,11 @@ class Resident(Node):
     @value.setter
     def value(self, value: Any) -> None:
         self.copy = value
+
+    def keep(self) -> Any:
+        """The value in the program's own order of memory, which is the quickest to copy."""
+        with self.lock:
+            return self.storage.copy("K") if self.copy is None else self.copy
 
 
 class Slot:
@@ -91,8 +97,7 @@ class Slot:
 
 def _kind(node: Node) -> tuple[Any, ...]:
     """What a trace relied on, besides the value."""
-    array = node.storage if isinstance(node, Resident) and node.storage is not None else node.value
-    return array.shape, array.dtype, node.requires_grad, node.op and node.serial
+    return node.like.shape, node.like.dtype, node.requires_grad, node.op and node.serial
 
 
 class Binding:

@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 
 from ...graph import Recording, is_argument
-from ...hooks.modes import current
+from ...hooks.modes import current, is_watched
 from ...ops.shapes import concatenate, stack
 from ...purity import PLAIN, Survey, plain_key
 from ...tensor import Tensor, as_tensor
 from ...transforms.trees import leaves_of, map_leaves, with_leaves
+from ..deferring import Deferrer
 from ..runtime.binding import Binding
 from .tracing import trace
 
 MAX_TRACES = 16  # kept for one function; the machine code has a cache of its own
+FREE_TRACES, LONGEST_WAIT = 4, 512  # calls in a row that may each need a trace, and calls between traces after that
 
 
 class Compiled:
@@ -31,6 +33,7 @@ class Compiled:
         self.function, self.exact = function, exact
         self._lock = threading.RLock()
         self._latest: dict[Any, tuple[Survey, Binding]] = {}  # by the arguments' signature
+        self._misses, self._deferrer = 0, Deferrer()
         self._survey: Survey | None = None  # the latest, which other shapes can share
         self._traces: list[tuple[Any, Survey, Binding]] = []
 
@@ -55,20 +58,37 @@ class Compiled:
         others: list[Any] = []
         tensors: list[Tensor] = []
         signature = _describe((args, kwargs) if kwargs else args, arrays, others, tensors)
-        if not (mode.observer or (others and _is_differentiated(others))):
+        if not (is_watched() or (others and _is_differentiated(others))):
             with self._lock:
-                binding = self._prepare((mode.grad, not kwargs, signature), args, kwargs, others)
-                if not tensors or binding.assigns_to.isdisjoint(tensors):  # or an argument would change in mid-call
+                signature = mode.grad, not kwargs, signature
+                if binding := self._at_hand(signature):
+                    self._misses = 0
+                elif self._is_worth_a_trace():
+                    binding = self._prepare(signature, args, kwargs, others)
+                if binding and (
+                    not tensors or binding.assigns_to.isdisjoint(tensors)
+                ):  # or it would change in mid-call
                     return binding.call(arrays)
         args, kwargs = map_leaves(lambda x: as_tensor(x) if is_argument(x) else x, (args, kwargs))
-        return self.function(*args, **kwargs)
+        if self._misses <= FREE_TRACES:
+            return self.function(*args, **kwargs)
+        with self._lock, self._deferrer.step():
+            return self.function(*args, **kwargs)
+
+    def _is_worth_a_trace(self) -> bool:
+        """While a number or a shape changes at every call, ever fewer calls are traced. The rest run in Python.
+
+        Their ops are deferred, and a deferred op takes its numbers as inputs, so one program serves them all.
+        """
+        self._misses += 1
+        return self._misses <= FREE_TRACES or self._misses % min(1 << self._misses.bit_length() - 1, LONGEST_WAIT) == 0
 
     def scan(self, *sequences: Any) -> Any:
         """Call the function on row i of each sequence, for every i, in one native loop. Returns the stacked results."""
         mode = current.mode
         if len({len(sequence) for sequence in sequences}) != 1 or not len(sequences[0]):
             raise ValueError(f"scan needs sequences of one length, at least 1, not {[len(x) for x in sequences]}.")
-        if mode.observer or (mode.grad and any(isinstance(x, Tensor) and x.requires_grad for x in sequences)):
+        if is_watched() or (mode.grad and any(isinstance(x, Tensor) and x.requires_grad for x in sequences)):
             return _row_by_row(self.function, list(map(as_tensor, sequences)))
         arrays = [x.numpy() if isinstance(x, Tensor) else np.asarray(x) for x in sequences]
         rows = first_rows(arrays)
@@ -86,10 +106,13 @@ class Compiled:
         ]
         return [_joined(results, concatenate) for results in zip(*stretches, strict=True)]
 
-    def _prepare(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], others: list[Any]) -> Binding:
+    def _at_hand(self, signature: Any) -> Binding | None:
         latest = self._latest.get(signature)
-        if latest and latest[0].holds() and latest[1].connect():
-            return latest[1]
+        return latest[1] if latest and latest[0].holds() and latest[1].connect() else None
+
+    def _prepare(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], others: list[Any]) -> Binding:
+        if binding := self._at_hand(signature):
+            return binding
         survey = (
             Survey(self.function, *others) if others or not (self._survey and self._survey.holds()) else self._survey
         )

@@ -7,12 +7,12 @@ from typing import Any
 
 from ...autograd import GradCell
 from ...graph import Recording, TraceError, refuse
-from ...hooks.modes import current
+from ...hooks.modes import is_watched
 from ...purity import Survey
 from ...tensor import Tensor
 from ...transforms.trees import leaves_of, map_leaves
 from .compiled import MAX_TRACES, Compiled, first_rows, signature_of
-from .tracing import require_sight, require_unchanged, trace
+from .tracing import rehearse, require_sight, require_unchanged, tensors_put_back, trace
 
 
 class Repeater:
@@ -47,7 +47,7 @@ class Repeater:
         With `keep_grads`, the last row's gradients stay in `.grad`. That row is then left for a call of its own.
         """
         compiled, rows, arrays = self._compiled, first_rows(sequences), leaves_of(sequences)
-        if self.skipping and not current.mode.observer and self._is_due(signature := signature_of(rows)):
+        if self.skipping and not is_watched() and self._is_due(signature := signature_of(rows)):
             with compiled._lock:
                 compiled.outcome = None
                 try:
@@ -74,13 +74,11 @@ class Repeater:
         return not wait
 
     def _gradients(self, rows: tuple[Any, ...]) -> dict[GradCell, Any]:
-        """Machine code keeps none, so they come from a run in Python that is taken back."""
-        before = _TensorStates(Survey(self.function).tensors)
-        try:
-            self.function(*_as_tensors(rows))
-            return {cell: cell.grad for cell in before.grads}
-        finally:
-            before.restore()
+        """Machine code keeps none, so they come from a rehearsal, and are computed only if somebody reads them."""
+        survey = self._compiled._survey
+        with tensors_put_back((survey if survey and survey.holds() else Survey(self.function)).tensors) as cells:
+            rehearse(self.function, rows)
+            return {cell: cell.grad for cell in cells}
 
 
 class _Rehearsed(Compiled):
@@ -94,11 +92,10 @@ class _Rehearsed(Compiled):
         if survey.effects:
             refuse(", and ".join([*dict.fromkeys(survey.effects)][:2]), "Machine code would not do that at every step")
         if survey.may_write:
-            before = _TensorStates(survey.tensors)
-            self.outcome = (self.function(*_as_tensors(args)),)
+            with tensors_put_back(survey.tensors, unless=survey.changes):
+                self.outcome = (rehearse(self.function, args),)
             require_unchanged(survey)
             self.outcome = None
-            before.restore()
         self.count += 1
         try:
             return trace(self.function, args, survey, rehearsed=True)
@@ -106,18 +103,6 @@ class _Rehearsed(Compiled):
             raise
         except Exception as error:  # if Python fails too, it says why itself
             refuse(f"it raises {type(error).__name__} ({error})", "Run it with compile=False to compare")
-
-
-class _TensorStates:
-    def __init__(self, tensors: list[Tensor]) -> None:
-        self.nodes = [(tensor, tensor.node) for tensor in tensors]
-        self.grads = {node.cell: node.cell.grad for _, node in self.nodes if node.cell}
-
-    def restore(self) -> None:
-        for tensor, node in self.nodes:
-            tensor.node = node
-        for cell, gradient in self.grads.items():
-            cell.grad = gradient
 
 
 def _as_tensors(arrays: Any) -> Any:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,8 +9,13 @@ from typing import Any
 import numpy as np
 
 from ...autograd import GradCell
-from ...graph import Recording, refuse, run_recorder
+from ...graph import Recording, is_argument, refuse, run_recorder
+from ...hooks.modes import Switch
 from ...purity import Survey
+from ...signals import postponed_signals
+from ...tensor import Tensor, as_tensor
+from ...transforms.trees import map_leaves
+from ..deferring import Deferrer
 
 
 def require_sight(survey: Survey) -> None:
@@ -29,8 +32,12 @@ def trace(function: Callable[..., Any], args: tuple[Any, ...], survey: Survey, r
     Large results are left as zeros, unless the function might keep one. A `rehearsed` one is known not to.
     """
     require_sight(survey)
-    with _signals_postponed():
-        recording = run_recorder(function, args, sketch=rehearsed or survey.is_harmless)
+    with postponed_signals():
+        if survey.may_write and not (rehearsed or survey.effects):
+            with tensors_put_back(survey.tensors):
+                rehearse(function, args)
+            require_unchanged(survey)
+        recording = run_recorder(function, args, sketch=not survey.effects)
         if survey.may_write:
             require_unchanged(survey)
         if survey.effects and not _same(recording, run_recorder(function, args, sketch=False)):
@@ -41,6 +48,27 @@ def trace(function: Callable[..., Any], args: tuple[Any, ...], survey: Survey, r
     if not {x.grad for x in recording.holders.values() if type(x) is GradCell}.isdisjoint(survey.tensors):
         refuse("it reaches one gradient both as .grad and by another name", "Keep a .copy() under that name")
     return recording
+
+
+def rehearse(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Run it in earnest, to see what it changes. Its large ops are deferred, so they cost nothing unless they count."""
+    with Switch("observer", Deferrer(awake=True)):
+        return function(*map_leaves(lambda x: as_tensor(x).copy() if is_argument(x) else x, args))
+
+
+@contextmanager
+def tensors_put_back(tensors: list[Tensor], unless: Callable[[], Any] = bool) -> Iterator[dict[GradCell, Any]]:
+    """Gives each of their gradients' cells with its present content."""
+    nodes = [(tensor, tensor.node, tensor.node.value) for tensor in tensors]  # once read, machine code leaves it alone
+    grads = {node.cell: node.cell.grad for _, node, _ in nodes if node.cell}
+    try:
+        yield grads
+    finally:
+        if not unless():
+            for tensor, node, _ in nodes:
+                tensor.node = node
+            for cell, gradient in grads.items():
+                cell.grad = gradient
 
 
 def require_unchanged(survey: Survey) -> None:
@@ -56,20 +84,3 @@ def _same(first: Recording, second: Recording) -> bool:
     return (first.graph, first.returned) == (second.graph, second.returned) and all(
         np.asarray(first.values[at]).tobytes() == np.asarray(second.values[at]).tobytes() for at in constants
     )
-
-
-@contextmanager
-def _signals_postponed() -> Iterator[None]:
-    """A signal's handler runs on the main thread, where it would become a part of the trace."""
-    numbers = signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
-    handlers = {n: x for n in numbers if callable(x := signal.getsignal(n)) and x is not signal.default_int_handler}
-    arrived: list[Any] = []
-    try:
-        for number in handlers:
-            signal.signal(number, lambda *call: arrived.append(call))
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for call in arrived:
-            handlers[call[0]](*call)

@@ -1,0 +1,213 @@
+"""Pending nodes for an op, for a whole backward pass, and for an optimizer's update.
+
+The last two are each one node with several results. Their rules are ours and have no effects, so they need not run
+until the numbers are wanted, and never again once there is machine code.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Container, Hashable, Sequence
+from operator import itemgetter
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ... import primitives as p
+from ...autograd import Node, backpropagate
+from ...graph import typed_number
+from ...hooks import step_for
+from ...hooks.lineage import Derived, constant_node
+from ...hooks.modes import Switch, current
+from ...stand_ins import sketch
+from ...tensor import Tensor, wrap
+from ...transforms.bodies import Body
+from ...transforms.loops import Bundle, item, loop_op
+from .pending import Form, Pending, PendingDerived
+
+# Rough microseconds, measured on one core: NumPy's for a call and for each element that it passes over, and ours for
+# keeping track of a node. They only decide when to compile.
+CALL, ELEMENT, EINSUM, NODE = 1.0, 0.0004, 30.0, 4.0
+BACKWARD = 2.5  # a backward pass has this many ops for each forward one
+MOST_FORMS = 20_000
+
+_VIEWS = (p.reshape, p.transpose, p.broadcast, p.take_slice, p.detach, p.windows, item)
+INDEXED = (p.gather, p.scatter_add, p.scatter)
+_forms: dict[Hashable, Form | None] = {}
+
+
+def _remember(key: Hashable, form: Form | None) -> Any:
+    if len(_forms) > MOST_FORMS:
+        _forms.clear()
+    return _forms.setdefault(key, form)
+
+
+def _zeros_like(value: Any) -> Any:
+    if isinstance(value, Bundle):
+        return Bundle(map(_zeros_like, value))
+    return np.broadcast_to(value.dtype.type(0), value.shape)
+
+
+def _held(node: Node) -> Node:
+    """A compiled function overwrites a value of its own unless somebody has read it."""
+    if not isinstance(node, Pending):
+        _ = node.value
+    return node
+
+
+def _may_wait(op: p.Primitive, params: dict[str, Any], in_loop: bool = False) -> bool:
+    """Is it our own, and can it fail only for its shapes? Indices are checked at once, but not inside a loop."""
+    if op is loop_op:
+        return all(_may_wait(x.op, x.params, in_loop=True) for x in params["body"].instructions)
+    return op is item or (p.PRIMITIVES.get(op.name) is op and op.kind != "opaque" and not (in_loop and op in INDEXED))
+
+
+def _hashable(params: dict[str, Any]) -> Hashable:
+    if (body := params.get("body")).__class__ is not Body:
+        return tuple(params.items())
+    steps = tuple([(x.op, x.inputs, _hashable(x.params)) for x in body.instructions])
+    return _hashable(params | {"body": (steps, repr(body.numbers), tuple(body.results))})
+
+
+def defer_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any]) -> Pending | None:
+    """The node that `compute` would make, without its value. None if the op must run now."""
+    inputs, wanted = [], False
+    key: list[Any] = [op, _hashable(params) if params else None]
+    for x in operands:
+        if isinstance(x, Tensor):
+            node = _held(x.node)
+            like = node.like
+            key += (like.shape, like.dtype) if type(like) is not Bundle else [(x.shape, x.dtype) for x in like]
+            wanted = wanted or node.requires_grad
+        else:
+            node = Node(x)
+            key.append(type(x))
+        inputs.append(node)
+    try:
+        if (form := _forms.get(whole_key := tuple(key))) is None:
+            whole_key = (whole_key, repr([x for x in operands if not isinstance(x, Tensor)]))
+            form = _forms[whole_key] if whole_key in _forms else _new_form(op, operands, params, whole_key)
+    except TypeError:  # a setting that cannot be a key
+        return None
+    if form is None:
+        return None
+    if op in INDEXED:  # a bad index must raise at this line
+        op.function(inputs[0].like, *[x.value for x in inputs[1:]], **params)
+    for position, like in form.numbers:
+        inputs[position].like = like
+    mode, sources = current.mode, tuple(inputs)
+    recipe = form, functools.partial(op, **params) if params else op, sources
+    if (
+        mode.grad
+        and not wanted
+        and isinstance(lineage := constant_node(None, op, sources, params, mode.scope), Derived)
+    ):
+        derived = PendingDerived(recipe)
+        derived.call, derived.steps = lineage.call, lineage.steps
+        return derived
+    result = Pending(recipe)
+    if wanted and mode.grad and op.rules:
+        result.requires_grad, result.op, result.inputs, result.params, result.scope = (
+            True,
+            op,
+            sources,
+            params,
+            mode.scope,
+        )
+    return result
+
+
+def _new_form(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], key: Any) -> Form | None:
+    """Runs the op on zeros to see what comes out. `key` is a pair: all but the numbers' values, and those."""
+    if not _may_wait(op, params):
+        return _remember(key, None)
+    likes = [x.node.like if isinstance(x, Tensor) else x for x in operands]
+    sizes = [x.size for x in operands if isinstance(x, Tensor)]
+    try:
+        with np.errstate(all="ignore"), Switch("observer", None):
+            like = _zeros_like(sketch(op, sizes).function(*likes, **params))
+    except Exception:  # the real run will say what is wrong
+        return None
+    if op is p.power and like.dtype.kind != "f":  # which raises for a negative exponent
+        return _remember(key, None)
+    form = Form(like, CALL + (op not in _VIEWS) * ELEMENT * (like.size + sum(sizes)) + EINSUM * (op is p.einsum) - NODE)
+    if op is loop_op:
+        form.ops = len(params["body"].instructions)
+        form.saving += form.ops * params["length"] * NODE
+    numbers = {i: typed_number(x, operands, like.dtype) for i, x in enumerate(operands) if not isinstance(x, Tensor)}
+    if any(x.dtype.kind != "f" for x in numbers.values()):  # whether a whole number fits depends on its value
+        return _remember(key, form)
+    form.numbers = tuple(numbers.items())
+    return _remember(key[0], form)
+
+
+def _parts(whole: Pending, likes: Sequence[Any]) -> list[Pending]:
+    return [Pending((_part(i, x.shape, x.dtype), itemgetter(i), (whole,))) for i, x in enumerate(likes)]
+
+
+@functools.lru_cache(maxsize=MOST_FORMS)
+def _part(position: int, shape: tuple[int, ...], dtype: np.dtype) -> Form:
+    return Form(np.broadcast_to(dtype.type(0), shape), -NODE, 0)
+
+
+def defer_backward(nodes: list[Node], seed: Tensor, keep: Container[Node]) -> dict[Node, Tensor] | None:
+    """What `go_back` would return, or None if the graph has an op that did not wait."""
+    places = {node: place for place, node in enumerate(nodes)}
+    key: list[Any] = [defer_backward]
+    for node in nodes:
+        if node.op and not isinstance(node, Pending):
+            return None
+        key.append(node.op and node.form)  # type: ignore[attr-defined]
+        for source in node.inputs:
+            key.append(places.setdefault(source, len(places)))
+    kept = [node for node in nodes if node in keep]
+    if (form := _forms.get(whole_key := (*key, *[places[node] for node in kept], nodes[-1].like.shape))) is None:
+        forms = [node.form for node in nodes if node.op]  # type: ignore[attr-defined]
+        saving, ops = sum(x.saving + NODE for x in forms), sum(x.ops for x in forms)
+        form = _remember(whole_key, Form(None, BACKWARD * saving, BACKWARD * ops))
+    sources = tuple(places)
+
+    def backward(seed: Any, *values: Any) -> tuple[Any, ...]:
+        with Switch("observer", None):
+            step = step_for(nodes)
+        steps = backpropagate(nodes, seed, dict(zip(sources, values, strict=True)).__getitem__, step)
+        found = {node: x if isinstance(x, Tensor) else np.array(x, order="K") for node, x in steps if node in keep}
+        return tuple([found[node] for node in kept])
+
+    whole = Pending((form, backward, (seed.node, *sources)))
+    return dict(zip(kept, map(wrap, _parts(whole, [node.like for node in kept])), strict=True))
+
+
+def defer_update(rule: Callable[..., Any], key: Hashable, targets: Sequence[Tensor], others: Sequence[Any]) -> None:
+    """Move the targets to nodes for what `rule` would give. `others` are tensors, and namespaces of numbers."""
+    sources = [_held(x.node) for x in targets]
+    likes = [node.like for node in sources]
+    zero = likes[0].dtype.type(0)
+    layout = tuple([None if isinstance(x, Tensor) else tuple(vars(x)) for x in others])
+    for other in others:
+        for x in [other] if isinstance(other, Tensor) else vars(other).values():
+            sources.append(_held(x.node) if x is other else Node(x))
+            if x is not other:
+                sources[-1].like = zero
+    whole_key = (
+        getattr(rule, "__code__", None),
+        key,
+        layout,
+        *[(node.like.shape, node.like.dtype) for node in sources],
+    )
+    if (form := _forms.get(whole_key)) is None:
+        passes = 2.5 * len(targets)
+        form = _remember(whole_key, Form(None, passes * (CALL + 2 * ELEMENT * likes[0].size) - NODE, 1.5 * passes))
+    dtypes = [x.dtype for x in likes]
+
+    def update(*values: Any) -> tuple[Any, ...]:
+        given = iter(values[len(dtypes) :])
+        rest = [next(given) if x is None else SimpleNamespace(**dict(zip(x, given, strict=False))) for x in layout]
+        results = zip(rule(*values[: len(dtypes)], *rest), dtypes, strict=True)
+        return tuple([x.astype(dtype, copy=False) for x, dtype in results])
+
+    for target, node in zip(targets, _parts(Pending((form, update, tuple(sources))), likes), strict=True):
+        node.replaces = old = target.node
+        node.requires_grad, node.name, node.cell = old.requires_grad, old.name, old.cell
+        target.node = node

@@ -1,0 +1,29 @@
+"""Keeping signal handlers out of work that must not be entered twice."""
+
+from __future__ import annotations
+
+import _signal  # the wrappers in `signal` make an enum of every answer, which takes twenty times as long
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_NUMBERS = sorted(_signal.valid_signals())
+
+
+@contextmanager
+def postponed_signals(interrupt: bool = False) -> Iterator[None]:
+    """Handlers run on the main thread, between any two lines. Here they wait for the block's end; Ctrl-C, if asked."""
+    numbers = _NUMBERS if threading.current_thread() is threading.main_thread() else ()
+    handlers = {n: x for n, x in zip(numbers, map(_signal.getsignal, numbers), strict=True) if callable(x)}
+    handlers = {n: x for n, x in handlers.items() if interrupt or x is not _signal.default_int_handler}
+    arrived: dict[int, Any] = {}  # as in the system, a signal that is already waiting does not count twice
+    try:
+        for number in handlers:
+            _signal.signal(number, arrived.__setitem__)
+        yield
+    finally:
+        for number, handler in handlers.items():
+            _signal.signal(number, handler)
+        for number, frame in arrived.items():
+            handlers[number](number, frame)
