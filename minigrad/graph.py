@@ -160,7 +160,7 @@ class Recorder(Observer):
             position = self._expand(op, operands, params, result)
         elif op is loop_op:
             position = self._loop(operands, params, result)
-        elif op is p.detach:
+        elif op is p.detach or (op is p.reshape and result.shape == operands[0].shape):  # the latter is a copy
             position = self.position(operands[0])
         else:
             inputs = [

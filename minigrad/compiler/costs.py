@@ -8,6 +8,7 @@ MAX_OPS = 20_000  # in one graph; compiling this many takes about ten seconds
 MAX_DEPTH, MAX_STORES = 24, 24  # of one expression and of one kernel, so that each stays quick to compile
 MAX_EPILOGUE = 150  # expressions; joined stores nest, and the code writer recurses through them
 CACHE_BYTES = 64 << 20  # on disk: a few hundred large programs, or thousands of small ones
+MAX_REPEATED = 6  # plain ops that are done again by each user of a large array, to spare storing it
 MINOR_SHARE = 0.03  # the smallest kernels, up to this share of a step, get short code in place of fast code
 
 # Memory, for a modest processor
@@ -24,6 +25,8 @@ STACKED_BYTES = 64 << 20  # the most memory that one value of a loop may take by
 # Sums
 LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
 SHORTEST_PART, LONGEST_PART = 512, 1 << 15  # shorter is mostly overhead; longer, and a float32 total drifts visibly
+SHORTEST_ROW = 32  # terms from each row of a batch that pay for a subtotal of its own
+SPARSE = 4  # a scatter is sparse if its table has this many rows for each index, and they are at least this long
 
 # One vector's worth of work
 LOAD_CYCLES, PLAIN_CYCLES, DIVIDE_CYCLES, SERIES_CYCLES = 0.5, 0.4, 4, 14
@@ -34,7 +37,7 @@ LANE_CYCLES = 1.5  # to move one lane by itself
 TRANSPOSE_CYCLES = 0.3  # for each lane, when whole vectors are transposed
 BORROWED_CYCLES = 2  # extra for a load from an argument, which is in no cache yet
 INTERLEAVED_CYCLES = 12  # extra if two cores each own half of a large weight's rows: either's prefetcher steals lines
-OTHER_AXIS = 1.3  # later kernels are likelier to want vectors along the last axis, so leave it only for this gain
+OTHER_AXIS = (1.3, 1.04)  # later kernels likely want the last axis, so leave it only for this gain; less, after a sum
 
 # Unrolling
 BUSY_ACCUMULATORS = 8  # independent sums that it takes to hide the latency of two multiply-add units
@@ -53,7 +56,11 @@ HANDOVER_CYCLES = PARALLEL_CYCLES / 2
 TASK_CYCLES = 400_000  # longer tasks are cut up, so that a core that falls behind can be relieved
 BYTES_PER_CYCLE = 6  # from another core's cache
 OVERRUN_BYTES = 256  # how far a core's prefetcher runs past the end of its part of a row
-FEWEST_ROWS = 8  # for each core in a chain; fewer make too low a tile
+TASKS_EACH = 8  # for a core, at most; in a chain, more tasks keep less in the cache at once, but stage more often
+FEWEST_ROWS = 7  # a chain needs more rows than this, or each core's tiles would be too low
+ROW_UNITS, DEEP_UNITS = (16, 8, 4), (4, 2, 1)  # the multiples in which rows are shared out; whole images need no more
+DEEP_UNITS_EACH = 16  # at least, for a chain of images, so that one unit's arrays fit in the L2 cache
+UNEVEN = 1.1  # a smaller unit is taken if a larger one would leave a core this much more than half
 LOOK_AHEAD = 32  # kernels in a row that do not join a chain before it ends, which keeps the search linear
 CUTOFFS = (0, 40_000, 200_000)  # the sizes tried for the smallest kernel to share; one above the last always gains
 YIELD_SPINS, IDLE_SPINS = 4096, 10_000  # giving way can cost a time slice, and waking costs more, so spin this long

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -165,7 +166,7 @@ class Store:
     value: Expr
     adds: bool = False  # to what is there, rather than replacing it
 
-    @property
+    @functools.cached_property
     def roots(self) -> list[Expr]:
         return [self.value, *loaded_places(self.index)]
 
@@ -194,14 +195,20 @@ class Kernel:
     parallel: bool = False
     minor: bool = False  # is short code worth more than fast code?
     cycles: float = 0.0  # an estimate
+    walks: dict[tuple[Expr, ...], list[Expr]] = field(default_factory=dict)
+
+    def _walk(self, *roots: Expr) -> list[Expr]:
+        if roots not in self.walks:
+            self.walks[roots] = walk(roots)
+        return self.walks[roots]
 
     @property
     def epilogue(self) -> list[Expr]:
-        return walk(root for store in self.stores for root in store.roots)
+        return self._walk(*(root for store in self.stores for root in store.roots))
 
     @property
     def reduction(self) -> list[Expr]:
-        return walk([self.term, *(store.value for store in self.early)] if self.term else [])
+        return self._walk(self.term, *(store.value for store in self.early)) if self.term else []
 
     @property
     def loads(self) -> list[Expr]:

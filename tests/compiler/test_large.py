@@ -23,6 +23,13 @@ def pooled(images, kernels):
     return mg.windows(mg.tanh(convolve(images, kernels) / 8), (2, 2), (2, 2)).mean((-2, -1))
 
 
+def residual(images, kernels, scale):
+    active = mg.tanh(images)
+    mixed = convolve(active, kernels)
+    centred = mixed - mixed.mean((0, 2, 3), keepdims=True)
+    return mg.tanh(centred * (scale / mg.sqrt((centred**2).mean((0, 2, 3), keepdims=True))) + scale + active)
+
+
 CASES = {
     "dense": (lambda x, w, b: mg.tanh(x @ w.T / 20 + b), (67, 391), (131, 391), (131,)),
     "one row": (lambda x, w: x @ w, (1, 787), (787, 203)),
@@ -31,6 +38,9 @@ CASES = {
     "convolution": (pooled, (7, 5, 19, 23), (13, 5, 3, 3)),
     "strided": (lambda x, w: convolve(x, w, (2, 3), 2), (9, 3, 29, 31), (17, 3, 5, 4)),
     "reductions": (lambda x: x.cumsum(0) / 30 + x.var(0) + x.max(1, keepdims=True) + x.mean(), (517, 259)),
+    "few rows": (lambda table: mg.tanh(table[np.arange(300).reshape(20, 15) ** 2 % 89 - 40]), (2003, 19)),
+    "slices": (lambda x: mg.exp(x[:, :40]) * x[:, 40:80] + x[:, ::-1][:, :40] + x[:, 1:81:2], (33, 131)),
+    "normalized": (residual, (10, 17, 15, 14), (17, 17, 3, 3), (17, 1, 1)),
     "repeated rows": (lambda table: mg.tanh(table[np.arange(3001) ** 2 % 97]), (101, 67)),
 }
 
@@ -75,6 +85,19 @@ def test_a_very_long_float32_sum_does_not_drift(shape):
 @pytest.mark.parametrize(("link", "length"), [(lambda x: x * x, 40), (np.negative, 1200), (lambda x: x == x, 1200)])
 def test_a_long_chain_compiles(link, length):
     assert_compiles(lambda x: functools.reduce(lambda y, _: link(y), range(length), x), np.array([0.5, -1.0]))
+
+
+def test_a_sparse_gradient_is_never_stored_whole():
+    table = mg.Tensor(normal(5000, 16), requires_grad=True)
+    descent = gn.Adam([table])
+
+    def step(rows):
+        descent.zero_grad()
+        (table[rows] ** 2).sum().backward()
+        descent.step()
+
+    listing = mg.stages(step, np.arange(50) ** 2).buffers.splitlines()
+    assert [line.startswith("state") for line in listing if "[5000, 16]" in line] == [True] * 3
 
 
 def plan(name, target):

@@ -21,6 +21,8 @@ REFERENCES = {
     mg.sigmoid: lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),  # a long double may be no wider
     mg.expm1: np.expm1,
     mg.log1p: np.log1p,
+    mg.sin: np.sin,
+    mg.cos: np.cos,
 }
 
 
@@ -52,6 +54,21 @@ def test_vector_functions_are_within_four_ulp(target, dtype):
     for actual, (function, reference) in zip(results, REFERENCES.items(), strict=True):
         errors = ulps(actual.numpy(), reference(x.astype(np.longdouble)))
         assert errors.max() <= 4, (function.__name__, x[errors.argmax()])
+
+
+@both_widths
+def test_sine_and_cosine_keep_their_digits_at_every_zero_and_stay_within_one(dtype):
+    x = (np.arange(-6000, 6000) * (np.pi / 2)).astype(dtype)
+    x = np.concatenate([x, x * 1024, np.nextafter(x, 0)])
+    for function in mg.sin, mg.cos:
+        actual = mg.jit(function)(x).numpy()
+        assert ulps(actual, REFERENCES[function](x.astype(np.longdouble))).max() <= 4 and np.abs(actual).max() == 1
+
+
+def test_float32_powers_are_within_one_ulp(target):
+    x = points(np.float32, 3000)
+    y = np.random.default_rng(1).permutation(x)
+    assert ulps(mg.jit(mg.power)(x, y).numpy(), x.astype(float) ** y).max() <= 1
 
 
 @both_widths

@@ -114,7 +114,10 @@ class ModuleWriter:
     def launch_round(self, together: Round) -> None:
         name = f"round_from_{self.names[together.kernels[0]]}"
         code = Function(f"internal void @{name}({TASK})", self.declarations)
-        for number, share in enumerate(together.shares):
+        chained = together.kernels[0].rows
+        for kernel in together.kernels if chained else ():
+            code.do(f"call void @{self.names[kernel]}({TASK})")
+        for number, share in enumerate(() if chained else together.shares):
             with code.when(Register(code, "%task", INT64).equals(number)):
                 for kernel, task in share:
                     code.do(f"call void @{self.names[kernel]}(ptr %arena, i64 {task}, i64 %thread)")

@@ -213,6 +213,20 @@ class Function:
             self.do(f"br label %{after}")
         self.enter(after)
 
+    def rarely(self, condition: Register, write: Callable[[], Register], usual: Register) -> Register:
+        """What `write` computes if the condition holds, and otherwise `usual`. To `interleave`, it is one line."""
+        start, before, inside, after = len(self.lines), self.label(), self.label(), self.label()
+        self.do(f"br label %{before}")
+        self.enter(before)
+        self.do(f'br {condition}, label %{inside}, label %{after}, !prof !{{!"branch_weights", i32 1, i32 100000}}')
+        self.enter(inside)
+        rare = write()
+        self.do(f"br label %{after}")
+        self.enter(after)
+        either = self.let(f"phi {usual.type} [{usual.name}, %{before}], [{rare.name}, %{inside}]")
+        self.lines[start:] = ["\n".join(self.lines[start:])]
+        return Register(self, either, usual.dtype, usual.lanes)
+
     @contextmanager
     def repeat(self) -> Iterator[tuple[Register, Callable[[Register], None]]]:
         """An endless loop. Gives the number of turns so far, and a function that leaves the loop on a condition."""

@@ -1,6 +1,6 @@
 """Each elementwise primitive as vector instructions, with NumPy's answers for NaN, infinity and zero divisors.
 
-LLVM would turn exp, log and tanh into one C call for each lane, so they are series here.
+LLVM would turn exp, log, tanh and sin into one C call for each lane, so they are series here.
 """
 
 from __future__ import annotations
@@ -9,12 +9,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...numerics import ERF_LIMIT, ERF_POLYNOMIAL
-from .llvm_text import BOOL, INT32, INT64, Register
+from .llvm_text import BOOL, INT32, INT64, Function, Register
 
 
 class Format(NamedTuple):
@@ -23,6 +24,8 @@ class Format(NamedTuple):
     bias: int
     exp_terms: int  # enough that the first term left out is below half an ulp
     log_terms: int
+    sine_terms: int
+    angle_bits: int  # an angle beyond 2 to this power is left to the C library
     exp_limit: float  # past ± this, eˣ is 0 or infinite
     coth_series: tuple[
         float, ...
@@ -30,11 +33,14 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    4: Format(INT32, 23, 127, 7, 4, 105.0, (-0.02213194, 0.33333247)),
-    8: Format(INT64, 52, 1023, 13, 10, 746.0, (-1382 / 638512875, 2 / 93555, -1 / 4725, 2 / 945, -1 / 45, 1 / 3)),
+    4: Format(INT32, 23, 127, 7, 4, 7, 12, 105.0, (-0.02213194, 0.33333247)),
+    8: Format(
+        INT64, 52, 1023, 13, 10, 11, 24, 746.0, (-1382 / 638512875, 2 / 93555, -1 / 4725, 2 / 945, -1 / 45, 1 / 3)
+    ),
 }
 # ln 2 in two parts. The first has so few bits that a whole multiple of it is exact.
 LN2_HIGH, LN2_LOW = 355 / 512, -2.1219444005469058e-4
+HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874722961539")
 
 
 def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
@@ -132,6 +138,54 @@ def erf(x: Register) -> Register:
     return tanh(x * polynomial(x * x, ERF_POLYNOMIAL))
 
 
+@functools.cache
+def _half_pi_in_parts(bits: int) -> list[float]:
+    """All but the last have so few bits that their whole multiples are exact."""
+    parts, rest = [], HALF_PI
+    for _ in range(4):
+        unit = Fraction(2) ** (math.frexp(rest)[1] - bits)
+        parts.append(float(rest // unit * unit))
+        rest %= unit
+    return [*parts, float(rest)]
+
+
+def _sine(x: Register, quarters: int) -> tuple[Register, Register]:
+    """sin(x + quarters π/2), which is ± sin r for an r within ± π/2, and where x is too large for that."""
+    form = FORMATS[x.dtype.itemsize]
+    n, bits = _nearest_whole(x * (1 / math.pi) + 0.5 if quarters else x * (1 / math.pi), biases=0)
+    multiple, r = n * 2 - quarters, x
+    for part in _half_pi_in_parts(form.mantissa + 1 - form.angle_bits):
+        r = r - multiple * part
+    series = polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(1, form.sine_terms))])
+    sine = at_least(at_most(r * (r * r * series + 1), 1), -1)
+    signed = (sine.convert("bitcast", bits.dtype) ^ (bits << (8 * x.dtype.itemsize - 1))).convert("bitcast", x.dtype)
+    return signed, x.intrinsic("fabs") > 2.0**form.angle_bits
+
+
+def power(x: Register, y: Register) -> Register:
+    """eʸ ˡⁿ ˣ loses digits, so it serves only float32, which can take the steps in float64."""
+    if x.dtype.itemsize == 8:
+        return from_c("pow")(x, y)
+    wide = np.dtype(np.float64)
+    result = cast(exp(cast(y, wide) * log(cast(x, wide))), x.dtype)
+    return _or_from_c("pow", [x, y], result, result.differs(result) | (x.convert("bitcast", INT32) < 0))
+
+
+def _or_from_c(name: str, args: list[Register], result: Register, unusual: Register) -> Register:
+    """`result`, except in the unusual lanes, where the C library's function is called."""
+    code, symbol = result.code, f"each_{name}_{result.lanes}_{result.dtype}"
+    signature = f"{result.type} @{symbol}({', '.join(f'{result.type} %x{i}' for i in range(len(args)))})"
+    helper = Function(f"internal {signature}", code.declarations)
+    given = [Register(helper, f"%x{i}", result.dtype, result.lanes) for i in range(len(args))]
+    code.declarations[helper.finish(from_c(name)(*given))] = None
+
+    def exact() -> Register:
+        call = f"call {result.type} @{symbol}({', '.join(map(str, args))})"
+        return unusual.choose(code.value(call, result.dtype, result.lanes), result)
+
+    return code.rarely(unusual.fold("or"), exact, result)
+
+
 def from_c(name: str) -> Callable[..., Register]:
     def each_lane(*args: Register) -> Register:
         code, dtype, lanes = args[0].code, args[0].dtype, args[0].lanes
@@ -199,9 +253,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "floor": lambda x: x.intrinsic("floor") if x.dtype.kind == "f" else x,
     "abs": lambda x: x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x),
     "sqrt": lambda x: x.intrinsic("sqrt"),
-    "pow": from_c("pow"),
-    "sin": from_c("sin"),
-    "cos": from_c("cos"),
+    "pow": power,
+    "sin": lambda x: _or_from_c("sin", [x], *_sine(x, 0)),
+    "cos": lambda x: _or_from_c("cos", [x], *_sine(x, 1)),
     "arctan2": from_c("atan2"),
     "maximum": _extreme(operator.gt),
     "minimum": _extreme(operator.lt),

@@ -7,6 +7,7 @@ bias, an activation or a whole optimizer update ends up in the epilogue of a mat
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -15,9 +16,6 @@ from typing import Any, NamedTuple
 from ...graph import SOURCES, Graph, Op
 from .. import costs
 from ..kernels import (
-    COMPARISONS,
-    COSTLY,
-    ELEMENTWISE,
     Affine,
     Buffer,
     Expr,
@@ -30,10 +28,8 @@ from ..kernels import (
     variables,
     walk,
 )
-from .simplify import INDEX, axis_groups
-
-VIEWS = ("transpose", "split", "broadcast", "slice", "windows")
-INLINE = {*ELEMENTWISE, "gather"}
+from .simplify import INDEX, axis_groups, nbytes
+from .storing import VIEWS, stored_ops
 
 MakeStore = Callable[[Index], Store]
 
@@ -48,12 +44,6 @@ def fuse(graph: Graph) -> Fused:
     return Fuser(graph).step()
 
 
-def _takes_rows(ops: tuple[Op, ...], op: Op) -> bool:
-    """Is this a batch of rows of a matrix? Its users may as well read them where they are."""
-    table = ops[op.inputs[0]] if op.name == "gather" and len(op.inputs) == 2 else None
-    return table is not None and table.name == "state" and len(table.shape) == 2
-
-
 def _factors(graph: Graph) -> set[int]:
     """The ops that a product reads, directly or through views."""
     found: set[int] = set()
@@ -61,34 +51,6 @@ def _factors(graph: Graph) -> set[int]:
         if op.name == "einsum" or (op.name in VIEWS and i in found):
             found.update(op.inputs)
     return found
-
-
-def _stored_ops(graph: Graph) -> set[int]:
-    """The ops that need memory, because inlining them is impossible or would repeat their work."""
-    ops = graph.ops
-    users = [0] * len(ops)
-    for i in itertools.chain(*(set(op.inputs) for op in ops), graph.results, (value for _, value in graph.updates)):
-        users[i] += 1
-    repeated, reduced, depth, stored = [False] * len(ops), [False] * len(ops), [0] * len(ops), set()
-    for i, op in reversed(list(enumerate(ops))):
-        again = repeated[i] or users[i] > 1
-        free = op.name in VIEWS or op.name in ("literal", "arange") or (op.name in COMPARISONS and not repeated[i])
-        free |= _takes_rows(ops, op)
-        if not free and (
-            op.name not in INLINE or again or depth[i] > costs.MAX_DEPTH or (reduced[i] and op.name in COSTLY)
-        ):
-            stored.add(i)
-        for position, x in enumerate(op.inputs):
-            spread = math.prod(ops[x].shape) < math.prod(op.shape) and op.name in (*INLINE, "broadcast", "windows")
-            repeated[x] |= (
-                spread or (free and again) or op.name in ("einsum", "loop") or (op.name, position) == ("gather", 0)
-            )
-            reduced[x] |= op.name in ("sum", "max") or (reduced[i] and i not in stored)
-            depth[x] = max(depth[x], 1 if i in stored else depth[i] + 1)
-        if free and op.inputs and depth[i] > 4 * costs.MAX_DEPTH:
-            stored.add(i)
-            depth[op.inputs[0]] = 1
-    return stored
 
 
 class Fuser:
@@ -110,7 +72,7 @@ class Fuser:
         not_tables.update(graph.results, *graph.updates)
         for i, op in enumerate(self.ops):
             if op.name in SOURCES:
-                large = math.prod(op.shape) * op.dtype.itemsize > costs.BORROWED_BYTES
+                large = nbytes(op) > costs.BORROWED_BYTES
                 role: Any = "table" if op.name == "state" and i not in not_tables and large else op.name
                 self.buffers[i] = Buffer(f"{role}{i}", role, op.shape, op.dtype)
         sources = dict(self.buffers)
@@ -119,7 +81,7 @@ class Fuser:
 
     def run(self, results: list[Buffer], row: Index) -> list[Kernel]:
         """The kernels that compute the graph, once its sources are known. Each result goes to a `row` of its buffer."""
-        stored, graph = _stored_ops(self.graph), self.graph
+        stored, graph = stored_ops(self.graph), self.graph
         outputs: dict[int, dict[str, list[Buffer]]] = {}
         for i, op in enumerate(self.ops):
             if op.name == "loop":
@@ -214,14 +176,10 @@ class Fuser:
                 self.reduce(buffer, tuple(map(at.__getitem__, output)), tuple(at.values()), product, "add")
             case "merge":
                 self.copy(x, buffer, lambda index: _flatten(index, shape, op.shape), whole=True)
-            case "concat":
-                start = 0
-                for part in op.inputs:
-                    self.copy(part, buffer, lambda index, start=start: _shift(index, params["axis"], start))  # type: ignore[misc]
-                    start += self.ops[part].shape[params["axis"]]
-            case "unslice":
-                buffer.bordered = True
-                self.copy(x, buffer, lambda index: _through_view(op._replace(name="slice"), index, op.shape))
+            case "assemble":
+                buffer.bordered = sum(nbytes(self.ops[piece]) for piece in op.inputs) < nbytes(op)
+                for piece, ranges in zip(op.inputs, params["places"], strict=True):
+                    self.copy(piece, buffer, functools.partial(_within, ranges))
             case "fold":
                 self.clear(buffer)
                 self.copy(
@@ -351,8 +309,8 @@ class Fuser:
         return None
 
 
-def _shift(index: Index, axis: int, by: int) -> Index:
-    return tuple(combine([at], [1], by) if i == axis else at for i, at in enumerate(index))
+def _within(ranges: tuple[range, ...], index: Index) -> Index:
+    return tuple(combine([at], [span.step], span.start) for at, span in zip(index, ranges, strict=True))
 
 
 def _flatten(index: Index, fine: tuple[int, ...], coarse: tuple[int, ...]) -> Index:
@@ -372,7 +330,7 @@ def _through_view(op: Op, index: Index, shape: tuple[int, ...]) -> Index:
     if op.name == "split":
         return _flatten(index, op.shape, shape)
     if op.name == "slice":
-        return tuple(combine([at], [r.step], r.start) for at, r in zip(index, params["ranges"], strict=True))
+        return _within(params["ranges"], index)
     lead = len(shape) - len(params["stride"])
     corners, offsets = index[lead : len(shape)], index[len(shape) :]
     return (

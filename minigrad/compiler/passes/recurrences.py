@@ -103,8 +103,6 @@ class LoopEditor:
                 outputs[vertex] = self.read_loop(vertex)
             elif op.name == "item":
                 vertex = outputs[vertex.inputs[0]][dict(op.params)["index"]]
-            elif op.name == "reshape" and op.shape == vertex.inputs[0].shape:
-                vertex = vertex.inputs[0]
             elif op.name not in (*SOURCES, "call"):
                 vertex = self.known.setdefault(vertex.key(vertex.inputs), vertex)
             vertices.append(vertex)

@@ -9,13 +9,12 @@ from __future__ import annotations
 import operator
 
 from .. import costs
-from ..kernels import Buffer, Expr, Kernel, Loop, Round, Var
+from ..kernels import Buffer, Expr, Kernel, Loop, Round, Var, round_up, variables, volume
 from ..processor import Processor
-from .tasks import choose_tasks, is_separable, staging_bytes
+from .tasks import choose_tasks, is_separable, staging_bytes, tasks_each
 from .tiling import choose_tiles
 from .vectorize import panel_depth
 
-ROWS_IN_A_LINE = costs.LINE // 4
 Reads = dict[Buffer, list[tuple[Expr, Var]]]  # a chain's loads, each with its kernel's loop over the rows
 WHOLE = -1  # as a chained kernel's task: all of its rows
 
@@ -37,7 +36,8 @@ def _find_chains(kernels: list[Kernel], target: Processor) -> tuple[list[list[Ke
         before, rows = max(options, key=lambda option: _cycles(option[1]), default=([], {}))
         if len(rows) < 2 or _cycles(rows) < costs.PARALLEL_CYCLES:
             before, rows = [first], {}
-        _give_rows(rows, target)
+        else:
+            _give_rows(rows, target)
         chains += [[kernel] for kernel in before] + [list(rows)] * bool(rows)
         for kernel in (*before, *rows):
             del waiting[kernel]
@@ -45,8 +45,9 @@ def _find_chains(kernels: list[Kernel], target: Processor) -> tuple[list[list[Ke
 
 
 def _give_rows(rows: dict[Kernel, Var], target: Processor) -> None:
+    unit = _unit(rows)
     for kernel, var in rows.items():
-        kernel.rows = var, _unit(var, max(x.lanes for x in rows))
+        kernel.rows = var, unit
         choose_tiles(kernel, target)
 
 
@@ -54,14 +55,25 @@ def _cycles(kernels: dict[Kernel, Var]) -> float:
     return sum(kernel.cycles for kernel in kernels)
 
 
-def _unit(var: Var, lanes: int) -> int:
-    """Rows go to cores in whole vectors, and if there are enough, in whole cache lines."""
-    return ROWS_IN_A_LINE if var.size >= 2 * ROWS_IN_A_LINE else max(lanes, costs.FEWEST_ROWS)
+def _unit(rows: dict[Kernel, Var]) -> int:
+    """Rows go to cores in multiples of this: whole vectors, and as high a tile as still lets the rows halve evenly."""
+    heaviest = max(rows, key=lambda kernel: kernel.cycles)
+    size, lanes = rows[heaviest].size, max(kernel.lanes if kernel.vector == var else 1 for kernel, var in rows.items())
+    deep = _is_deep(heaviest, rows[heaviest])
+    units = [max(unit, lanes) for unit in (costs.DEEP_UNITS if deep else costs.ROW_UNITS)]
+    highest = size // costs.DEEP_UNITS_EACH if deep else size
+    return next((x for x in units if x <= highest and round_up(size, 2 * x) <= costs.UNEVEN * size), units[-1])
+
+
+def _is_deep(kernel: Kernel, var: Var) -> bool:
+    """Is each row enough to make tiles of, as an image or a sequence is?"""
+    return volume(x for x in kernel.outer if x not in (var, kernel.vector)) >= costs.ROW_UNITS[0]
 
 
 def _has_large_weight(kernel: Kernel) -> bool:
-    """It is better kept in parts, one in each core's cache, than read whole by all."""
-    return any(buffer.role == "state" and buffer.nbytes > costs.LARGE_WEIGHT_BYTES for buffer in kernel.buffers)
+    """Unless the results are larger still, it is better kept in parts, one in each core's cache, than read by all."""
+    largest = max(costs.LARGE_WEIGHT_BYTES, *(x.buffer.nbytes for x in kernel.stores if x.buffer.role != "state"), 0)
+    return any(buffer.role == "state" and buffer.nbytes > largest for buffer in kernel.buffers)
 
 
 def _is_small_update(kernel: Kernel) -> bool:
@@ -80,9 +92,11 @@ def _row_loops(kernel: Kernel) -> list[Var]:
     if staging_bytes(kernel) > costs.STAGE_BYTES:
         return []
     staged = panel_depth(kernel, kernel.staged, kernel.vector) if kernel.staged else []
-    return [
-        var for var in kernel.outer if var.size > costs.FEWEST_ROWS and is_separable(kernel, var) and var not in staged
-    ]
+    first = [at.bare for at in kernel.stores[0].index[:1]]
+    enough = [var for var in kernel.outer if var.size > costs.FEWEST_ROWS or (var in first and _is_deep(kernel, var))]
+    large = [x for x in kernel.accesses if x.buffer.nbytes > costs.LARGE_WEIGHT_BYTES]
+    woven = variables(tuple(x.index[x.buffer.inner or 0] for x in large))  # the cores' parts would alternate in memory
+    return [var for var in enough if is_separable(kernel, var) and var not in staged and var not in woven]
 
 
 def _grow(waiting: dict[Kernel, None], seed: Var) -> tuple[list[Kernel], dict[Kernel, Var]]:
@@ -174,7 +188,7 @@ def _chained(chain: list[Kernel], threads: int, turns: int = 1) -> list[Round]:
     ends = [min(core * count // cores * unit, var.size) for core in range(cores + 1)]
     if total * max(map(operator.sub, ends[1:], ends)) / var.size + costs.HANDOVER_CYCLES > apart:
         return []
-    tasks = min(count, cores * max(1, min(4, int(total / turns / cores / costs.TASK_CYCLES))))
+    tasks = min(count, cores * tasks_each(total / turns / cores))
     for kernel in chain:
         assert kernel.rows
         kernel.chunks = {kernel.rows[0]: (unit, tasks)}

@@ -1,7 +1,8 @@
 """Rewrite a traced graph into fewer kinds of op, computing nothing twice and nothing unused.
 
 Afterwards every product is an `einsum`, every index has passed a `check`, operands have their op's dtype, and a reshape
-is either a `split` of axes, which is a view, or a `merge`, which moves data.
+is either a `split` of axes, which is a view, or a `merge`, which moves data. Padding and joining are both `assemble`,
+which puts pieces into an array of zeros.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import string
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -18,15 +20,25 @@ from .. import costs
 from ..kernels import COMPARISONS, ELEMENTWISE
 
 Shape = tuple[int, ...]
+Ranges = tuple[range, ...]
 INDEX, BOOL = np.dtype(np.int64), np.dtype(bool)
+
+
+def nbytes(op: Op) -> int:
+    return math.prod(op.shape) * op.dtype.itemsize
 
 
 def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
     """Returns the new graph, and for each source op in it, the number of sources before it in the old one."""
     rewriter = Rewriter()
     new: list[int] = []
+    uses = Counter(i for op in graph.ops for i in op.inputs)
     for op in graph.ops:
+        if op.name == "sum" and uses[op.inputs[0]] == 1:
+            op = _as_one_sum(op, graph.ops[op.inputs[0]])
         new.append(rewriter.rewrite(op, [new[i] for i in op.inputs]))
+        if op.name == "unslice":
+            new[op.inputs[0]] = rewriter.inside_border(new[op.inputs[0]], new[-1])
     results, updates = [new[i] for i in graph.results], [(new[a], new[b]) for a, b in graph.updates]
     ops = rewriter.ops
     live = {*results, *(i for pair in updates for i in pair)}
@@ -40,6 +52,20 @@ def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
         tuple((kept[state], kept[value]) for state, value in updates),
     )
     return simple, {i: dict(op.params)["number"] for i, op in enumerate(simple.ops) if op.name in SOURCES}
+
+
+def _as_one_sum(op: Op, first: Op) -> Op:
+    """A sum of sums over the leading axes, as the gradient of a broadcast value is, needs only one pass."""
+    leading = dict(first.params).get("axis") if first.name == "sum" and first.dtype == op.dtype else None
+    if not leading or leading[-1] >= len(leading) or dict(first.params).get("keepdims"):
+        return op
+    axes = (*leading, *(axis + len(leading) for axis in dict(op.params)["axis"]))
+    return op._replace(inputs=first.inputs, params=(("axis", axes),))
+
+
+def _apart(ours: Ranges, theirs: Ranges) -> bool:
+    ends = [(sorted((a[0], a[-1])), sorted((b[0], b[-1]))) for a, b in zip(ours, theirs, strict=True) if a != b]
+    return any(a[1] < b[0] or b[1] < a[0] for a, b in ends)
 
 
 def axis_groups(first: Shape, second: Shape) -> list[tuple[list[int], list[int]]]:
@@ -84,6 +110,8 @@ class Rewriter:
             return self.add("call", inputs, op.shape, op.dtype, **params, number=len(self.ops))  # never merged
         if 0 in op.shape or (name != "concat" and any(0 in self.shape(x) for x in inputs)):
             return self.literal(0, op.dtype, op.shape)  # an empty sum, or nothing at all
+        if name == "add" and (both := self.side_by_side(*inputs)) is not None:
+            return both
         if name in ELEMENTWISE:
             return self.elementwise(name, inputs, op.dtype)
         if name in ("gather", "scatter", "scatter_add"):
@@ -91,6 +119,8 @@ class Rewriter:
             index = [self.check(x, size, params.get("wrap", True)) for x, size in zip(inputs[1:], sizes, strict=False)]
             if name != "gather" and self.is_one_a_row(inputs[0], index, op.shape):
                 return self.one_hot(inputs[0], index[1], op.shape)
+            if name == "scatter_add" and len(index) == 1 and self.touches_few_rows(index[0], op):
+                return self.few_rows(inputs[0], index[0], op.shape)
             return self.add(name, [inputs[0], *index], op.shape)
         inputs = inputs if name == "argmax" else [self.cast(x, op.dtype) for x in inputs]
         match name:
@@ -108,6 +138,10 @@ class Rewriter:
                 return self.einsum(*inputs, terms=(left + "mk", right + "kn", batch + "mn"), shape=op.shape)
             case "einsum":
                 return self.einsum(*inputs, terms=params["terms"], shape=op.shape)
+            case "unslice":
+                return self.add("assemble", inputs, op.shape, places=(params["ranges"],))
+            case "concat":
+                return self.concat(inputs, params["axis"], op.shape)
             case "fold":
                 return self.fold(inputs[0], params["stride"], op.shape)
         params.pop("shape", None)
@@ -152,6 +186,45 @@ class Rewriter:
         here = self.elementwise("equal", [columns, self.add("arange", [], shape[1:], INDEX)], BOOL)
         return self.elementwise("where", [here, x, self.literal(0, self.ops[x].dtype)], self.ops[x].dtype)
 
+    def touches_few_rows(self, index: int, op: Op) -> bool:
+        large = len(op.shape) > 1 and nbytes(op) > costs.FAR_BYTES and math.prod(op.shape[1:]) >= costs.SPARSE
+        return large and math.prod(self.shape(index)) * costs.SPARSE <= op.shape[0]
+
+    def few_rows(self, x: int, index: int, shape: Shape) -> int:
+        """Add up in a short table, whose row 0 stays zero, and look each row up there. That fuses with an update."""
+        count = math.prod(self.shape(index))
+        numbers = self.elementwise("add", [self.add("arange", [], [count], INDEX), self.literal(1, INDEX)], INDEX)
+        homes = self.add("scatter", [self.reshape(numbers, self.shape(index)), index], shape[:1])
+        short = self.add(
+            "scatter_add", [x, self.add("gather", [homes, index], self.shape(index))], (count + 1, *shape[1:])
+        )
+        return self.add("gather", [short, homes], shape)
+
+    def concat(self, parts: list[int], axis: int, shape: Shape) -> int:
+        parts, whole = [x for x in parts if self.shape(x)[axis]], tuple(map(range, shape))
+        spans = itertools.pairwise([0, *itertools.accumulate(self.shape(x)[axis] for x in parts)])
+        places = tuple((*whole[:axis], range(*span), *whole[axis + 1 :]) for span in spans)
+        return self.add("assemble", parts, shape, places=places)
+
+    def side_by_side(self, *terms: int) -> int | None:
+        """The sum of two arrays whose pieces do not overlap, as the gradients of an array's slices do not."""
+        first, second = (self.ops[x] for x in terms)
+        if not first.name == second.name == "assemble" or first[3:] != second[3:]:
+            return None
+        ours, theirs = dict(first.params)["places"], dict(second.params)["places"]
+        if not all(itertools.starmap(_apart, itertools.product(ours, theirs))):
+            return None
+        return self.add("assemble", [*first.inputs, *second.inputs], first.shape, places=ours + theirs)
+
+    def inside_border(self, x: int, padded: int) -> int:
+        """Once a large result has been padded, later ops read it there, so that it is stored only once."""
+        op, whole = self.ops[x], self.ops[padded]
+        if op.name not in ELEMENTWISE or whole[:2] != ("assemble", (x,)) or nbytes(op) <= costs.FAR_BYTES:
+            return x
+        (ranges,) = dict(whole.params)["places"]
+        mostly = nbytes(whole) < 2 * nbytes(op) and all(at.step == 1 for at in ranges)
+        return self.add("slice", [padded], op.shape, ranges=ranges) if mostly else x
+
     def reshape(self, x: int, shape: Any) -> int:
         shape = tuple(shape)
         while self.shape(x) != shape and self.ops[x].name in ("split", "merge"):
@@ -189,6 +262,10 @@ class Rewriter:
         if not axes:
             return x
         kept = [size for axis, size in enumerate(shape) if axis not in axes]
+        terms = math.prod(shape[axis] for axis in axes)
+        if axes[0] == 0 and terms >= costs.LONG_SUM and terms >= costs.SHORTEST_ROW * shape[0]:
+            # Each row of a batch by itself, so that the core which made it can add it up while it is in the cache.
+            return self.reduce(name, self.reshape(self.reduce(name, x, axes[1:]), [shape[0], *kept]), [0])
         which, parts = _parts([shape[axis] for axis in axes], kept)
         cut = axes[which]
         if shape[cut] % parts:

@@ -26,7 +26,7 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
     may_share = threads > 1 and all(var in free for var, n in pieces.items() if n > 1)
     if may_share and options and kernel.cycles > costs.PARALLEL_CYCLES:
         cores = min(threads, int(2 * kernel.cycles / costs.PARALLEL_CYCLES))
-        wanted = cores * max(1, min(4, int(kernel.cycles / cores / costs.TASK_CYCLES)))
+        wanted = cores * tasks_each(kernel.cycles / cores)
 
         def cycles(var: Var) -> float:
             busiest = min(1.0, -(-counts[var] // cores) * units[var] / var.size)
@@ -40,6 +40,12 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
             if isinstance(access, Store) or (access.buffer.role == "state" and access.buffer.cut is None):
                 access.buffer.cut = _axis(access, var)
     kernel.chunks = {var: (units[var], n) for var, n in pieces.items() if n > 1}
+
+
+def tasks_each(cycles: float) -> int:
+    """Into how many tasks to cut one core's work: a power of two, which tends to divide its rows evenly."""
+    wanted = max(1, min(costs.TASKS_EACH, int(cycles / costs.TASK_CYCLES)))
+    return 1 << (wanted.bit_length() - 1)
 
 
 def staging_bytes(kernel: Kernel) -> int:

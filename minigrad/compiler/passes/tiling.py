@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from collections import defaultdict
+from typing import NamedTuple
 
 from .. import costs
 from ..kernels import COSTLY, Expr, Kernel, Store, Var, combine, round_up, volume
@@ -12,11 +15,14 @@ from .vectorize import can_stage, is_scattered, reuse, vector_factor
 
 
 def tile_all(kernels: list[Kernel], target: Processor) -> None:
-    """Unrolling the smallest kernels would cost more in compiling than it ever saves."""
-    allowance = costs.MINOR_SHARE * sum(kernel.cycles for kernel in kernels)
-    for kernel in sorted(kernels, key=lambda kernel: kernel.cycles):
-        allowance -= kernel.cycles
-        kernel.minor = allowance > 0
+    """Unrolling the smallest kernels would cost more in compiling than it saves. Like kernels are treated alike."""
+    totals: defaultdict[float, float] = defaultdict(float)
+    for kernel in kernels:
+        totals[kernel.cycles] += kernel.cycles
+    sizes = sorted(totals)
+    below = dict(zip(sizes, itertools.accumulate(totals[size] for size in sizes), strict=True))
+    for kernel in kernels:
+        kernel.minor = below[kernel.cycles] < costs.MINOR_SHARE * below[sizes[-1]]
         tile_all(kernel.loop.kernels, target) if kernel.loop else choose_tiles(kernel, target)
 
 
@@ -105,48 +111,61 @@ def _order_loops(kernel: Kernel, factor: Expr | None) -> None:
 
 
 def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
-    """Try tiles over the vector loop and up to two more, and take the one that needs the fewest cycles."""
-    vector, lanes, depth = kernel.vector, kernel.lanes, volume(kernel.inner)
+    """The tile runs over the vector loop, and up to two others that move one factor only."""
+    vector, lanes = kernel.vector, kernel.lanes
     assert vector
-    counts = {var: -(-var.size // lanes) if var == vector else var.size for var in kernel.outer}
-    others = [
-        var for var in kernel.outer if sum(var in factor.vars for factor in kernel.factors) == 1 and var != vector
-    ]
+    moves = {var: tuple(var in factor.vars for factor in kernel.factors) for var in kernel.outer}
+    loops = [*[var for var in kernel.outer if sum(moves[var]) == 1 and var != vector][-3:], vector]
+    shared, unit = kernel.rows or (None, 0)
+    widths = {var: lanes if var == vector else 1 for var in loops}
+    sides = [Side(-(-var.size // n), moves[var][0], unit // n if var == shared else 0) for var, n in widths.items()]
+    best = _best_tile(tuple(sides), volume(kernel.inner), lanes, registers)
+    return {loops[i]: n * widths[loops[i]] for i, n in best.items()}
 
-    def loads(tile: dict[Var, int]) -> list[int]:
-        return [math.prod(n for var, n in tile.items() if var in factor.vars) for factor in kernel.factors]
 
-    def cycles(tile: dict[Var, int]) -> float:
+class Side(NamedTuple):
+    """A loop that a tile may run over, counted in vectors if it is the vector loop."""
+
+    count: int
+    moves_first: bool  # the first factor, or else the second
+    multiple: int  # of the tile's side, if not 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_tile(sides: tuple[Side, ...], depth: int, lanes: int, registers: int) -> dict[int, int]:
+    """Try the tiles, by the numbers of their sides, and take the one that needs the fewest cycles."""
+    vector = len(sides) - 1
+
+    def loads(tile: dict[int, int]) -> list[int]:
+        return [math.prod([n for i, n in tile.items() if sides[i].moves_first == first]) for first in (True, False)]
+
+    def cycles(tile: dict[int, int]) -> float:
         total, variants = 0.0, 0
-        pieces = [[(n, counts[var] // n), (counts[var] % n, 1)] for var, n in tile.items()]
+        pieces = [
+            [(n, sides[i].count // n), (sides[i].count % n, 1)][: 2 - (sides[i].count % n == 0)]
+            for i, n in tile.items()
+        ]
         for choice in itertools.product(*pieces):
-            sizes = {var: n for var, (n, _) in zip(tile, choice, strict=True)}
-            if sums := math.prod(sizes.values()):
-                each = max(sums / 2, sum(loads(sizes)) / 2, 2) + costs.OPERAND_CYCLES * sum(loads(sizes))
-                each += costs.L2_CYCLES * sizes[vector] * (depth * sizes[vector] * lanes * 4 > costs.L1_BYTES // 4)
-                total += (each + costs.TILE_CYCLES / depth) * math.prod(times for _, times in choice)
-                variants += 1
+            sizes = {i: n for i, (n, _) in zip(tile, choice, strict=True)}
+            sums, operands, wide = math.prod(sizes.values()), sum(loads(sizes)), sizes[vector]
+            each = max(sums / 2, operands / 2, 2) + costs.OPERAND_CYCLES * operands + costs.TILE_CYCLES / depth
+            each += costs.L2_CYCLES * wide * (depth * wide * lanes * 4 > costs.L1_BYTES // 4)
+            total, variants = total + each * math.prod([times for _, times in choice]), variants + 1
         # Each variant is more code to compile, and rows from an outer loop lie far apart.
-        far = sum(others[::-1].index(var) for var, n in tile.items() if var != vector and n > 1)
-        return (
-            total
-            * (1 + costs.VARIANT_SHARE * (variants + far / 1.5))
-            * math.prod(counts[var] for var in counts if var not in tile)
-        )
+        far = sum(vector - 1 - i for i, n in tile.items() if i != vector and n > 1)
+        untiled = math.prod([side.count for i, side in enumerate(sides) if i not in tile])
+        return total * untiled * (1 + costs.VARIANT_SHARE * (variants + far / 1.5))
 
-    tiles: list[dict[Var, int]] = []
-    for chosen in itertools.combinations(others[-3:], min(2, len(others))):
-        partial: list[dict[Var, int]] = [{}]
-        for var in (*chosen, vector):
+    tiles: list[dict[int, int]] = []
+    for chosen in itertools.combinations(range(vector), min(2, vector)):
+        partial: list[dict[int, int]] = [{}]
+        for i in (*chosen, vector):
             partial = [
-                {**tile, var: n}
+                {**tile, i: n}
                 for tile in partial
-                for n in range(1, min(counts[var], (registers - 2) // math.prod(tile.values())) + 1)
-                if var == vector or len(chosen) == 1 or counts[var] % n == 0 or set(tile.values()) <= {1}
+                for n in range(1, min(sides[i].count, (registers - 2) // math.prod(tile.values())) + 1)
+                if sides[i].multiple % n == 0
+                and (i == vector or len(chosen) == 1 or sides[i].count % n == 0 or set(tile.values()) <= {1})
             ]
         tiles += [tile for tile in partial if math.prod(tile.values()) + min(loads(tile)) + 1 <= registers]
-    if kernel.rows:
-        var, unit = kernel.rows
-        tiles = [tile for tile in tiles if unit % (tile.get(var, 1) * (lanes if var == vector else 1)) == 0]
-    best = min(reversed(tiles), key=cycles)
-    return {var: n * (lanes if var == vector else 1) for var, n in best.items()}
+    return min(reversed(tiles), key=cycles)

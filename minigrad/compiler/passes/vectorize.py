@@ -136,8 +136,9 @@ def _slides(factor: Expr, vector: Var | None) -> bool:
 def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -> float:
     outputs = _turns(kernel.outer, vector, lanes)
     cycles = outputs * _work([*kernel.epilogue, *kernel.stores], vector, lanes)
+    bias = 1 if vector in (None, *kernel.outer[-1:]) else costs.OTHER_AXIS[bool(kernel.term)]
     if not kernel.term:
-        return cycles * (1 if vector in (None, *kernel.outer[-1:]) else costs.OTHER_AXIS)
+        return cycles * bias
     turns = _turns(kernel.outer + kernel.inner, along or vector, lanes)
     each = _work([*kernel.reduction], along or vector, lanes) + costs.MERGE_CYCLES
     if along:
@@ -155,7 +156,7 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
             each += costs.INTERLEAVED_CYCLES / rows
         if _slides(factor, vector):
             each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling
-    return cycles + turns * each
+    return (cycles + turns * each) * bias
 
 
 def _set_strides(buffer: Buffer, target: Processor) -> None:
