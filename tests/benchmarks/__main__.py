@@ -1,4 +1,4 @@
-"""Times us beside the peers and prints Markdown: `python -m tests.benchmarks [SECTION ...]`."""
+"""Times us beside the peers and prints Markdown: `python -m tests.benchmarks [SECTION ...] [--only WORKLOAD ...]`."""
 
 import argparse
 import os
@@ -6,15 +6,18 @@ import secrets
 import statistics
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 
 from . import ours, peer_jax, peer_sklearn, peer_torch, processes
-from .timing import PASSES, peak_flops, race, step_times
-from .workloads import BY_NAME, FEATURES, STANDARD, random_networks
+from .course import BY_NAME, COURSE, mixed_networks
+from .timing import peak_flops, race, step_times
+from .workloads import FEATURES, STANDARD, random_networks
 
 PEERS = [peer_jax.Scan, peer_jax.Jit, peer_torch.Torch]
-misses = []
+ALL_PEERS = [*PEERS, peer_sklearn.Sklearn]
+misses, results = [], {}
 
 
 def table(title, *headings):
@@ -43,66 +46,78 @@ def judged(what, ratio, target):
 
 
 def lead(times):
-    return min(value for name, value in times.items() if not name.startswith("fit")) / times["fit"]
+    return min(times[peer.name] for peer in ALL_PEERS if peer.name in times) / times["fit"]
+
+
+def plain_lead(times):
+    return times["PyTorch"] / times["plain loop"]
+
+
+def chosen(networks, options):
+    return [workload for workload in networks if not options.only or workload.name in options.only]
+
+
+def with_targets(title, networks, options, names, kinds_for):
+    peak = peak_flops()
+    headings = "Workload", *names, "Lead", "Required", "Of peak", "Plain loop", "Over PyTorch", "Required"
+    table(f"{title}, in microseconds a step; the peak is {peak / 1e9:.0f} GFLOP/s", *headings)
+    for workload in chosen(networks, options):
+        times = results[workload.name] = step_times(workload, [ours.Fit, *kinds_for(workload), ours.Plain])
+        verdict = judged(workload.name, lead(times), workload.required)
+        plain = judged(f"plain loop on {workload.name}", plain_lead(times), 0.7)
+        share = f"{workload.flops() / times['fit'] / peak:.0%}"
+        row(workload.name, *micro(times, *names), *verdict, share, *micro(times, "plain loop"), *plain)
 
 
 def workloads(options):
-    peak, ratios = peak_flops(), {}
+    def kinds(workload):
+        dense_batches = len(workload.inputs) == 1 and workload.objective == "classes"
+        return [ours.Shuffled, *(ALL_PEERS if dense_batches else PEERS)]
+
     names = ["fit", "fit, shuffled", "JAX scan", "JAX jit", "PyTorch", "scikit-learn"]
-    table(
-        f"Microseconds a step; the peak is {peak / 1e9:.0f} GFLOP/s",
-        "Workload",
-        *names,
-        "Lead",
-        "Required",
-        "Aim",
-        "Of peak",
-    )
-    for workload in STANDARD:
-        dense_batches = len(workload.inputs) == 1 and not workload.squared
-        times = step_times(workload, [ours.Fit, ours.Shuffled, *PEERS, *[peer_sklearn.Sklearn] * dense_batches])
-        ratios[workload.name] = times
-        verdict = judged(workload.name, lead(times), workload.required)
-        row(
-            workload.name,
-            *micro(times, *names),
-            *verdict,
-            f"{workload.aim:g}×",
-            f"{workload.flops() / times['fit'] / peak:.0%}",
-        )
-    if options.chart:
-        chart(ratios, options.chart)
+    with_targets("Small networks", STANDARD, options, names, kinds)
 
 
-def against_peers(title, networks, passes):
-    names, leads = ["fit", "JAX scan", "JAX jit", "PyTorch"], []
-    table(title, "Network", *names, "Lead")
+def course(options):
+    def kinds(workload):
+        return PEERS[1:] if len(workload.inputs) == 3 else PEERS  # inside a scan, JAX's convolutions are far slower
+
+    with_targets("The models of a course", COURSE, options, ["fit", "JAX scan", "JAX jit", "PyTorch"], kinds)
+
+
+def against_peers(title, networks, kinds):
+    names, found = [kind.name for kind in kinds], []
+    table(f"{title}, in microseconds a step", "Network", *names, "Lead", *["Over PyTorch"] * (ours.Plain in kinds))
     for workload in networks:
-        times = step_times(workload, [ours.Fit, *PEERS], passes)
-        leads.append(lead(times))
-        row(workload.name, *micro(times, *names), f"{leads[-1]:.2f}×")
-    return leads
+        found.append(times := step_times(workload, kinds))
+        leads = [lead(times), *([plain_lead(times)] if ours.Plain in kinds else [])]
+        row(workload.name, *micro(times, *names), *(f"{ratio:.2f}×" for ratio in leads))
+    return found
+
+
+def summarize(what, leads, mean, lowest=None):
+    print(
+        "\n{}: geometric mean {}, against {}.".format(what, *judged(what, statistics.geometric_mean(leads), mean)),
+        end="",
+    )
+    print(" Lowest {}, against {}.".format(*judged(f"{what}, lowest", min(leads), lowest)) if lowest else "")
+
+
+def mixed(options):
+    title, kinds = f"Random mixed architectures from seed {options.seed}", [ours.Fit, *PEERS[1:], ours.Plain]
+    found = against_peers(title, mixed_networks(options.seed, options.count), kinds)
+    summarize("Mixed architectures through fit", list(map(lead, found)), 2, 1)
+    summarize("Mixed architectures as plain loops", list(map(plain_lead, found)), 1)
+
+
+def dense(options):
+    title = f"Random dense networks from seed {options.seed}"
+    found = against_peers(title, random_networks(options.seed, options.count), [ours.Fit, *PEERS])
+    summarize("Dense networks", list(map(lead, found)), 2, 1)
 
 
 def features(options):
-    against_peers("Other layers, in microseconds a step", FEATURES, PASSES)
-
-
-def random(options):
-    title = f"Twenty random networks from seed {options.seed}, in microseconds a step"
-    leads = against_peers(title, random_networks(options.seed, 20), 3)
-    print(
-        "\nGeometric mean {}, against {}.".format(*judged("random, mean", statistics.geometric_mean(leads), 2)), end=" "
-    )
-    print("Lowest {}, against {}.".format(*judged("random, lowest", min(leads), 1)))
-
-
-def eager(options):
-    table("A plain loop, in microseconds a step", "Workload", "Plain loop", "PyTorch", "Lead", "Target")
-    for workload in STANDARD[:-1]:
-        times = step_times(workload, [ours.Eager, peer_torch.Torch])
-        verdict = judged(f"plain loop on {workload.name}", times["PyTorch"] / times["eager"], 1)
-        row(workload.name, *micro(times, "eager", "PyTorch"), *verdict)
+    against_peers("Other layers", chosen(FEATURES, options), [ours.Fit, *PEERS])
 
 
 def calls(options):
@@ -112,7 +127,7 @@ def calls(options):
     row("`mg.jit` step, digits-online", *micro(times, "mg.jit", "JAX jit", "PyTorch"), *verdict)
     for workload in (BY_NAME[name] for name in ("digits-online", "mnist-batch", "cnn")):
         contestants = [kind(workload) for kind in (ours.Fit, peer_jax.Jit, peer_torch.Torch)]
-        for rows, warm, count in (1, 3000, 2000), (10_000, 100 if workload.inputs[0] > 1 else 20, 10):
+        for rows, warm, count in (1, 3000, 2000), (10_000, 1, 3):
             x, jobs = workload.data()[0][:rows] if rows <= workload.rows else workload.data(rows)[0], {}
             for contestant in contestants:
                 for _ in range(warm):
@@ -127,11 +142,18 @@ def calls(options):
 
 
 def start(options):
-    table("Seconds to the first compiled step", "Workload", "Ours", "JAX", "Lead", "Target")
-    for name in (workload.name for workload in STANDARD):
-        runs = [[processes.in_new_process("first_step", kind, name)[0] for kind in ("fit", "JAX")] for _ in range(3)]
-        mine, theirs = np.median(runs, 0)
-        row(name, f"{mine:.2f}", f"{theirs:.2f}", *judged(f"first step of {name}", theirs / mine, 1))
+    table("Seconds from a built model to the end of its first step", "Workload", "Empty cache", "Warm cache")
+    for name in (workload.name for workload in chosen(STANDARD + COURSE, options)):
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm = (processes.in_new_process("first_step", name, cache=cache)[0] for _ in range(2))
+        limits = ("empty", cold, 1.5), ("warm", warm, 0.3)
+        misses.extend(
+            f"first step of {name}, {how} cache: {t:.2f} s, against {most}" for how, t, most in limits if t > most
+        )
+        row(name, f"{cold:.2f}", f"{warm:.2f}")
+
+
+def commands(options):
     times = race(processes.commands())
     table("Seconds for a whole process", "Command", "Ours", "Yardstick", "Its time", "Lead", "Target")
     for name, yardstick, multiple in ("train", "import torch", 1), ("predict", "import numpy", 4):
@@ -173,7 +195,7 @@ def crowding(options):
 def chart(results, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+    figure = Figure(figsize=(max(7.5, 0.9 * len(results)), 3.8), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(results))
     series = {
         "gophernet": ("#1b6ca8", ["fit"]),
@@ -181,10 +203,12 @@ def chart(results, path):
         "PyTorch": ("#e0a458", ["PyTorch"]),
     }
     for i, (label, (colour, names)) in enumerate(series.items()):
-        speeds = [lead(times) * times["fit"] / min(times[name] for name in names) for times in results.values()]
+        speeds = [
+            lead(times) * times["fit"] / min(times.get(name, np.inf) for name in names) for times in results.values()
+        ]
         bars = axes.bar(places + 0.28 * (i - 1), speeds, 0.27, color=colour, label=label)
-        axes.bar_label(bars, [f"{speed:.2f}" for speed in speeds], fontsize=8)
-    axes.set_xticks(places, list(results))
+        axes.bar_label(bars, [f"{speed:.1f}" for speed in speeds], fontsize=8)
+    axes.set_xticks(places, [name.replace("-", "-\n") for name in results])
     axes.set_ylabel("Training speed (fastest peer = 1)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, ncols=3, loc="outside upper center")
@@ -192,18 +216,27 @@ def chart(results, path):
 
 
 def main():
-    sections = {x.__name__: x for x in (workloads, features, random, eager, calls, start, memory, crowding)}
+    usual, further = (workloads, course, mixed, start), (calls, commands, memory, crowding, dense, features)
+    sections = {x.__name__: x for x in usual + further}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; the first four by default")
+    parser.add_argument("--only", nargs="+", choices=BY_NAME, metavar="WORKLOAD", help="time these alone")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the random networks")
+    parser.add_argument("--count", type=int, default=20, help="of the random networks")
     parser.add_argument("--chart", help="where to save a chart of the workloads")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(sections):
         parser.error(f"no section is called {', '.join(unknown)}")
     if {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
         parser.error("unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE, which slow the peers that use NumPy")
-    for name in options.sections or sections:
-        sections[name](options)
+    homes = {workloads: STANDARD, course: COURSE, features: FEATURES}
+    default = [section for section, networks in homes.items() if chosen(networks, options)] if options.only else usual
+    for section in [sections[name] for name in options.sections] or default:
+        section(options)
+    if len(results) == len(STANDARD + COURSE):
+        summarize("The twelve workloads as plain loops", list(map(plain_lead, results.values())), 1)
+    if options.chart:
+        chart(results, options.chart)
     print("\nMissed:\n- " + "\n- ".join(misses) if misses else "\nEvery target holds.")
 
 

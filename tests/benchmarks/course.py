@@ -160,12 +160,12 @@ def embeddings():
 
 
 COURSE = [
-    Workload("lstm", lstm, (100, 16), 10, "adam", 32, 32 * 120, required=1.5),
-    Workload("resnet", resnet, (3, 32, 32), 10, "adam", 64, 64 * 16, required=1.3),
-    Workload("gpt", gpt, (64,), 65, "adam", 16, 16 * 24, tokens=65, objective="next token", required=2),
-    Workload("autoencoder", autoencoder, (1, 28, 28), 1, "adam", 64, 64 * 60, objective="own", required=2),
-    Workload("siren", siren, (2,), 3, "adam", 256, 256 * 256, objective="mse", required=2),
-    Workload("embeddings", embeddings, (2,), 1, "adam", 256, 256 * 200, tokens=50_000, objective="mse", required=2),
+    Workload("lstm", lstm, (100, 16), 10, "adam", 32, 32 * 500, required=1.5),
+    Workload("resnet", resnet, (3, 32, 32), 10, "adam", 64, 64 * 160, required=1.3),
+    Workload("gpt", gpt, (64,), 65, "adam", 16, 16 * 160, tokens=65, objective="next token", required=2),
+    Workload("autoencoder", autoencoder, (1, 28, 28), 1, "adam", 64, 64 * 300, objective="own", required=2),
+    Workload("siren", siren, (2,), 3, "adam", 256, 512 * 512, objective="mse", required=2),
+    Workload("embeddings", embeddings, (2,), 1, "adam", 256, 256 * 1000, tokens=50_000, objective="mse", required=2),
 ]
 
 

@@ -29,8 +29,8 @@ class Shuffled(Fit):
     name, shuffle = "fit, shuffled", True
 
 
-class Eager(Fit):
-    name = "eager"
+class Plain(Fit):
+    name = "plain loop"
 
     def __init__(self, workload):
         super().__init__(workload)
@@ -50,7 +50,7 @@ class Eager(Fit):
             self.step(x_batch, y_batch)
 
 
-class Jit(Eager):
+class Jit(Plain):
     name = "mg.jit"
 
     def __init__(self, workload):

@@ -1,5 +1,6 @@
 """What only a new process can show: start-up, time to the first compiled step, and peak memory."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -9,12 +10,15 @@ from importlib import import_module
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-KINDS = {"fit": ("ours", "Fit"), "JAX": ("peer_jax", "Jit"), "PyTorch": ("peer_torch", "Torch")}
+KINDS = {"fit": ("ours", "Fit"), "PyTorch": ("peer_torch", "Torch")}
 
 
-def in_new_process(*args):
+def in_new_process(*args, cache="off"):
     command = [sys.executable, "-m", __spec__.name, *map(str, args)]
-    return [float(x) for x in subprocess.run(command, cwd=ROOT, check=True, capture_output=True).stdout.split()]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"MINIGRAD_CACHE": cache}, check=True, capture_output=True
+    )
+    return [float(x) for x in done.stdout.split()]
 
 
 def commands():
@@ -43,9 +47,9 @@ def _contestant(kind, name):
     return getattr(import_module(f"{__package__}.{module}"), maker)(BY_NAME[name]), BY_NAME[name]
 
 
-def first_step(kind, name):
-    """From a built model to the end of its first step. Ours includes importing LLVM; JAX is imported beforehand."""
-    contestant, workload = _contestant(kind, name)
+def first_step(name):
+    """From a built model to the end of its first step. That includes importing the compiler and LLVM."""
+    contestant, workload = _contestant("fit", name)
     x, y = workload.data(workload.batch)
     start = time.perf_counter()
     contestant.train(x, y, 1)

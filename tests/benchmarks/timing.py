@@ -13,7 +13,9 @@ from minigrad.compiler.runtime import threads
 
 from .course import is_random
 
-PASSES, SECONDS, CHECKED_STEPS = 5, 0.2, 4
+PASSES, CHECKED_STEPS = 3, 4
+SECONDS, FIT_SECONDS = 0.15, 0.5  # of one pass; a call of `fit` starts by tracing, so it needs longer
+WARMING = 2.5  # seconds, in which a plain loop sees that compiling will pay
 
 
 def seconds(function, *args):
@@ -27,7 +29,7 @@ def race(jobs, passes=PASSES):
     times = {name: [] for name in jobs}
     for _ in range(passes):
         for name, (function, units) in jobs.items():
-            time.sleep(0.15)  # the last contestant's threads may still be spinning
+            time.sleep(0.1)  # the last contestant's threads may still be spinning
             times[name].append(seconds(function) / units)
     return {name: statistics.median(values) for name, values in times.items()}
 
@@ -54,23 +56,25 @@ def step_times(workload, kinds, passes=PASSES):
     np.ones(30 << 20, np.uint8)
     contestants = [kind(workload) for kind in kinds]
     check_agreement(workload, contestants)
-    jobs = {}
-    for contestant in contestants:
-        x, y = workload.data()
-        whole = contestant.name.startswith("fit")
-        if not whole:
-            few = x[: CHECKED_STEPS * workload.batch], y[: CHECKED_STEPS * workload.batch]
-            each = min(seconds(contestant.train, *few, 1) for _ in range(2)) / CHECKED_STEPS
-            rows = workload.batch * min(len(x) // workload.batch, max(CHECKED_STEPS, int(2 * SECONDS / each)))
-            x, y = x[:rows], y[:rows]
-        epochs, taken = 1, seconds(contestant.train, x, y, 1)
-        while taken < 10 * SECONDS and (taken := seconds(contestant.train, x, y, epochs)) < 0.8 * SECONDS:
-            epochs = math.ceil(epochs * SECONDS / taken)
-        jobs[contestant.name] = (
-            (lambda c=contestant, x=x, y=y, n=epochs: c.train(x, y, n)),
-            epochs * len(x) / workload.batch,
-        )
-    return race(jobs, passes)
+    return race({contestant.name: _job(workload, contestant) for contestant in contestants}, passes)
+
+
+def _job(workload, contestant):
+    (x, y), batch = workload.data(), workload.batch
+    few, whole = (x[: CHECKED_STEPS * batch], y[: CHECKED_STEPS * batch]), contestant.name.startswith("fit")
+    warm = time.perf_counter() + WARMING * (contestant.name == "plain loop")
+    while time.perf_counter() < warm:
+        contestant.train(*few, 1)
+    if not whole:
+        each = min(seconds(contestant.train, *few, 1) for _ in range(2)) / CHECKED_STEPS
+        rows = batch * min(len(x) // batch, max(CHECKED_STEPS, int(SECONDS / each)))
+        x, y = x[:rows], y[:rows]
+    goal, epochs = FIT_SECONDS if whole else SECONDS, 1
+    if not whole or len(x) % batch:  # there may be more to compile for this length
+        contestant.train(x, y, 1)
+    while (taken := seconds(contestant.train, x, y, epochs)) < 0.6 * goal:
+        epochs = math.ceil(epochs * goal / taken)
+    return (lambda: contestant.train(x, y, epochs)), epochs * len(x) / batch
 
 
 def peak_flops():

@@ -60,19 +60,20 @@ class Workload:
     def flops(self):
         """Of one step: twice the multiply-adds of its matrix products and convolutions, forward and backward."""
         model, loss, (x, y) = self.model(), self.loss(), self.data()
-        ops = mg.record(lambda x, y: loss(model(x), y).backward(), x[: self.batch], y[: self.batch]).graph.ops
-        total = 0
-        for op in ops:
-            if op.name in ("matmul", "einsum"):
-                left, right = (ops[i].shape for i in op.inputs)
-                terms = dict(op.params).get("terms")
-                sizes = (
-                    dict(zip(terms[0] + terms[1], left + right, strict=True)).values()
-                    if terms
-                    else (*op.shape, left[-1])
-                )
-                total += 2 * math.prod(sizes)
-        return total
+        return _flops(mg.record(lambda x, y: loss(model(x), y).backward(), x[: self.batch], y[: self.batch]).graph)
+
+
+def _flops(graph):
+    total = 0
+    for op in graph.ops:
+        params, shapes = dict(op.params), [graph.ops[i].shape for i in op.inputs]
+        if op.name == "matmul":
+            total += 2 * math.prod(op.shape) * shapes[0][-1]
+        elif op.name == "einsum":
+            total += 2 * math.prod(dict(zip("".join(params["terms"][:2]), shapes[0] + shapes[1], strict=True)).values())
+        elif op.name == "loop" and params["reverse"]:  # a derivative, which also holds the forward loop's products
+            total += params["length"] * _flops(params["body"])
+    return total
 
 
 @functools.lru_cache(maxsize=2)
