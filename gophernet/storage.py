@@ -24,7 +24,7 @@ MAX_NESTING = 100
 
 FilePath = str | os.PathLike[str]
 _HEADER_KEY = "gophernet"
-_CONTAINERS = {kind.__name__: kind for kind in (nn.Sequential, nn.ModuleList, nn.ModuleDict)}
+_CONTAINERS = {kind.__name__: kind for kind in (nn.Sequential, nn.Sum, nn.ModuleList, nn.ModuleDict)}
 _LAYERS = {
     name: kind
     for name, kind in vars(nn).items()

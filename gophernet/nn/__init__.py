@@ -5,7 +5,7 @@ from typing import NoReturn
 import minigrad as mg
 
 from . import init
-from .containers import ModuleDict, ModuleList, Sequential
+from .containers import ModuleDict, ModuleList, Sequential, Sum
 from .layers.activations import (
     ELU,
     GELU,
@@ -27,6 +27,7 @@ from .layers.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from .layers.pooling import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from .layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .layers.resizing import AdaptiveAvgPool1d, AdaptiveAvgPool2d, Upsample
+from .layers.tabular import Clamp, ColumnEmbedding, EnsembleFallback, EnsembleLinear, EnsembleMean
 from .losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -59,12 +60,13 @@ from .substitution import functional_call
 
 # fmt: off
 __all__ = [  # noqa: RUF022
-    "Module", "Sequential", "ModuleList", "ModuleDict", "Parameter", "init", "functional_call",
+    "Module", "Sequential", "Sum", "ModuleList", "ModuleDict", "Parameter", "init", "functional_call",
     "Linear", "Embedding", "Dropout", "Identity", "Flatten", "Unflatten",
     "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "Upsample",
     "MaxPool1d", "MaxPool2d", "AvgPool1d", "AvgPool2d", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d",
     "RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell",
     "BatchNorm1d", "BatchNorm2d", "LayerNorm", "MultiheadAttention", "SelfAttention", "RandomAffine",
+    "Clamp", "ColumnEmbedding", "EnsembleFallback", "EnsembleLinear", "EnsembleMean",
     "Sigmoid", "Tanh", "ScaledTanh", "ReLU", "LeakyReLU", "ELU", "SiLU", "GELU", "Softplus", "Softmax", "LogSoftmax",
     "Loss", "SquaredError", "MSELoss", "L1Loss", "HuberLoss", "CrossEntropyLoss", "BCELoss", "BCEWithLogitsLoss",
     "NLLLoss", "KLDivLoss", "one_hot",

@@ -1,4 +1,4 @@
-"""Modules that hold other modules: in a chain, a list or a dict."""
+"""Modules that hold other modules: in a chain, a sum, a list or a dict."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ class ModuleList(_Container):
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
             return list(self._named_layers.values())[index]
-        part = Sequential() if isinstance(self, Sequential) else ModuleList()
+        part = next(kind for kind in (Sequential, Sum, ModuleList) if isinstance(self, kind))()
         part.training = self.training
         part._arrange(list(self._named_layers.items())[index])
         return part
@@ -126,6 +126,19 @@ class Sequential(ModuleList):
                 )
             x = layer(x)
         return x
+
+
+class Sum(ModuleList):
+    """Gives the same input to each of its branches, and adds their outputs. `Sum(Identity(), block)` is residual."""
+
+    def __init__(self, *branches: Part) -> None:
+        super().__init__(branches)
+
+    def forward(self, x: Any) -> Any:
+        if not len(self):
+            raise ValueError("A Sum needs at least one branch.")
+        first, *others = (branch(x) for branch in self)
+        return sum(others, first)
 
 
 class ModuleDict(_Container):
