@@ -30,6 +30,7 @@ nav:
       - command-line.md
       - data.md
       - pictures.md
+      - tables.md
       - runs.md
       - tanh.md
   - Look-up:

@@ -1,5 +1,6 @@
 """From a recipe and rows to a trained model, and from a problem to a saved run."""
 
+import copy
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,10 @@ from gophernet.training import DivergenceError, History, fit, predict
 from gophernet.wording import option
 
 from . import networks
+from .ensemble.assembly import train_ensemble
+from .ensemble.folds import Folds
+from .ensemble.refitting import refit
+from .ensemble.teams import Watching
 from .evaluation import judge, merit, score
 from .probes import Probe
 from .recipes import Recipe
@@ -45,6 +50,7 @@ def train(
     probe: bool = False,
     progress: bool = False,
     callbacks: Sequence[Callable[[History], Any]] = (),
+    start: Trained | None = None,
 ) -> Trained:
     """Build the recipe's network and fit it. The result follows from the arguments alone.
 
@@ -55,20 +61,29 @@ def train(
         classes: The number of classes, or 0 for a regression.
         image_shape: (channels, height, width), where the rows are images.
         sample_weight: How much each row counts.
-        validation: Rows like `x` and `y` to score after each epoch.
+        validation: Rows like `x` and `y` to score after each epoch of a plain network.
         probe: Whether to record each layer's saturation and gradient size over time.
         progress: Whether to show progress on standard error.
-        callbacks: As for `fit`.
+        callbacks: As for `fit`. An ensemble calls them for each of its teams in turn, with that team's history.
+        start: An earlier result, a copy of whose model is trained further. It must have the recipe's layers.
     """
+    if recipe.members is None and (start or validation):
+        recipe = replace(recipe, members=start.recipe.members if start else 1)
     recipe = recipe.settled(len(x), regression=not classes)
     if recipe.augment is None:
         recipe = replace(recipe, augment=networks.usual_augment(x, image_shape))
     targets = networks.encode_targets(recipe, y, classes)
     shape = x.shape[1], classes or targets.shape[1], image_shape
     networks.check_fit(recipe, len(x), *shape)
-    assert recipe.epochs is not None
+    assert recipe.epochs and recipe.batch_size and recipe.members
+    earlier = _copy_to_go_on(start, recipe) if start else None
     with seeded(recipe.seed):
-        model, loss = networks.build_network(recipe, *shape), networks.build_loss(recipe)
+        if recipe.members > 1:
+            if validation:
+                raise ValueError(f"An ensemble holds out its own validation rows. Use {option('members', 1)}.")
+            rows = Folds.deal(x, targets, classes, sample_weight, recipe.members)
+            return _train_ensemble(recipe, rows, Watching(probe, progress, callbacks), earlier)
+        model, loss = earlier or networks.build_network(recipe, *shape), networks.build_loss(recipe)
         probes = [Probe(model, recipe, x, targets, loss)] if probe else []
         history = fit(
             model,
@@ -87,6 +102,25 @@ def train(
             progress=progress,
         )
     return Trained(model.eval(), recipe, history, probes[0].result() if probes else None)
+
+
+def _train_ensemble(recipe: Recipe, rows: Folds, watching: Watching, earlier: nn.Sequential | None) -> Trained:
+    if earlier:
+        history = refit(recipe, earlier, rows, watching)
+        return Trained(earlier.eval(), recipe, history, None)
+    if rows.count > len(rows.x):
+        raise ValueError(
+            f"Each member needs a row to hold out, but there are {len(rows.x)}. Lower {option('members')}."
+        )
+    model, lead = train_ensemble(recipe, rows, watching)
+    return Trained(model.eval(), recipe, lead.history, lead.probes)
+
+
+def _copy_to_go_on(start: Trained, recipe: Recipe) -> nn.Sequential:
+    for name in ("members", "layers", "hidden", "activator", "output_activator", "channels", "bias", "dropout", "loss"):
+        if getattr(recipe, name) != (earlier := getattr(start.recipe, name)):
+            raise ValueError(f"The model was built with {option(name, earlier)}. Keep that, or train a new one.")
+    return copy.deepcopy(start.model)
 
 
 @contextmanager

@@ -38,15 +38,15 @@ def check_fit(recipe: Recipe, rows: int, inputs: int, outputs: int, image_shape:
             f"and these rows are not. Use {option('preset', 'mlp')}."
         )
     widths = _dense_widths(recipe, inputs, outputs, image_shape)
-    parameters = (
-        sum(before * after for before, after in pairwise(widths)) + (126 if recipe.deep else 50) * recipe.channels**2
-    )
+    members = recipe.members or 1
+    parameters = members * sum(before * after for before, after in pairwise(widths))
+    parameters += (126 if recipe.deep else 50) * recipe.channels**2
     if parameters > MAX_PARAMETERS:
         raise ValueError(
             f"This network would have about {parameters:,} weights, and the limit is {MAX_PARAMETERS:,}. "
             f"Lower {option('hidden')} or {option('layers')}."
         )
-    if min(recipe.batch_size, rows) * (sum(widths) + 3 * recipe.channels * inputs) > MAX_ACTIVATIONS:
+    if min(recipe.batch_size or rows, rows) * (members * sum(widths) + 3 * recipe.channels * inputs) > MAX_ACTIVATIONS:
         raise ValueError(
             f"A batch would hold over {MAX_ACTIVATIONS:,} values in this network. Lower {option('batch_size')}."
         )
@@ -54,16 +54,19 @@ def check_fit(recipe: Recipe, rows: int, inputs: int, outputs: int, image_shape:
 
 def build_network(recipe: Recipe, inputs: int, outputs: int, image_shape: Sequence[int] | None = None) -> nn.Sequential:
     """A new network for a settled recipe. It takes flat rows, and under the cross-entropies it gives logits."""
-    activator = _ACTIVATORS[recipe.activator]
     layers = _image_layers(recipe, image_shape) if image_shape and recipe.channels else []
     *hidden, last = pairwise(_dense_widths(recipe, inputs, outputs, image_shape))
     for sizes in hidden:
-        layers += [nn.Linear(*sizes, bias=recipe.bias), activator()]
-        layers += [nn.Dropout(recipe.dropout)] if recipe.dropout else []
+        layers += [nn.Linear(*sizes, bias=recipe.bias), *after_hidden(recipe)]
     layers.append(nn.Linear(*last, bias=recipe.bias))
     if recipe.loss == "squared" and recipe.output_activator in _ACTIVATORS:
         layers.append(_ACTIVATORS[recipe.output_activator]())
     return nn.Sequential(*layers)
+
+
+def after_hidden(recipe: Recipe) -> list[nn.Module]:
+    """What follows each hidden dense layer."""
+    return [_ACTIVATORS[recipe.activator](), *([nn.Dropout(recipe.dropout)] if recipe.dropout else [])]
 
 
 def _image_layers(recipe: Recipe, shape: Sequence[int]) -> list[nn.Module]:

@@ -31,7 +31,9 @@ class Probe:
     It runs the model in evaluation mode, so it changes no weight, no gradient and no random number.
     """
 
-    def __init__(self, model: nn.Sequential, recipe: Recipe, x: np.ndarray, targets: np.ndarray, loss: nn.Loss) -> None:
+    def __init__(
+        self, model: nn.Sequential, recipe: Recipe, x: np.ndarray, targets: np.ndarray, loss: nn.Module
+    ) -> None:
         rows = sample_rows(recipe, len(x))
         self.model, self.loss, self.x, self.targets = model, loss, mg.Tensor(x[rows]), mg.Tensor(targets[rows])
         last = recipe.epochs or 1
@@ -59,7 +61,7 @@ class Probe:
         x = self.x
         weights: dict[str, mg.Tensor] = {}
         for layer in self.model:
-            if isinstance(layer, nn.Linear | nn.Conv2d):
+            if isinstance(layer, nn.Linear | nn.EnsembleLinear | nn.Conv2d):
                 weights[f"{type(layer).__name__} {len(weights) + 1}"] = layer.weight
             elif isinstance(layer, _ACTIVATORS):
                 self.saturation.setdefault(f"{type(layer).__name__} {len(weights)}", []).append(_saturation(layer, x))

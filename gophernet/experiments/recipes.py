@@ -31,7 +31,8 @@ class Recipe:
     targets: Annotated[Pair, about("For the wrong outputs and the right one. Makes the loss squared.")] | None = None
     input_range: Annotated[Pair, about("Map the inputs onto this range.")] | None = None
     optimizer: Annotated[Literal["sgd", "momentum", "adam", "adamw"], about("How gradients become updates.")] = "sgd"
-    batch_size: Annotated[int, about("Rows to an update.", 1, 10**6)] = 1
+    batch_size: Annotated[int, about("Rows to an update.", 1, 10**6)] | None = 1
+    """If None, it grows with the number of rows."""
     schedule: Annotated[Literal["constant", "cosine", "one-cycle"], about("How the rate changes.")] = "cosine"
     weight_decay: Annotated[float, about("Pull of the weights toward zero.", 0, 1000)] | None = 0.0
     """If None, it falls with the number of rows, as a fixed prior on the weights would."""
@@ -44,6 +45,8 @@ class Recipe:
     bias: Annotated[bool, about("Give the layers biases.")] = True
     shuffle: Annotated[bool, about("Shuffle the rows each epoch.")] = True
     seed: Annotated[int, about("Of every random choice.", 0, 2**63 - 1)] = 0
+    members: Annotated[int, about("Networks in each team of an ensemble; 1 for one plain network.", 1, 100)] | None = 1
+    """If None, an ensemble wherever the rows and the other settings allow one."""
 
     def __post_init__(self) -> None:
         for name, field in fields_of(Recipe).items():
@@ -55,9 +58,6 @@ class Recipe:
 
     def settled(self, rows: int, regression: bool = False) -> "Recipe":
         """This recipe for `rows` training rows, with its open fields filled in. Raises ValueError if fields clash."""
-        fewest_epochs, fewest_steps = _LENGTHS[self.preset]
-        steps = -(-max(rows, 1) // self.batch_size)
-        epochs = self.epochs or max(fewest_epochs, min(-(-fewest_steps // steps), _MOST_CHOSEN_EPOCHS))
         activated = self.output_activator not in (None, "none")
         loss = self.loss or ("squared" if regression or self.targets or activated else "cross-entropy")
         self._refuse_clashes(loss, regression)
@@ -68,9 +68,33 @@ class Recipe:
             output = self.output_activator or (self.activator if self.activator in _TARGETS else "none")
             targets = targets or _TARGETS.get(output, (0.0, 1.0))
         smoothing = self.smoothing if loss == "cross-entropy" else 0.0
-        decay = float(f"{3 / max(rows, 100):.2g}") if self.weight_decay is None else self.weight_decay
+        members = self._members(rows, plain_outputs=output == "none" and targets is None)
+        batch_size = self.batch_size or next(size for fewest, size in _BATCH_SIZES if rows >= fewest)
+        epochs = self.epochs or self._usual_epochs(max(rows, 1), batch_size, members)
+        decay = (
+            float(f"{(3 if members == 1 else 0.3) / max(rows, 100):.2g}")
+            if self.weight_decay is None
+            else self.weight_decay
+        )
         outputs: dict[str, Any] = {"loss": loss, "output_activator": output, "targets": targets, "smoothing": smoothing}
-        return replace(self, epochs=epochs, weight_decay=decay, **outputs)
+        return replace(self, members=members, batch_size=batch_size, epochs=epochs, weight_decay=decay, **outputs)
+
+    def _members(self, rows: int, plain_outputs: bool) -> int:
+        possible = plain_outputs and not self.channels and not self.augment
+        if self.members is None:
+            return _USUAL_MEMBERS if possible and rows >= FEWEST_FOR_ENSEMBLE else 1
+        if self.members > 1 and not possible:
+            raise ValueError(
+                "An ensemble has no convolutions or augmentation, and takes the usual loss with no output activator. "
+                f"Use {option('members', 1)}."
+            )
+        return self.members
+
+    def _usual_epochs(self, rows: int, batch_size: int, members: int) -> int:
+        if members > 1:  # the time grows as the root of the rows; training stops sooner if it gains nothing
+            return min(max(round(3_000 / rows**0.5), 2), 100)
+        fewest_epochs, fewest_steps = _LENGTHS[self.preset]
+        return max(fewest_epochs, min(-(-fewest_steps // -(-rows // batch_size)), _MOST_CHOSEN_EPOCHS))
 
     def _refuse_clashes(self, loss: str, regression: bool) -> None:
         if regression and (loss != "squared" or self.targets):
@@ -101,6 +125,9 @@ _LENGTHS = {
     "cnn": (9, 3_000),
 }
 _MOST_CHOSEN_EPOCHS = 1_000
+_BATCH_SIZES = ((100_000, 256), (4_000, 128), (1_000, 64), (0, 32))  # each from so many rows up
+_USUAL_MEMBERS = 5
+FEWEST_FOR_ENSEMBLE = 30  # with fewer rows, a fold is too small to say when to stop
 
 _MODERN = Recipe(activator="relu", optimizer="adamw", schedule="one-cycle", smoothing=0.1, weight_decay=0.05)
 
@@ -109,13 +136,16 @@ PRESETS = {
     "classic": Recipe("classic", loss="squared", schedule="constant", bias=False, shuffle=False),
     "table": Recipe(
         "table",
+        layers=4,
         hidden=64,
         rate=0.01,
         activator="gelu",
         optimizer="adam",
-        batch_size=32,
-        schedule="one-cycle",
+        batch_size=None,
+        schedule="cosine",
         weight_decay=None,
+        dropout=0.1,
+        members=None,
     ),
     "mlp": replace(_MODERN, preset="mlp", hidden=512, batch_size=128, rate=0.005, dropout=0.1),
     "cnn": replace(

@@ -25,6 +25,7 @@ def ours(hidden, activator, optimizer, rate, batch_size, epochs):
     from gophernet.sklearn import Classifier
 
     shared = {"hidden": hidden, "activator": activator, "optimizer": optimizer, "rate": rate, "epochs": epochs}
+    shared |= {"members": 1, "layers": 3, "dropout": 0}
     return Classifier(**shared, batch_size=batch_size, schedule="constant", weight_decay=0, scale=False)
 
 

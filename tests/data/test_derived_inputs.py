@@ -33,7 +33,7 @@ def test_a_moment_s_place_in_the_year_week_and_day(write):
     np.testing.assert_allclose(2 * inputs["it (day, sine)"] - 1, np.sin(2 * np.pi * hours / 24), atol=1e-5)
     days = np.array([moment.timetuple().tm_yday for moment in MOMENTS])
     np.testing.assert_allclose(2 * inputs["it (year, cosine)"] - 1, np.cos(2 * np.pi * days / 365), atol=0.04)
-    assert named(problem, problem.encoder.encode_query("2090-05-06,1"))["it (trend)"] == 1
+    assert named(problem, problem.encoder.encode_query("2090-05-06,1"))["it (trend)"] == pytest.approx(1.05)
 
 
 @pytest.mark.parametrize(

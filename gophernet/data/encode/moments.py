@@ -12,13 +12,14 @@ from .features import Derived, Reading
 
 Part = Literal["trend", "year", "week", "day"]
 _YEAR = 365.2425 * DAY
+_OVERRUN = 0.05  # of the trend: enough for a model to tell a later date from the last one that it saw
 _WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")  # from 1 January 1970
 
 
 class Moment(Derived, frozen=True):
     """A date or time: where it lies in the year, the week and the day, and between training's `first` and `last`.
 
-    That last input, the trend, stays at its end for a later date, since nothing shows how the trend goes on.
+    That last input, the trend, stops just past its end for a later date, since nothing shows how the trend goes on.
     """
 
     order: str
@@ -62,7 +63,7 @@ class Moment(Derived, frozen=True):
 
         def inputs(part: Part) -> np.ndarray:
             if part == "trend":
-                return ((seconds - self.first) / (self.last - self.first or 1)).clip(0, 1)
+                return ((seconds - self.first) / (self.last - self.first or 1)).clip(-_OVERRUN, 1 + _OVERRUN)
             if part == "week":
                 return seconds // DAY % 7 == np.arange(7)
             return 0.5 + 0.5 * np.sin(2 * np.pi * (seconds / (_YEAR if part == "year" else DAY) + [0, 0.25]))

@@ -158,10 +158,24 @@ def _confusion(counts: np.ndarray, labels: list[str]) -> dict[str, Any]:
     return {"labels": [labels[i] for i in kept], "rows": rows}
 
 
+def _first_weights(model: nn.Module) -> np.ndarray:
+    """(units, inputs), or a convolution's filters. Of an ensemble, those of the leading team's first member."""
+    layers = list(model.modules())
+    embedding = next((layer for layer in layers if isinstance(layer, nn.ColumnEmbedding)), None)
+    if embedding is None:
+        return next(layer for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)).weight.numpy()
+    weights = next(layer for layer in layers if isinstance(layer, nn.EnsembleLinear)).weight.numpy()[0]
+    # Each feature comes from one input. What counts is how much it rises over the middle of that input's range.
+    below, above = embedding(embedding.centre.numpy() + np.outer([-1, 1], embedding.spread.numpy())).numpy()[:, 0]
+    sources = np.append(np.arange(embedding.in_features), np.repeat(embedding.curved, embedding.curves)).astype(int)
+    by_input = np.zeros((embedding.in_features, len(weights)))
+    np.add.at(by_input, sources, (weights * (above - below) / 2).T)
+    return by_input.T
+
+
 def _weights(run: Run) -> dict[str, Any]:
     """The first layer's weights: a picture for each unit on images, and otherwise a strip for each input."""
-    layer = next(module for module in run.model.modules() if isinstance(module, nn.Linear | nn.Conv2d))
-    weights, shape = layer.weight.numpy(), run.encoder.image_shape
+    weights, shape = _first_weights(run.model), run.encoder.image_shape
     shown = weights[:MOST_UNITS]
     facts = {"unit": "filter" if weights.ndim == 4 else "unit", "shown": len(shown), "units": len(weights)}
     if shape:

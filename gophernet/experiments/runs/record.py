@@ -102,9 +102,10 @@ class Run:
 
     @property
     def network(self) -> str:
-        """The width of each dense layer, as in 64-55-10."""
+        """The width of each dense layer, as in 64-55-10. An ensemble's starts with a team's members: 5×9-64-1."""
         front = [self.inputs, "conv"] if self.recipe.channels else [self.inputs]
-        return "-".join(map(str, [*front, *[self.recipe.hidden] * (self.recipe.layers - 2), self.outputs]))
+        team = f"{self.recipe.members}×" if self.recipe.members != 1 else ""
+        return team + "-".join(map(str, [*front, *[self.recipe.hidden] * (self.recipe.layers - 2), self.outputs]))
 
     @property
     def outline(self) -> str:
