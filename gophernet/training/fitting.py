@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 Callback = Callable[[History], Any]
 _ODD_BATCHES_IN_PYTHON = 30  # a loader's batches may each have another shape, so a new one must recur to be compiled
+_FEW_EPOCHS, _SMALL_PRODUCT = 10, 1 << 18  # beyond this many multiplications, BLAS wakes threads that then spin
 
 
 def fit(
@@ -98,7 +99,7 @@ def fit(
     optimizer = _checked_optimizer(optimizer, model, loss)
     clip_norm = None if clip_norm is None else number("clip_norm", clip_norm)
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
-    patience = _ODD_BATCHES_IN_PYTHON if isinstance(samples, Batches) else 0
+    patience = _ODD_BATCHES_IN_PYTHON if isinstance(samples, Batches) or _is_brief(model, samples, epochs) else 0
     history = History(compiled=bool(compile))
     run = Trainer(
         model,
@@ -146,6 +147,13 @@ def fit(
     if run.best:
         model.load_state_dict(run.best)
     return history
+
+
+def _is_brief(model: Module, samples: Samples, epochs: int) -> bool:
+    """Will the short last batches take less time in NumPy than compiling a second program for them would?"""
+    is_table = isinstance(samples.x, np.ndarray) and samples.x.ndim == 2 and samples.x.dtype.kind == "f"
+    small = all(x.ndim <= 2 and x.size * samples.spans[-1][1] <= _SMALL_PRODUCT for x in model.parameters())
+    return epochs <= _FEW_EPOCHS and is_table and small
 
 
 def _checked_samples(model: Module, x: Any, y: Any, epochs: int, *options: Any) -> Samples | Batches:

@@ -22,7 +22,7 @@ class History:
         metrics: A list for each of `fit`'s metrics, under its name, and another under "validation_" and its name.
         best_epoch: With early stopping, the best epoch so far, counting from 1.
         stopped_early: Whether early stopping or a callback ended the run.
-        compiled: Whether every step ran as native code.
+        compiled: Whether the step ran as machine code, with its Python skipped.
         eager_reason: Why not, if the compiler refused.
     """
 

@@ -101,8 +101,12 @@ def _values(output: Any) -> np.ndarray:
 def in_mode(model: Module, training: bool) -> Iterator[None]:
     """Put every module in one mode, and each back in its own afterwards."""
     with _switching:
-        others = [x for x in model.modules() if x.training != training or (id(x), training) in _holders]
-        if any(x.training != training for x in others):
+        every = model.modules()
+        others = [x for x in every if x.training != training or (id(x), training) in _holders]
+        if all(type(x).train is Module.train for x in every):  # the same as calling it, but quicker
+            for module in others:
+                vars(module)["training"] = training
+        elif any(x.training != training for x in others):
             model.train(training)
         modules = [x for x in others if x.training == training]  # a module's own `train` may keep it as it is
         for module in modules:

@@ -105,11 +105,16 @@ def test_a_loader_that_steers_the_model_between_steps_is_heeded():
     assert history.compiled and history.loss == [pytest.approx(1.25 / 3)]
 
 
-def test_batches_of_ever_new_shapes_are_not_each_compiled(monkeypatch):
+@pytest.fixture
+def repeaters(monkeypatch):
     made, repeater = [], mg.Repeater
     monkeypatch.setattr(mg, "Repeater", lambda *args: made.append(repeater(*args)) or made[-1])
+    return made
+
+
+def test_batches_of_ever_new_shapes_are_not_each_compiled(repeaters):
     gn.fit(gn.Linear(3, 2), [(A[:n], AMOUNTS[:n]) for n in range(1, 21)], epochs=2)
-    assert made[0].traces == 1
+    assert repeaters[0].traces == 1
 
 
 def test_a_loader_gives_every_row_once_in_a_new_order():
@@ -194,3 +199,9 @@ def test_predict_does_not_guess_whether_a_batch_ends_in_targets():
     with pytest.raises(ValueError, match="an input or the targets"):
         gn.predict(Masked(), gn.DataLoader(A, A))
     assert_array_equal(gn.predict(Masked(), gn.DataLoader((A,), A)), A)
+
+
+@pytest.mark.parametrize(("epochs", "programs"), [(10, 1), (11, 2)])
+def test_a_short_last_batch_is_compiled_only_for_a_longer_run(epochs, programs, repeaters):
+    gn.fit(gn.Linear(3, 2), A, AMOUNTS, epochs=epochs, batch_size=8)
+    assert repeaters[0].traces == programs

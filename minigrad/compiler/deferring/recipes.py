@@ -172,7 +172,7 @@ def defer_backward(nodes: list[Node], seed: Tensor, keep: Container[Node]) -> di
         with Switch("observer", None):
             step = step_for(nodes)
         steps = backpropagate(nodes, seed, dict(zip(sources, values, strict=True)).__getitem__, step)
-        found = {node: x if isinstance(x, Tensor) else np.array(x, order="K") for node, x in steps if node in keep}
+        found = {node: x if isinstance(x, Tensor) else np.array(x, order="C") for node, x in steps if node in keep}
         return tuple([found[node] for node in kept])
 
     whole = Pending((form, backward, (seed.node, *sources)))
