@@ -163,4 +163,4 @@ def _count_not_above(ascending: Tensor, x: Tensor) -> Tensor:
 
 def generator() -> np.random.Generator:
     """A NumPy generator seeded from the stream, for work outside compiled steps, such as shuffling."""
-    return np.random.default_rng(_next_key().item())
+    return np.random.default_rng(_next_key()._read("the random stream's, to make a layer or to shuffle").item())

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..nn.module import Module
 
 def as_array(name: str, values: Any) -> np.ndarray:
     """Numbers in any usual form as an array, without a copy where possible."""
-    array = values.numpy() if isinstance(values, mg.Tensor) else np.asarray(values)
+    array = _values_of(values) if isinstance(values, mg.Tensor) else np.asarray(values)
     if array.dtype.kind in "fiub":
         return array
     if array.dtype == object and not any(isinstance(value, str | None) for value in array.flat):
@@ -24,6 +25,13 @@ def as_array(name: str, values: Any) -> np.ndarray:
         f"{name} must hold numbers, not {array.dtype}. Fill any gaps, and number text labels with "
         "np.unique(labels, return_inverse=True)."
     )
+
+
+def _values_of(tensor: mg.Tensor) -> np.ndarray:
+    try:
+        return (mg.Tensor(tensor, requires_grad=True) if tensor.requires_grad else tensor).numpy()
+    except TypeError:  # it depends on an argument of mg.grad, whose gradient would come out as zero
+        raise TypeError("fit and predict work on arrays, which have no gradient. Call model(x) itself.") from None
 
 
 def as_arrays(name: str, values: Any, several: bool = True) -> Any:
@@ -106,6 +114,25 @@ def split_batch(batch: Any) -> tuple[Any, Any]:
     return inputs[0] if len(inputs) == 1 else tuple(inputs), targets
 
 
+def _is_data_set(x: Any) -> bool:
+    """As PyTorch's are, or a list of (inputs, target)."""
+    if isinstance(x, list) and x and isinstance(x[0], tuple):
+        return any(map(_is_whole_array, x[0]))
+    return hasattr(x, "__getitem__") and not (isinstance(x, Sequence | Mapping) or hasattr(x, "__array__"))
+
+
+@dataclass
+class _Rows(Sequence[Any]):
+    arrays: tuple[Any, ...]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return as_tensors(self.arrays if len(self.arrays) > 1 else self.arrays[0], index)
+
+
 class DataLoader:
     """Goes through arrays a batch at a time, as often as you like: `for x, y in DataLoader(x_all, y_all)`.
 
@@ -118,11 +145,19 @@ class DataLoader:
     """
 
     def __init__(self, *arrays: Any, batch_size: int = 32, shuffle: bool = False, drop_last: bool = False) -> None:
-        if any(isinstance(x, int) for x in arrays) or not arrays:
-            raise TypeError("DataLoader takes arrays, and its settings by name: DataLoader(x, y, batch_size=32).")
+        if not arrays or any(isinstance(x, int) or _is_data_set(x) for x in arrays):
+            raise TypeError(
+                "DataLoader takes whole arrays, not a data set of pairs, and its settings by name: "
+                "DataLoader(x, y, batch_size=32). fit also takes PyTorch's own DataLoader."
+            )
         self.arrays = tuple(as_arrays("A loader's array", x) for x in arrays)
         self.rows = count_rows("A loader's arrays", self.arrays)
         self.batch_size, self.shuffle, self.drop_last = whole("batch_size", batch_size), shuffle, drop_last
+
+    @property
+    def dataset(self) -> Sequence[Any]:
+        """The rows one by one, as in `len(loader.dataset)`."""
+        return _Rows(self.arrays, self.rows)
 
     def __len__(self) -> int:
         """The number of batches."""

@@ -1,5 +1,6 @@
 """Running a trained model."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -39,17 +40,32 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     if predictor is None:
         predictor = _Predictor()
         object.__setattr__(model, "_predictor", predictor)
-    parts = []
+    parts, sizes = [], []
     with predictor.lock, in_mode(model, training=False), mg.no_grad():
         repeats = predictor.expect(batches) if isinstance(batches, list) else 1
         for batch in batches:
             with predictor.deferrer.step(repeats):
                 outputs = feed(model, as_tensors(batch))
             parts.append(mg.map_leaves(_values, outputs))
+            sizes.append(mg.leaves_of(batch)[0].shape[:1])
     if not parts:
         raise ValueError("The loader gave no batches, so there is nothing to predict.")
     columns = zip(*map(mg.leaves_of, parts), strict=True)
-    return mg.with_leaves(parts[0], [np.concatenate(x) if len(x) > 1 else x[0].copy() for x in columns])
+    return mg.with_leaves(parts[0], [_joined(x, sizes) if len(x) > 1 else x[0].copy() for x in columns])
+
+
+def _joined(parts: tuple[np.ndarray, ...], sizes: list[tuple[int, ...]]) -> np.ndarray:
+    """Along the axis that counts the rows. That is the first, except in the likes of a recurrent layer's state."""
+    pairs = [(part.shape, math.prod(size)) for part, size in zip(parts, sizes, strict=True)]
+    if all(shape and shape[0] % (rows or 1) == 0 for shape, rows in pairs):
+        return np.concatenate(parts)
+    axes = [axis for axis in range(parts[0].ndim) if all(shape[axis] == rows for shape, rows in pairs)]
+    if len(axes) != 1:
+        raise ValueError(
+            f"A batch of {pairs[0][1]} rows gave an output of shape {pairs[0][0]}, so it is not clear how to join the "
+            "batches. Return one row for each row, or predict them all at once with batch_size=len(x)."
+        )
+    return np.concatenate(parts, axes[0])
 
 
 def _cut(x: Any, batch_size: int | None) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 import minigrad as mg
 
-from ..nn.losses import BinaryLoss, CrossEntropyLoss
+from ..nn.losses import BinaryLoss, CrossEntropyLoss, Loss
 from ..nn.module import Module
 from .inputs import as_tensors, count_rows
 from .prediction import predict
@@ -16,14 +16,23 @@ Metrics = dict[str, Callable[[Any, Any], Any]]
 Part = tuple[Any, Any, np.ndarray | None]  # inputs, targets and the rows' weights
 
 
-def score(model: Module, loss: Callable[..., Any], parts: Iterable[Part], metrics: Metrics) -> dict[str, float]:
-    """In evaluation mode: the loss, the accuracy if the targets are classes, and each metric."""
+def score(
+    model: Module, loss: Callable[..., Any], parts: Iterable[Part], metrics: Metrics, batch_size: int = 0
+) -> dict[str, float]:
+    """In evaluation mode: the loss, the accuracy if the targets are classes, and each metric.
+
+    A loss that might grow with the number of rows, as a sum does, is given `batch_size` at a time, as in training.
+    """
+    at_once = not batch_size or (isinstance(loss, Loss) and loss.reduction == "mean")
     seen, losses, hits, counted = [], [], 0.0, 0.0
     for x, y, weights in parts:
         outputs = predict(model, x)
+        given, count = [outputs, y] if weights is None else [outputs, y, weights], count_rows("The targets", y)
+        whole = at_once or any(x.shape[:1] != (count,) for x in mg.leaves_of(outputs))
         with mg.no_grad():
-            value = loss(*as_tensors([outputs, y] if weights is None else [outputs, y, weights]))
-        losses.append((float(value), count_rows("The targets", y)))
+            for start in [0] if whole else range(0, count, batch_size):
+                value = loss(*as_tensors(given, ... if whole else slice(start, start + batch_size)))
+                losses.append((float(value), count if whole else min(batch_size, count - start)))
         if isinstance(outputs, np.ndarray) and isinstance(y, np.ndarray) and (marks := _marks(outputs, y, loss)):
             right, counts = marks
             counts = counts if weights is None else counts * weights.reshape((-1,) + (1,) * (right.ndim - 1))

@@ -75,6 +75,7 @@ class Trainer:
     history: History
     keeps_grads: bool  # those of an epoch's last step, for a callback to see
     progress: ProgressLine | None = None
+    batch_size: int = 0  # that of an epoch's first step
     best: dict[str, Any] = field(default_factory=dict)  # the weights of the best epoch
 
     def __post_init__(self) -> None:
@@ -118,8 +119,10 @@ class Trainer:
             if not self.metrics.keys() <= trained.keys():
                 raise ValueError("These targets are not one array of classes, so they have no accuracy.")
             scores = {name: trained[name] for name in self.metrics}
-        held_out = {} if self.validation is None else score(self.model, self.loss, self.validation.parts(), functions)
-        return scores | {f"validation_{name}": value for name, value in held_out.items()}
+        if self.validation is not None:
+            held_out = score(self.model, self.loss, self.validation.parts(), functions, self.batch_size)
+            scores |= {f"validation_{name}": value for name, value in held_out.items()}
+        return scores
 
     def _scales(self) -> np.ndarray | None:
         if self.schedule is None:
@@ -136,6 +139,7 @@ class Trainer:
         """The epoch's mean loss. It ends early once that is not finite."""
         steps, rows, total = 0, 0, 0.0
         for batches, left, size in self.samples.chunks(self.shuffler):
+            self.batch_size = self.batch_size if steps else size
             while left:
                 factors = [] if scales is None else [scales[min(steps, len(scales) - 1) :][:left]]
                 keep_grads = self.keeps_grads and steps + left >= self.samples.steps

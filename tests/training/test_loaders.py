@@ -205,3 +205,33 @@ def test_predict_does_not_guess_whether_a_batch_ends_in_targets():
 def test_a_short_last_batch_is_compiled_only_for_a_longer_run(epochs, programs, repeaters):
     gn.fit(gn.Linear(3, 2), A, AMOUNTS, epochs=epochs, batch_size=8)
     assert repeaters[0].traces == programs
+
+
+@pytest.mark.parametrize("loss", [gn.MSELoss(reduction="sum"), lambda outputs, t: ((outputs - t) ** 2).sum()])
+def test_a_summed_loss_is_validated_on_the_scale_of_training(loss):
+    model = gn.Linear(3, 2)
+    options = {"optimizer": gn.SGD(model.parameters(), 0), "batch_size": 8, "shuffle": False, "compile": False}
+    history = gn.fit(model, A, AMOUNTS, loss=loss, validation=(A, AMOUNTS), epochs=1, **options)
+    assert_allclose(history.validation_loss, history.loss, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [12, 13])
+def test_predict_joins_each_output_along_its_own_rows(rows):
+    layer, x = gn.GRU(3, 4, batch_first=True, dtype=float), RANDOM.normal(size=(rows, 5, 3))
+    for joined, whole in zip(gn.predict(layer, x, batch_size=6), layer(x), strict=True):
+        assert_allclose(joined, whole.numpy())
+    with pytest.raises(ValueError, match="how to join"):
+        gn.predict(gn.Sequential(mg.mean), x, batch_size=6)
+
+
+def test_predict_refuses_to_swallow_a_gradient():
+    with pytest.raises(TypeError, match=r"model\(x\)"):
+        mg.grad(lambda x: gn.predict(gn.Linear(3, 2), x).sum())(A)
+    assert_array_equal(gn.predict(gn.Identity(), mg.Tensor(A, requires_grad=True) * 1), A)
+
+
+def test_a_loader_has_rows_but_takes_no_data_set():
+    rows = gn.DataLoader(A, B).dataset
+    assert (len(rows), rows[3][1].item()) == (21, B[3])
+    with pytest.raises(TypeError, match="whole arrays"):
+        gn.DataLoader(list(zip(A, B, strict=True)))

@@ -106,6 +106,7 @@ PLACES = {
 @pytest.fixture(autouse=True)
 def environment(monkeypatch):
     monkeypatch.setenv("GAIN", "1")
+    monkeypatch.setattr("gophernet.training.fitting._FEW_EPOCHS", 0)  # so that the short batch is compiled too
 
 
 def story(names, place, folder, compile):

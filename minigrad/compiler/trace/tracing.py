@@ -75,7 +75,7 @@ def require_unchanged(survey: Survey) -> None:
     if changed := survey.changes():
         refuse(
             f"it changes {', '.join(changed[:3])}, which machine code would not do again",
-            "Return what is to be kept, and store it outside the function. Draw from mg.random",
+            "Draw from mg.random" if changed[0].startswith("the generator") else "Do that outside the function",
         )
 
 
