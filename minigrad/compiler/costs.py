@@ -25,6 +25,7 @@ STACKED_BYTES = 64 << 20  # the most memory that one value of a loop may take by
 # Sums
 LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
 SHORTEST_PART, LONGEST_PART = 512, 1 << 15  # shorter is mostly overhead; longer, and a float32 total drifts visibly
+SUBTOTALS = 32  # for each term in a part, at most; more would be more to store than the part has to load
 SHORTEST_ROW = 32  # terms from each row of a batch that pay for a subtotal of its own
 SPARSE = 4  # a scatter is sparse if its table has this many rows for each index, and they are at least this long
 
@@ -38,6 +39,7 @@ TRANSPOSE_CYCLES = 0.3  # for each lane, when whole vectors are transposed
 BORROWED_CYCLES = 2  # extra for a load from an argument, which is in no cache yet
 INTERLEAVED_CYCLES = 12  # extra if two cores each own half of a large weight's rows: either's prefetcher steals lines
 OTHER_AXIS = (1.3, 1.04)  # later kernels likely want the last axis, so leave it only for this gain; less, after a sum
+ACROSS_ROWS = 2  # the gain needed for lanes across a batch of images, since every later layer pays for that layout
 
 # Unrolling
 BUSY_ACCUMULATORS = 8  # independent sums that it takes to hide the latency of two multiply-add units

@@ -334,6 +334,8 @@ def _parts(summed: list[int], kept: list[int]) -> tuple[int, int]:
         return 0, 1
     most = min(terms // costs.SHORTEST_PART, max(16, math.isqrt(terms) // 8))
     parts = max(parts for parts in range(1, most + 1) if summed[0] % parts == 0)
+    if parts == 1 < most and len(summed) > 1 and math.prod(kept) <= costs.SUBTOTALS * terms // summed[0]:
+        parts = summed[0]  # a prime number of rows
     if terms // parts <= costs.LONGEST_PART:
         return 0, parts
     return summed.index(max(summed)), 1 << min(max(summed), terms // costs.LONG_SUM).bit_length() - 1

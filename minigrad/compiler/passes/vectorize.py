@@ -7,6 +7,7 @@ of the buffers that it is first to touch. So weights end up transposed and image
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 from .. import costs
 from ..kernels import COSTLY, Buffer, Expr, Kernel, Store, Var, loaded_places, round_up, variables, volume, with_bodies
@@ -133,10 +134,17 @@ def _slides(factor: Expr, vector: Var | None) -> bool:
     return any(var != vector and step < vector.size for place in places for var, step in place.items() if vector)
 
 
+def _crosses_rows(kernel: Kernel, vector: Var | None) -> bool:
+    """Would the lanes hold different images or sequences of a batch? Cores could then not take whole ones."""
+    ends: list[list[Any]] = [kernel.loads, kernel.stores]
+    return all(any(len(x.index) > 2 and vector and x.index[0].bare == vector for x in accesses) for accesses in ends)
+
+
 def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -> float:
     outputs = _turns(kernel.outer, vector, lanes)
     cycles = outputs * _work([*kernel.epilogue, *kernel.stores], vector, lanes)
     bias = 1 if vector in (None, *kernel.outer[-1:]) else costs.OTHER_AXIS[bool(kernel.term)]
+    bias *= costs.ACROSS_ROWS if _crosses_rows(kernel, vector) else 1
     if not kernel.term:
         return cycles * bias
     turns = _turns(kernel.outer + kernel.inner, along or vector, lanes)
