@@ -57,6 +57,21 @@ def test_the_same_seed_gives_the_same_bits_alone_or_in_two_threads():
         assert list(pool.map(train, [0, 1, 0, 1])) == alone * 2
 
 
+@several_cores
+def test_threads_that_start_the_first_pool_at_once_both_finish():
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+        from minigrad.compiler.codegen import task_queues
+        from tests.compiler.test_process import train
+
+        together, write = threading.Barrier(2), task_queues.queues_text
+        task_queues.queues_text = lambda target: (together.wait(), write(target))[1]
+        with ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(train, [0, 0])
+        assert first == second
+    """)
+
+
 def test_two_threads_can_call_one_function():
     double = mg.jit(lambda x: x * 2)
     with ThreadPoolExecutor(2) as pool:

@@ -30,25 +30,21 @@ def aligned_zeros(nbytes: int, skew: int = 0) -> np.ndarray:
     return block[start : start + nbytes + 64]
 
 
-@functools.cache
-def _runtime() -> native.Library:
-    target = native.host()
-    return native.Library(*native.machine_code(task_queues.queues_text(target), target), target)
-
-
 class Pool:
     """Serves one program at a time. Another Python thread that finds it taken runs its tasks by itself."""
 
     def __init__(self, threads: int) -> None:
         self.words = aligned_zeros(task_queues.QUEUES + task_queues.GAP * threads).view(np.int64)
         self.words[task_queues.THREADS // 8] = threads
-        self.address, self.share = self.words.ctypes.data, _runtime().address("share")
+        target = native.host()  # two threads may each make a pool at once, so each pool keeps its own code alive
+        self.library = native.Library(*native.machine_code(task_queues.queues_text(target), target), target)
+        self.address, self.share = self.words.ctypes.data, self.library.address("share")
         self.taken, self.wanted = threading.Lock(), threading.Event()
         for thread in range(1, threads):
             threading.Thread(target=self._work, args=(thread,), name=WORKER, daemon=True).start()
 
     def _work(self, thread: int) -> None:
-        serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(_runtime().address("serve"))
+        serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self.library.address("serve"))
         while self.wanted.wait():
             serve(self.address, thread)
 
