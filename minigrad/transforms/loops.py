@@ -14,7 +14,7 @@ from ..ops.assignment import change
 from ..ops.creation import zeros, zeros_like
 from ..ops.shapes import broadcast_to, stack
 from ..tensor import NUMBERS, Tensor, apply, as_tensor, wrap
-from .bodies import Body, trace_body
+from .bodies import Body, Traced, trace_body
 from .derivatives import new_variable, pull_back
 from .skipping import traced_or_plain
 from .trees import leaves_of, map_leaves, with_leaves
@@ -101,8 +101,17 @@ def run_loop(step: LoopStep, carry: Tensors, sequences: Tensors, length: int, re
         next_carry, ys = step(given[:n], given[n:])
         return [*next_carry, *ys]
 
-    samples = [(x.node.value, tracking and x.dtype.kind == "f") for x in carry]
-    body, state, captured = trace_body(flat, samples + [first_row(x) for x in sequences])
+    def traced(on: str) -> Traced:
+        samples = [(getattr(x.node, on), tracking and x.dtype.kind == "f") for x in carry]
+        return trace_body(flat, samples + [first_row(x, on) for x in sequences])
+
+    try:
+        with np.errstate(all="ignore"):  # the loop itself will warn
+            body, state, captured = traced(on="like")  # so that deferred operands can stay so
+    except Exception:  # perhaps only because of the zeros that stand for them
+        if not any(hasattr(x.node, "recipe") for x in (*carry, *sequences)):
+            raise
+        body, state, captured = traced(on="value")
     carry, outputs = [*state, *carry], len(body.results)
     for before, after in zip(carry, body.samples, strict=False):
         if (before.shape, before.dtype) != (after.shape, after.dtype):
@@ -119,9 +128,10 @@ def run_loop(step: LoopStep, carry: Tensors, sequences: Tensors, length: int, re
     return results[len(state) : len(carry)], results[len(carry) :]
 
 
-def first_row(x: Tensor) -> tuple[Any, bool]:
+def first_row(x: Tensor, on: str = "value") -> tuple[Any, bool]:
     """A sample to trace with."""
-    return x.node.value[0] if len(x) else np.zeros(x.shape[1:], x.dtype), x.requires_grad and current.mode.grad
+    row = getattr(x.node, on)[0] if len(x) else np.zeros(x.shape[1:], x.dtype)
+    return row, x.requires_grad and current.mode.grad
 
 
 class CarryChanged(ValueError):

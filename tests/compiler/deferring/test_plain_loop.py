@@ -143,6 +143,14 @@ def test_state_is_carried_through_a_recurrent_layer():
 
 
 @as_eagerly
+def test_a_loop_whose_body_would_fail_on_zeros():
+    weight = mg.Tensor(normal(4, 2, 2), requires_grad=True)
+    total = mg.loop(lambda total, matrix: (total + mg.linalg.inv(matrix), None), mg.zeros((2, 2)), weight * 2)[0]
+    total.sum().backward()
+    yield total, weight.grad, (weight + 1).sum().item()
+
+
+@as_eagerly
 def test_jit_fit_predict_and_transforms_in_between():
     loop = Loop()
     fast = mg.jit(loop.step)
