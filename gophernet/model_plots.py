@@ -16,7 +16,9 @@ import minigrad as mg
 
 from . import nn
 from .nn.layers import activations
+from .nn.substitution import substituting
 from .plots import COLOURS, PANEL, drawing
+from .training.inputs import feed
 from .training.prediction import in_mode, predict
 
 _GRID, _BINS, _MOST_LAYERS, _MOST_CLASSES = 200, 60, 40, 20
@@ -86,7 +88,7 @@ def plot_activations(
 
     Args:
         model: Any `Module`. It runs in the mode that it is in.
-        x: A batch of inputs, or a tuple of them.
+        x: A batch of inputs, or a tuple or dict of them.
         path: A file to write. Without one, `plt.show()` shows the figure.
         layers: Names from `named_modules`. By default the activation layers or, if there are none, all innermost ones.
         ax: Matplotlib axes to draw on, instead of a new figure.
@@ -124,7 +126,7 @@ def plot_gradients(
 
     Args:
         model: Any `Module`. It runs in the mode that it is in. Biases and frozen weights are left out.
-        x: A batch of inputs, or a tuple of them.
+        x: A batch of inputs, or a tuple or dict of them.
         y: Their targets.
         path: A file to write. Without one, `plt.show()` shows the figure.
         loss: By default cross-entropy for integer `y`, else `MSELoss`.
@@ -149,7 +151,8 @@ def _unchanged(model: nn.Module) -> Iterator[Callable[[Any], Any]]:
     """Gives a way to call the model that moves neither its running averages nor the random stream."""
     position = mg.random.get_state()
     try:
-        yield partial(nn.functional_call, model, {key: buffer.copy() for key, buffer in model.named_buffers()})
+        with substituting(model, {key: buffer.copy() for key, buffer in model.named_buffers()}):
+            yield partial(feed, model)
     finally:
         mg.random.set_state(position)
 

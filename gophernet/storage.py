@@ -61,7 +61,10 @@ def save(model: Module, path: FilePath, metadata: Any = None) -> None:
     A model with NaN or infinite weights is refused.
     """
     if not isinstance(model, Module):
-        raise TypeError(f"save takes the model and then the path, but its first argument is a {type(model).__name__}.")
+        raise TypeError(
+            f"save takes the model and then the path, but its first argument is a {type(model).__name__}. Write "
+            "gn.save(model, path), with any numbers or text in metadata=."
+        )
     tensors, parameters = model.tensors(), dict(model.named_parameters())
     arrays = {key: tensor.numpy() for key, tensor in model.state_dict().items()}
     for key, values in arrays.items():

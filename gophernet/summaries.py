@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import minigrad as mg
 
 from .nn import Module
+from .training.inputs import feed
 from .training.prediction import in_mode
 
 
@@ -67,7 +68,7 @@ def summary(model: Module, *inputs: Any) -> Summary:
     with ExitStack() as hooks, in_mode(model, training=False), mg.no_grad():
         for module in model.modules():
             hooks.enter_context(module.register_forward_hook(note))
-        model(*inputs)
+        feed(model, inputs[0] if len(inputs) == 1 else inputs)
 
     rows, names = [], dict(model.named_modules())
     for name, module in names.items():

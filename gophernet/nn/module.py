@@ -72,7 +72,7 @@ class Module:
         return vars(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(vars(self).get(name), Parameter) and value is not None and not _is_parameter(value):
+        if isinstance(vars(self).get(name), Parameter) and value is not None and not is_parameter(value):
             raise TypeError(
                 f"This would replace the parameter {name} with something that is never trained. To set its values, "
                 f"write `{name}.data = ...`; to replace it, assign a gn.Parameter."
@@ -132,11 +132,11 @@ class Module:
 
     def tensors(self) -> dict[str, mg.Tensor]:
         """The parameters and buffers themselves, by their keys."""
-        return {key: x for key, x in self._contents() if isinstance(x, mg.Tensor) and (x.is_leaf or _is_parameter(x))}
+        return {key: x for key, x in self._contents() if isinstance(x, mg.Tensor) and (x.is_leaf or is_parameter(x))}
 
     def named_parameters(self) -> list[tuple[str, mg.Tensor]]:
         """Each parameter, once, with its key."""
-        found = _distinct(item for item in self._contents() if _is_parameter(item[1]))
+        found = _distinct(item for item in self._contents() if is_parameter(item[1]))
         _listed.update((id(x), x) for _, x in found if not isinstance(x, Parameter))
         return found
 
@@ -146,7 +146,7 @@ class Module:
 
     def named_buffers(self) -> list[tuple[str, mg.Tensor]]:
         """Each tensor that is not trained, once, with its key."""
-        return _distinct(item for item in self.tensors().items() if not _is_parameter(item[1]))
+        return _distinct(item for item in self.tensors().items() if not is_parameter(item[1]))
 
     def buffers(self) -> list[mg.Tensor]:
         """Each tensor that is not trained, once."""
@@ -159,7 +159,7 @@ class Module:
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """The same as assigning the parameter to an attribute."""
-        if param is not None and not _is_parameter(param):
+        if param is not None and not is_parameter(param):
             raise TypeError(f"{name} would never be trained. Pass gn.Parameter(values).")
         setattr(self, name, param)
 
@@ -231,7 +231,7 @@ class Module:
         for key, x in _walk(self._members(), deep=False):
             if isinstance(x, Module):
                 yield key, repr(x)
-            elif _is_parameter(x) and not self._built_in:  # a built-in layer's arguments say enough
+            elif is_parameter(x) and not self._built_in:  # a built-in layer's arguments say enough
                 yield key, f"Parameter(shape={x.shape})"
 
 
@@ -313,7 +313,8 @@ def _distinct(items: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
     return list(first.values())
 
 
-def _is_parameter(x: Any) -> bool:
+def is_parameter(x: Any) -> bool:
+    """Whether `parameters()` would list `x`, if a module held it."""
     return isinstance(x, Parameter) or (
         isinstance(x, mg.Tensor) and (id(x) in _listed or (x.requires_grad and x.is_leaf))
     )
@@ -328,7 +329,7 @@ def count_as_parameter(x: mg.Tensor) -> mg.Tensor:
 def name_parameters(members: list[tuple[Any, Any]]) -> None:
     """As modules are put together, "weight" becomes "0.weight" and then "body.0.weight". Chosen names stay."""
     for key, x in _walk(members):
-        if _is_parameter(x) and (x.name is None or key.endswith(f".{x.name}")):
+        if is_parameter(x) and (x.name is None or key.endswith(f".{x.name}")):
             x.name = key
 
 

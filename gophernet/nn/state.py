@@ -24,6 +24,11 @@ def snapshot(tensors: Mapping[str, mg.Tensor]) -> dict[str, mg.Tensor]:
 
 def load_state(tensors: Mapping[str, mg.Tensor], state: Mapping[str, Any], strict: bool = True) -> SkippedKeys:
     """Assign each of `state`'s values to the tensor of the same key: all of them, or none."""
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"load_state_dict takes what state_dict() returns, not a {type(state).__name__}. For a file, call "
+            "gn.load(path, into=model)."
+        )
     missing, extra = [key for key in tensors if key not in state], [key for key in state if key not in tensors]
     values = {key: _tensor(state[key]) for key in tensors if key in state}
     if (missing or extra) if strict else (missing and extra and not values):
@@ -33,7 +38,8 @@ def load_state(tensors: Mapping[str, mg.Tensor], state: Mapping[str, Any], stric
     first_keys: dict[int, str] = {}
     for key, value in values.items():
         target = tensors[key]
-        if value.shape != target.shape or not np.can_cast(value.dtype, target.dtype, "same_kind"):
+        counter = key.endswith("num_batches_tracked")  # averaging several state dicts makes it a float
+        if value.shape != target.shape or not (counter or np.can_cast(value.dtype, target.dtype, "same_kind")):
             raise ValueError(
                 f"The saved {key!r} is {value.dtype} of shape {value.shape}, but the model's is {target.dtype} of "
                 f"shape {target.shape}. {_REBUILD}"

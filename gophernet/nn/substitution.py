@@ -1,7 +1,7 @@
 """Calling a model with other tensors in place of its own, so that `mg.grad` and `mg.vmap` can reach its weights."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import minigrad as mg
@@ -23,6 +23,13 @@ def functional_call(
         args: The model's input, or a tuple of inputs.
         kwargs: Its keyword arguments.
     """
+    with substituting(model, parameters):
+        return model(*(args if isinstance(args, tuple) else [args]), **(kwargs or {}))
+
+
+@contextmanager
+def substituting(model: Module, parameters: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Iterator[None]:
+    """Within the block, `model` holds these tensors in place of its own."""
     parts = [parameters] if isinstance(parameters, Mapping) else parameters
     if not all(isinstance(part, Mapping) for part in parts):
         raise TypeError("functional_call takes tensors by name. Pass dict(model.named_parameters()).")
@@ -58,4 +65,4 @@ def functional_call(
             return stand_ins.get(id(x), x)
 
         substituted(model)
-        return model(*(args if isinstance(args, tuple) else [args]), **(kwargs or {}))
+        yield

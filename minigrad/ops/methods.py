@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from .. import primitives as p
-from ..hooks.aliases import alias
+from ..hooks.aliases import alias, origin_of
 from ..hooks.modes import current
 from ..tensor import Tensor
 from . import assignment, elementwise, handover, indexing, neural, products, reductions, sequences, shapes
-from .idioms import advice
+from .idioms import advice, with_hints
 
 
 class Methods(p.Operand):
@@ -64,6 +64,11 @@ class Methods(p.Operand):
     @data.setter
     def data(self: Any, values: Any) -> None:
         assignment.change(self, values, tracking=False)
+
+    @property
+    def taken_from(self: Any) -> Tensor | None:
+        """The tensor that this is a slice, reshape, `detach()` or `.data` of, if that still exists."""
+        return origin_of(self, otherwise=self.owner if isinstance(self, assignment.Data) else None)
 
     def __getattr__(self, name: str) -> Any:
         ours = any(name in vars(module) for module in (elementwise, neural, products, reductions, sequences, shapes))
@@ -181,3 +186,4 @@ def _is_about_to_call(caller: FrameType) -> bool:
 for _name, _member in vars(Methods).items():
     if callable(_member) or isinstance(_member, property):
         setattr(Tensor, _name, _member)
+Tensor.backward = with_hints(Tensor.backward)  # type: ignore[method-assign]

@@ -14,7 +14,7 @@ from ..hooks.aliases import alias
 from ..hooks.modes import composite
 from ..tensor import Tensor, apply, as_tensor
 from .elementwise import where
-from .idioms import with_hints
+from .idioms import advice, with_hints
 
 Axis = int | tuple[int, ...] | None
 
@@ -24,6 +24,8 @@ def axes_of(x: Tensor, axis: Axis) -> tuple[int, ...]:
     ndim = x.ndim
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
+    if isinstance(axis, float) or (isinstance(axis, Tensor) and axis.dtype.kind == "f"):
+        raise TypeError(f"The second argument is an axis, which is a whole number. {advice('torch.max')}")
     everything = axis is None or (not ndim and axis in (0, -1))
     return tuple(range(ndim) if everything else sorted(normalize_axis_tuple(axis, ndim)))  # type: ignore[arg-type]
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..autograd import Node, ancestors
-from ..hooks.aliases import origin_of
 from ..hooks.modes import Switch, current, enable_grad
 from ..ops.creation import ones_like, zeros, zeros_like
 from ..ops.elementwise import floats
@@ -34,7 +34,24 @@ def gradients(value: Tensor, tensors: Any, weights: Any = None, *, create_graph:
     cells = {x.node.cell for x in set(leaves_of(tensors)) if x.node.cell and x.node not in nodes}
     if any(node.cell in cells for node in nodes):
         raise RuntimeError("A tensor was assigned to after the value was computed from it. Take the gradients first.")
-    return pull_back(nodes, value._seed(weights), tensors, create_graph)
+    seed = value._seed(weights)
+    _refuse_bystanders(leaves_of(tensors), set(nodes))
+    return pull_back(nodes, seed, tensors, create_graph)
+
+
+def _refuse_bystanders(tensors: list[Tensor], behind: set[Node]) -> None:
+    """A tensor that only holds the same numbers as one that was used, such as `x[:, 0]`, would get zeros."""
+    unused = [x for x in tensors if x.node not in behind]
+    if any(x.taken_from is not None and x.taken_from.node in behind for x in unused):
+        raise ValueError(
+            "The value was computed from a whole tensor, not from this slice or reshape of it. Take the gradient for "
+            "the whole, and slice that: mg.gradients(y, x)[:, 0]."
+        )
+    start = min((node.serial for node in behind if node.op), default=math.inf)
+    if len(unused) == len(tensors) and any(x.node.serial > start for x in unused):
+        raise ValueError(
+            "The value was not computed from these tensors. Make them, with requires_grad=True, before you compute it."
+        )
 
 
 def pull_back(nodes: list[Node], seed: Any, tensors: Any, create_graph: bool) -> Any:
@@ -101,7 +118,7 @@ def _refuse_detours(originals: list[Tensor], own: set[Node], behind: list[Node])
             "Compute with the argument itself, or call backward() on the function's result."
         )
     for x in originals:
-        parameter = origin_of(x, otherwise=x) if own.isdisjoint(used) else x
+        parameter = x.taken_from if own.isdisjoint(used) and x.taken_from is not None else x
         if parameter.is_leaf and parameter.requires_grad and parameter.node in used:
             raise ValueError(
                 "The function reaches a parameter by itself, and not through the argument that stands for it, so "

@@ -31,6 +31,9 @@ T = mg.Tensor(normal(2, 3))
         (lambda: T.to("cpu"), "CPU"),
         (lambda: T.masked_fill(T > 0, 0), "mg.where(mask, 0, t)"),
         (lambda: T.softmax(1), "mg.softmax(t"),
+        (lambda: T.backward(retain_graph=True), "write `y.backward()`"),
+        (lambda: mg.max(T, T), "mg.maximum(a, b)"),
+        (lambda: T.min(0.5), "mg.minimum(a, b)"),
         (lambda: mg.zeros(3, 4), "mg.zeros((3, 4"),
         (lambda: mg.ones(3, 4, 5), "mg.ones((3, 4"),
     ],
@@ -61,6 +64,27 @@ def test_each_row_of_the_table_agrees_with_pytorch():
         np.testing.assert_allclose(found.numpy(), expected.numpy())
         compared += 1
     assert compared >= 15
+
+
+@pytest.mark.parametrize("name", ["clamp_", "masked_fill_", "lerp_"])
+def test_advice_for_a_change_in_place_makes_that_change(name):
+    torch = pytest.importorskip("torch")
+    values = {"t": normal(4, 4), "x": normal(4, 4, seed=1), "mask": normal(4, 4, seed=2) > 0}
+    _, theirs, _, ours, _ = mg.idioms.advice(name).split("`")
+    expected, found = ({key: kind(x) for key, x in values.items()} for kind in (torch.tensor, mg.Tensor))
+    changed = found["t"]
+    exec(theirs, expected)
+    exec(ours, found | {"mg": mg})
+    np.testing.assert_allclose(changed.numpy(), expected["t"].numpy())
+
+
+def test_advice_for_split_and_grad_keeps_their_meaning():
+    t = mg.Tensor(normal(2, 5), requires_grad=True)
+    parts = eval(mg.idioms.advice("split").split("`")[3], {"mg": mg, "t": t})
+    assert [part.shape[1] for part in parts] == [2, 2, 1]
+    _, theirs, _, ours, _ = mg.idioms.advice("autograd").split("`")
+    assert theirs.endswith("[0]")  # kept after ours, it would pick the first row
+    assert eval(ours, {"mg": mg, "x": t, "y": 2 * t, "weights": np.ones((2, 5))}).tolist() == [[2] * 5] * 2
 
 
 def test_the_manual_shows_the_table():

@@ -280,3 +280,26 @@ def test_the_model_is_left_as_it_was(tmp_path):
 def test_bad_arguments(tmp_path, name, example, cause):
     with pytest.raises(ValueError, match=cause):
         gn.export_onnx(gn.Linear(6, 2), tmp_path / name, example)
+
+
+def test_an_lstm_exports_with_its_state_in_and_out(tmp_path):
+    lstm, x, h, c = gn.LSTM(3, 4, batch_first=True), normal(5, 3)(2), normal(2, 4)(1), normal(2, 4)(1) + 1
+    gn.export_onnx(lstm, tmp_path / "model.onnx", (x, (h, c)), free_batch=False)
+    inputs = {"input_0": x, "input_1_0": h, "input_1_1": c}
+    found = session(tmp_path / "model.onnx").run(["output_0", "output_1_0", "output_1_1"], inputs)
+    for part, wanted in zip(found, mg.leaves_of(lstm(x, (h, c))), strict=True):
+        np.testing.assert_allclose(part, wanted.numpy(), atol=1e-5)
+
+
+def test_a_dict_names_the_inputs_and_lengths_stay_free(tmp_path):
+    lstm, example = gn.LSTM(3, 4, batch_first=True, bidirectional=True), {"lengths": [5], "input": normal(5, 3)(1)}
+    gn.export_onnx(lstm, tmp_path / "model.onnx", example)
+    inputs = {"input": normal(5, 3)(6), "lengths": np.arange(6)}
+    found = session(tmp_path / "model.onnx").run(None, inputs)
+    for part, wanted in zip(found, mg.leaves_of(lstm(**inputs)), strict=True):
+        np.testing.assert_allclose(part, wanted.numpy(), atol=1e-5)
+
+
+def test_outputs_that_would_share_a_name_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="one name"):
+        gn.export_onnx(lambda x: {"a": (x,), "a_0": -x}, tmp_path / "model.onnx", normal(2)(1))

@@ -216,3 +216,23 @@ def test_mistakes_get_one_line_that_says_what_to_write(mistake, message):
     with pytest.raises((AttributeError, TypeError, ValueError), match=message) as raised:
         mistake()
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("kind", "run"), [("RNN", lambda f: f), ("GRU", lambda f: f), ("LSTM", mg.jit)])
+def test_lengths_give_the_results_of_packed_sequences(kind, run):
+    settings = {"num_layers": 2, "batch_first": True, "bidirectional": True}
+    ours = getattr(gn, kind)(2, 3, dtype=np.float64, **settings)
+    theirs = getattr(torch.nn, kind)(2, 3, dtype=torch.float64, **settings)
+    ours.load_state_dict(theirs.state_dict())
+    x, lengths = np.random.default_rng(0).normal(size=(3, 5, 2)), np.array([2, 5, 1])
+    x[np.arange(5) >= lengths[:, None]] = np.nan
+
+    def results(x, lengths):
+        outputs = mg.leaves_of(ours(x, lengths=lengths))
+        return outputs + mg.gradients(sum((part**2).sum() for part in outputs), ours.parameters())
+
+    packed, state = theirs(torch.nn.utils.rnn.pack_padded_sequence(torch.tensor(x), lengths, True, False))
+    wanted = [torch.nn.utils.rnn.pad_packed_sequence(packed, True)[0], *mg.leaves_of(state)]
+    wanted += torch.autograd.grad(sum((part**2).sum() for part in wanted), list(theirs.parameters()))
+    for found, expected in zip(run(results)(x, lengths), wanted, strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.detach().numpy(), atol=1e-12)

@@ -225,3 +225,63 @@ def tied():
 def test_what_would_be_ignored_is_refused(mistake, message):
     with pytest.raises((ValueError, AttributeError), match=message):
         mistake()
+
+
+@both_paths
+def test_gradients_for_a_column_of_the_input_is_refused(run):
+    model, x = gn.Linear(2, 1), mg.Tensor(np.ones((3, 2)), requires_grad=True)
+    with pytest.raises(ValueError, match=r"mg.gradients\(y, x\)\[:, 0\]"):
+        run(lambda: mg.gradients(model(x).sum(), x[:, 0]))()
+
+
+def test_gradients_for_a_tensor_that_came_too_late_is_refused():
+    x = mg.ones((3, 2))
+    y = gn.Linear(2, 1)(x)
+    x.requires_grad = True
+    with pytest.raises(ValueError, match="before you compute it"):
+        mg.gradients(y.sum(), x)
+
+
+def test_the_second_derivative_of_a_line_is_still_zero():
+    x = mg.Tensor(np.ones((3, 2)), requires_grad=True)
+    slopes = mg.gradients(gn.Linear(2, 1)(x).sum(), x, create_graph=True)
+    assert_array_equal(mg.gradients(slopes.sum(), x), np.zeros((3, 2)))
+
+
+@pytest.mark.parametrize("copy_of", [lambda p: p.data, lambda p: p.detach()])
+def test_a_parameter_s_values_do_not_pass_for_the_parameter(copy_of):
+    layer = gn.Linear(2, 2)
+    with pytest.raises(ValueError, match="would change nothing"):
+        gn.Adam([copy_of(layer.weight)])
+    with pytest.raises(ValueError, match="reaches a parameter by itself"):
+        mg.grad(lambda w: layer(np.ones(2)).sum())(copy_of(layer.weight))
+
+
+@pytest.mark.parametrize("clip", [gn.clip_grad_norm_, gn.clip_grad_value_])
+def test_clipping_anything_but_parameters_is_refused(clip):
+    layer = gn.Linear(2, 2)
+    layer(np.ones(2)).sum().backward()
+    for wrong in layer, layer.weight.grad, layer.state_dict().values(), iter([]):
+        with pytest.raises(ValueError, match=r"Pass model.parameters\(\)"):
+            clip(wrong, 0.1)
+
+
+def test_averaged_state_dicts_load_with_batch_normalization():
+    first, second = gn.BatchNorm1d(1), gn.BatchNorm1d(1)
+    first(np.array([[1.0], [3.0]]))
+    second.load_state_dict({key: (x + second.state_dict()[key]) / 2 for key, x in first.state_dict().items()})
+    assert_allclose(second.running_mean, [0.1], rtol=1e-6)
+    assert second.num_batches_tracked.dtype.kind == "i"
+
+
+def test_load_state_dict_of_a_path_says_what_to_write():
+    with pytest.raises(TypeError, match=r"gn.load\(path, into=model\)"):
+        gn.Linear(2, 2).load_state_dict("model.safetensors")
+
+
+@both_paths
+@pytest.mark.parametrize("lengths", [[1, 4], [-1, 2], [1], [1.0, 2.0]])
+def test_lengths_that_do_not_fit_the_sequences_are_refused(run, lengths):
+    layer = gn.GRU(1, 2, batch_first=True)
+    with pytest.raises((ValueError, IndexError), match=r"from 0 to 3|size 4"):
+        run(lambda x, lengths: layer(x, lengths=lengths))(np.ones((2, 3, 1)), np.array(lengths))

@@ -121,3 +121,19 @@ def test_layers_inside_a_loop_are_seen():
     (steps,) = gn.plot_activations(Repeated(), np.zeros((1, 1))).axes[0].patches
     assert np.count_nonzero(steps.get_data().values) == 3
     assert gn.summary(Repeated(), np.zeros((1, 1))).rows[1].shapes == [(1, 1)]
+
+
+class TwoInputs(gn.Module):
+    def __init__(self):
+        super().__init__()
+        self.join = gn.Linear(2, 3)
+
+    def forward(self, left, right):
+        return self.join(left - right)
+
+
+@pytest.mark.parametrize("x", [(np.eye(2), np.ones((2, 2))), {"right": np.eye(2), "left": np.ones((2, 2))}])
+def test_several_inputs_are_taken_as_fit_takes_them(x):
+    assert gn.summary(TwoInputs(), x).rows[0].shapes == [(2, 3)]
+    for figure in gn.plot_activations(TwoInputs(), x), gn.plot_gradients(TwoInputs(), x, [0, 2]):
+        assert figure.axes[0].get_yticklabels()[0].get_text().startswith("join")

@@ -13,7 +13,7 @@ import minigrad as mg
 from gophernet.extras import require
 from gophernet.files import write_atomically
 from gophernet.nn import Module
-from gophernet.training.inputs import as_array
+from gophernet.training.inputs import as_arrays, feed
 from gophernet.training.prediction import in_mode
 
 from .batch_size import trace
@@ -31,9 +31,9 @@ def export_onnx(
     """Write what `model` computes in evaluation mode as an ONNX file.
 
     Args:
-        model: A `Module`, or any function of tensors. It returns a tensor, a tuple of them, or a dict that names them.
+        model: A `Module`, or any function of tensors. It returns tensors, alone or in tuples and dicts.
         path: The file to write, ending in `.onnx`.
-        example: One or more rows of input, or a tuple of such arrays. The file takes their dtype and row shape.
+        example: One or more rows of input, or tuples and dicts of them. The file takes their dtype and row shape.
         labels: The name of each class. Adds an output `label`, which names the highest score of the first output.
         metadata: Text to keep in the file.
         free_batch: Whether the file takes any number of rows, or just as many as `example` has.
@@ -47,11 +47,19 @@ def export_onnx(
 
     if Path(path).suffix.lower() != ".onnx":
         raise ValueError(f"An ONNX file's name ends in .onnx, and {path} does not. Choose another name.")
-    examples = [as_array("The example", x) for x in (example if isinstance(example, tuple) else [example])]
+    if isinstance(example, tuple):
+        example = tuple(as_arrays("The example", x) for x in example)
+    else:
+        example = as_arrays("The example", example)
+    inputs = _named_leaves(example[0] if isinstance(example, tuple) and len(example) == 1 else example, "input")
+
+    def flat(*arrays: mg.Tensor) -> dict[str, Any]:
+        return _named_leaves(feed(model, mg.with_leaves(example, arrays)), "output")
+
     with in_mode(model, training=False) if isinstance(model, Module) else nullcontext(), mg.no_grad():
-        program = trace(model, examples, free_batch)
+        program = trace(flat, list(inputs.values()), free_batch)
     writer = Writer()
-    outputs = lower(program, writer)
+    outputs = lower(program, writer, list(inputs))
     notes = dict(metadata or {})
     if labels is not None:
         names, scores = [str(label) for label in labels], next(iter(outputs.values()))
@@ -64,3 +72,17 @@ def export_onnx(
         outputs["label"] = writer.Gather(writer.constant(np.array(names, object)), best).shaped(scores.shape[:-1])
         notes["labels"] = json.dumps(names)
     write_atomically(path, writer.finish(outputs, notes))
+
+
+def _named_leaves(tree: Any, name: str, outermost: bool = True) -> dict[str, Any]:
+    """ONNX has no nesting, so `(a, (b, c))` becomes name_0, name_1_0 and name_1_1. A dict's own keys are its names."""
+    if isinstance(tree, dict):
+        parts = [(str(key) if outermost else f"{name}_{key}", part) for key, part in tree.items()]
+    elif isinstance(tree, tuple | list):
+        parts = [(f"{name}_{at}", part) for at, part in enumerate(tree)]
+    else:
+        return {} if tree is None else {name: tree}
+    leaves = [item for key, part in parts for item in _named_leaves(part, key, outermost=False).items()]
+    if len(dict(leaves)) < len(leaves):
+        raise ValueError(f"Two of these would have one name in the file: {[key for key, _ in leaves]}. Rename a key.")
+    return dict(leaves)

@@ -82,7 +82,7 @@ class _Irregular(Exception):
 
 
 def trace(model: Callable[..., Any], examples: list[np.ndarray], free_batch: bool) -> GeneralGraph:
-    """The program that does what `model` does for inputs like `examples`. Raises ValueError if there is none."""
+    """The program that gives `model`'s dict of outputs for inputs like `examples`. Raises ValueError if none does."""
     if not free_batch:  # two traces still, to catch a model that never does the same twice
         return _merge([_record(model, examples) for _ in range(2)], (0, 0))
     if not all(x.ndim and len(x) for x in examples):
@@ -138,18 +138,11 @@ def _record(model: Callable[..., Any], inputs: list[np.ndarray]) -> mg.Recording
     return recording
 
 
-def _named(returned: Any) -> dict[str, Any]:
-    if isinstance(returned, tuple | list):
-        returned = {f"output_{at}": value for at, value in enumerate(returned)}
-    named = returned if isinstance(returned, dict) else {"output": returned}
-    return {str(name): value for name, value in named.items() if value is not None}
-
-
 def _merge(recordings: list[mg.Recording], rows: Sequence[int]) -> GeneralGraph:
     """One program from a recording for each number of rows."""
-    named = _named(recordings[0].returned)
+    named = recordings[0].returned
     if not named or not all(isinstance(result, mg.Result) for result in named.values()):
-        raise ValueError("Cannot export the model: it must return a tensor, or a flat tuple or dict of tensors.")
+        raise ValueError("Cannot export the model: it must return a tensor, or tuples and dicts of tensors.")
     positions = {name: result.position for name, result in named.items()}
     return _merge_graphs([r.graph for r in recordings], [r.values for r in recordings], positions, rows)
 
@@ -259,7 +252,7 @@ def _agrees(program: GeneralGraph, model: Callable[..., Any], inputs: list[np.nd
     inputs = [(x + noise.random(x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in inputs]
     with np.errstate(all="ignore"):
         try:
-            wanted = _named(model(*map(mg.Tensor, inputs)))
+            wanted = model(*map(mg.Tensor, inputs))
         except (ValueError, IndexError):
             return True
         try:

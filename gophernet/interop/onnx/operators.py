@@ -25,11 +25,10 @@ _CONVOLUTIONS = (("nchwij", "ocij", "nohw"), ("ncwj", "ocj", "now"))
 _TRANSPOSED_CONVOLUTIONS = (("nchw", "coij", "nohwij"), ("ncw", "coj", "nowj"))
 
 
-def lower(program: GeneralGraph, w: Writer) -> dict[str, Value]:
+def lower(program: GeneralGraph, w: Writer, input_names: list[str]) -> dict[str, Value]:
     """Write the program's nodes, and return its outputs by name."""
     arguments = [step for step in program.steps.values() if step.name == "argument"]
-    for at, step in enumerate(arguments):
-        w.inputs.append(Value(f"input_{at}" if len(arguments) > 1 else "input", step.dtype, step.shape))
+    w.inputs += [Value(name, step.dtype, step.shape) for name, step in zip(input_names, arguments, strict=True)]
     return _graph(w, program, w.inputs)
 
 

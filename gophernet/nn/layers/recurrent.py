@@ -11,7 +11,7 @@ import minigrad as mg
 from ..checks import choice, float_type, number, whole
 from ..module import Layer, as_floats
 from ..parameter import Parameter, uniform
-from .basic import dropout
+from .basic import OutOfRange, dropout
 
 State = tuple[mg.Tensor, ...]  # the hidden state, and for an LSTM the cell's memory too
 _NONLINEARITIES = {"tanh": mg.tanh, "relu": mg.relu}
@@ -31,6 +31,19 @@ def _lstm_step(layer: Any, seen: mg.Tensor, recalled: mg.Tensor, state: State) -
     write, keep, candidate, show = mg.split(seen + recalled, 4, -1)
     memory = mg.sigmoid(keep) * state[1] + mg.sigmoid(write) * mg.tanh(candidate)
     return mg.sigmoid(show) * mg.tanh(memory), memory
+
+
+def _real_steps(lengths: mg.Tensor, shape: tuple[int, ...]) -> mg.Tensor:
+    """True at each (step, row, 0) that is not padding."""
+    steps, rows = shape[0], shape[1:-1]
+    message = f"lengths must be whole numbers from 0 to {steps}, one for each row: shape {rows}."
+    if lengths.shape != rows or lengths.dtype.kind not in "iu":
+        raise ValueError(f"{message} These are {lengths.dtype} of shape {lengths.shape}.")
+    try:
+        checked = mg.lookup(mg.arange(steps + 1), lengths)  # compiled code checks an index too
+    except IndexError:
+        raise OutOfRange(message) from None
+    return mg.moveaxis(mg.arange(steps) < checked[..., None], -1, 0)[..., None]
 
 
 class _Recurrence(Layer):
@@ -128,8 +141,11 @@ class _Stack(_Recurrence):
     def _directions(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def forward(self, input: Any, hx: Any = None) -> tuple[mg.Tensor, Any]:
-        """Return the top layer's hidden state at every step, and the last state of each layer and direction."""
+    def forward(self, input: Any, hx: Any = None, *, lengths: Any = None) -> tuple[mg.Tensor, Any]:
+        """Return the top layer's hidden state at every step, and the last state of each layer and direction.
+
+        `lengths` says how many steps of each row are real. The rest is padding, which is skipped and gives zeros.
+        """
         x = as_floats(input, self.dtype)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
             axes = "rows, length" if self.batch_first else "length, rows"
@@ -137,24 +153,29 @@ class _Stack(_Recurrence):
         swapped = self.batch_first and x.ndim == 3
         x = x.swapaxes(0, 1) if swapped else x
         first = self._first_state(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1], self.hidden_size))
+        real = None if lengths is None else _real_steps(mg.as_tensor(lengths), x.shape)
+        x = x if real is None else mg.where(real, x, 0)  # padding may be NaN
         last: list[State] = []
         for layer in range(self.num_layers):
             x, outputs = dropout(x, self.dropout) if layer and self.training and self.dropout else x, []
             for suffix in self._directions(layer):
-                state, hidden = self._sweep(x, tuple(part[len(last)] for part in first), suffix)
+                state, hidden = self._sweep(x, tuple(part[len(last)] for part in first), suffix, real)
                 last.append(state)
                 outputs.append(hidden)
             x = mg.concatenate(outputs, -1) if self.bidirectional else outputs[0]
         state = tuple(mg.stack(parts) for parts in zip(*last, strict=True))
         return x.swapaxes(0, 1) if swapped else x, state if self._states == 2 else state[0]
 
-    def _sweep(self, x: mg.Tensor, first: State, suffix: str) -> tuple[State, mg.Tensor]:
-        def advance(state: State, seen: mg.Tensor) -> tuple[State, mg.Tensor]:
-            state = self._step(seen, self._linear(state[0], f"hh{suffix}"), state)
-            return state, state[0]
+    def _sweep(self, x: mg.Tensor, first: State, suffix: str, real: mg.Tensor | None) -> tuple[State, mg.Tensor]:
+        def advance(state: State, step: tuple[mg.Tensor, mg.Tensor | None]) -> tuple[State, mg.Tensor]:
+            seen, counts = step
+            new = self._step(seen, self._linear(state[0], f"hh{suffix}"), state)
+            if counts is None:
+                return new, new[0]
+            return tuple(mg.where(counts, *pair) for pair in zip(new, state, strict=True)), mg.where(counts, new[0], 0)
 
         # The input's product needs no state, so all the steps share one large product.
-        return mg.loop(advance, first, self._linear(x, f"ih{suffix}"), reverse=suffix.endswith("_reverse"))
+        return mg.loop(advance, first, (self._linear(x, f"ih{suffix}"), real), reverse=suffix.endswith("_reverse"))
 
 
 class RNN(_Stack):

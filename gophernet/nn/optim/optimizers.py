@@ -12,6 +12,7 @@ import numpy as np
 import minigrad as mg
 
 from ..checks import number
+from ..module import Module, is_parameter
 from ..parameter import clear_gradients
 from ..state import load_state, snapshot
 from .groups import Hyperparameter, ParameterGroup
@@ -54,6 +55,8 @@ class Optimizer:
         found: list[Any] = [given] if isinstance(given, mg.Tensor) or not isinstance(given, Iterable) else list(given)
         if not all(isinstance(x, mg.Tensor) and x.is_leaf and x.dtype.kind == "f" for x in found):
             raise ValueError(_NEEDS_TENSORS)
+        if any(not x.requires_grad and x.taken_from is not None and x.taken_from.requires_grad for x in found):
+            raise ValueError(f"Training a .data, detach() or state_dict() value would change nothing. {_NEEDS_TENSORS}")
         distinct = {id(x): x for x in found}
         if not distinct.keys().isdisjoint(map(id, self.parameters)):
             raise ValueError("A tensor is in two parameter groups. Put each in just one.")
@@ -294,7 +297,11 @@ class RMSprop(Optimizer):
 
 
 def _gradients(parameters: Any) -> list[tuple[mg.Tensor, mg.Tensor]]:
-    listed = [parameters] if isinstance(parameters, mg.Tensor) else parameters
+    listed: list[Any] = [parameters] if isinstance(parameters, mg.Tensor | Module) else list(parameters)
+    if not any(isinstance(x, mg.Tensor) and (is_parameter(x) or x.grad is not None) for x in listed):
+        raise ValueError(
+            "Clipping changes each parameter's .grad, but was given no parameter. Pass model.parameters()."
+        )
     return [(parameter, gradient) for parameter in listed if (gradient := parameter.grad) is not None]
 
 
