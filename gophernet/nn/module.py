@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import reprlib
+import sys
 import textwrap
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, Self
 
 import numpy as np
@@ -81,6 +83,8 @@ class Module:
             raise AttributeError(f"{name!r} is a path, not an attribute. Assign to the module or list that holds it.")
         if name == "requires_grad" and self._built_in:
             raise AttributeError(f"This would freeze or thaw nothing. Write layer.requires_grad_({value}).")
+        if (caller := sys._getframe(1)).f_code.co_name == "__init__":
+            _refuse_computed_weights(name, value, caller)
         super().__setattr__(name, value)
         if not (isinstance(value, Module) and any(module is self for module in value.modules())):  # not its owner
             name_parameters([(name, value)])
@@ -304,6 +308,20 @@ def _walk(
         else:
             items = value.items() if isinstance(value, dict) else enumerate(value)
             yield from _walk(items, f"{key}.", (*inside, id(value)), deep)
+
+
+def _refuse_computed_weights(name: str, value: Any, constructor: FrameType) -> None:
+    """`Parameter(w) * 0.01` is not a parameter. But a module may be built from tensors that are trained elsewhere."""
+    computed = [key for key, x in _walk([(name, value)], deep=False) if isinstance(x, mg.Tensor) and not x.is_leaf]
+    if not computed:
+        return
+    names, rest, keywords, values = inspect.getargvalues(constructor)
+    given = mg.leaves_of([values.get(argument) for argument in (*names, rest, keywords) if argument])
+    if not any(isinstance(x, mg.Tensor) and x.requires_grad for x in given):
+        raise TypeError(
+            f"{computed[0]} is computed from a parameter, so it would never be trained, saved or brought up to date. "
+            "Do the arithmetic first, as in gn.Parameter(values * 0.01), or in forward. For a constant, .detach() it."
+        )
 
 
 def _distinct(items: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:

@@ -285,3 +285,22 @@ def test_lengths_that_do_not_fit_the_sequences_are_refused(run, lengths):
     layer = gn.GRU(1, 2, batch_first=True)
     with pytest.raises((ValueError, IndexError), match=r"from 0 to 3|size 4"):
         run(lambda x, lengths: layer(x, lengths=lengths))(np.ones((2, 3, 1)), np.array(lengths))
+
+
+class Holder(gn.Module):
+    def __init__(self, make, source=None):
+        super().__init__()
+        self.weight = make(source)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda _: gn.Parameter(np.ones(2)) * 0.01, lambda _: [gn.Parameter(np.ones(2)) / 2], lambda tied: tied.weight.T],
+)
+def test_a_weight_computed_in_the_constructor_is_refused(make):
+    with pytest.raises(TypeError, match="never be trained"):
+        Holder(make, gn.Linear(2, 2))
+
+
+def test_a_module_can_be_built_from_weights_that_are_being_differentiated():
+    assert mg.grad(lambda w: Holder(lambda w: 3 * w, w).weight.sum())([1.0, 2.0]).tolist() == [3, 3]
