@@ -23,9 +23,9 @@ PREFETCH_TURNS = 4  # of a sum, at least, between one row's prefetches and the n
 STACKED_BYTES = 64 << 20  # the most memory that one value of a loop may take by being kept for every step
 
 # Sums
-LONG_SUM = 2048  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
+LONG_SUM = 1024  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less
 SHORTEST_PART, LONGEST_PART = 512, 1 << 15  # shorter is mostly overhead; longer, and a float32 total drifts visibly
-SUBTOTALS = 32  # for each term in a part, at most; more would be more to store than the part has to load
+SUBTOTALS = 2  # operands' elements for each subtotal, at least, since a subtotal is both stored and loaded
 SHORTEST_ROW = 32  # terms from each row of a batch that pay for a subtotal of its own
 SPARSE = 4  # a scatter is sparse if its table has this many rows for each index, and they are at least this long
 

@@ -263,10 +263,10 @@ class Rewriter:
             return x
         kept = [size for axis, size in enumerate(shape) if axis not in axes]
         terms = math.prod(shape[axis] for axis in axes)
-        if axes[0] == 0 and terms >= costs.LONG_SUM and terms >= costs.SHORTEST_ROW * shape[0]:
+        if axes[0] == 0 and terms > costs.LONG_SUM and terms >= costs.SHORTEST_ROW * shape[0]:
             # Each row of a batch by itself, so that the core which made it can add it up while it is in the cache.
             return self.reduce(name, self.reshape(self.reduce(name, x, axes[1:]), [shape[0], *kept]), [0])
-        which, parts = _parts([shape[axis] for axis in axes], kept)
+        which, parts = _parts([shape[axis] for axis in axes], kept, math.prod(shape))
         cut = axes[which]
         if shape[cut] % parts:
             totals = [self.reshape(self.reduce(name, y, axes), kept) for y in self._with_rest(x, cut, parts)]
@@ -306,7 +306,7 @@ class Rewriter:
                 ordered = self.transpose(inputs[i], [term.index(letter) for letter in output if letter in term])
                 inputs[i] = self.reshape(ordered, [sizes[letter] if letter in term else 1 for letter in output])
             return self.reshape(self.elementwise("mul", inputs, self.ops[inputs[0]].dtype), shape)
-        which, parts = _parts([sizes[letter] for letter in summed], kept)
+        which, parts = _parts([sizes[letter] for letter in summed], kept, sum(math.prod(self.shape(x)) for x in inputs))
         cut = summed[which]
         if sizes[cut] % parts:
             pieces = (self._with_rest(x, term.index(cut), parts) for x, term in zip(inputs, letters, strict=True))
@@ -327,15 +327,19 @@ class Rewriter:
         return self.add("fold", [x], shape, stride=stride)
 
 
-def _parts(summed: list[int], kept: list[int]) -> tuple[int, int]:
-    """Which of the summed axes to cut, and into how many equal parts. Only a very long one may leave a rest."""
-    terms = math.prod(summed)
-    if terms < costs.LONG_SUM or math.prod(kept) > 8 * terms:
+def _parts(summed: list[int], kept: list[int], loaded: int) -> tuple[int, int]:
+    """Which of the summed axes to cut, and into how many equal parts. Only a very long one may leave a rest.
+
+    The subtotals must stay few beside the `loaded` elements of the operands.
+    """
+    terms, room = math.prod(summed), loaded // (costs.SUBTOTALS * math.prod(kept))
+    if terms < costs.LONG_SUM:
         return 0, 1
-    most = min(terms // costs.SHORTEST_PART, max(16, math.isqrt(terms) // 8))
-    parts = max(parts for parts in range(1, most + 1) if summed[0] % parts == 0)
-    if parts == 1 < most and len(summed) > 1 and math.prod(kept) <= costs.SUBTOTALS * terms // summed[0]:
+    most = max(1, min(terms // costs.SHORTEST_PART, max(16, math.isqrt(terms) // 8), room))
+    divisors = [parts for parts in range(1, most + 1) if summed[0] % parts == 0]
+    parts = max(divisors, key=lambda parts: (parts % 2 == 0, parts))  # cores come in pairs
+    if parts == 1 < most and len(summed) > 1 and summed[0] <= room:
         parts = summed[0]  # a prime number of rows
     if terms // parts <= costs.LONGEST_PART:
         return 0, parts
-    return summed.index(max(summed)), 1 << min(max(summed), terms // costs.LONG_SUM).bit_length() - 1
+    return summed.index(max(summed)), 1 << min(max(summed), terms // (4 * costs.SHORTEST_PART)).bit_length() - 1
