@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 import gophernet as gn
 from gophernet.cli import main
+from gophernet.data import load_problem
 from gophernet.experiments.runs import find_run
 
 pd = pytest.importorskip("pandas")
@@ -111,3 +112,55 @@ def test_bad_settings_are_named_as_python_spells_them(settings, message):
 def test_a_negative_weight_is_refused():
     with pytest.raises(ValueError, match="0 or more"):
         Regressor(**QUICK).fit(*rows_and_numbers(3), sample_weight=[1, -1, 1])
+
+
+def mixed_frame(rows=300):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "size": np.where(random.random(rows) < 0.1, np.nan, random.normal(size=rows).round(3)),
+            "town": random.choice(["York", "Leeds", None], rows),
+            "grade": pd.Categorical(random.choice([10, 20, 30], rows)),
+            "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 200, rows), "D"),
+            "note": [f"note number {i} {random.choice(['urgent', 'routine'])}" for i in range(rows)],
+        }
+    )
+    terms = [frame.town == "York", frame.grade == 20, frame.when.dt.weekday > 4, frame.note.str.endswith("urgent")]
+    return frame, 100 + 10 * sum(term.to_numpy(float) for term in terms) + frame["size"].fillna(5).to_numpy()
+
+
+def test_a_data_frame_is_encoded_as_its_file_would_be(tmp_path):
+    frame, y = mixed_frame()
+    model = Regressor(epochs=40).fit(frame[:240], y[:240])
+    assert pickle.loads(pickle.dumps(model)).score(frame[240:], y[240:]) > 0.9
+    frame[:240].assign(y=y[:240]).to_csv(tmp_path / "t.csv", index=False)
+    problem = load_problem(tmp_path / "t.csv", target="y", holdout=0, categorical=["grade"])
+    assert (model.encoder_.treatment, model.understood_) == (problem.encoder.treatment, problem.lines[2:-1])
+    assert np.isfinite(model.predict(frame[:2].assign(town="Oslo"))).all()
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame.iloc[:, ::-1])
+
+
+def test_cells_of_text_in_an_array_and_weights_on_a_frame():
+    frame, _ = mixed_frame()
+    cells, y = frame[["size", "town"]].to_numpy(), frame.town == "York"
+    assert Classifier(**QUICK).fit(cells, y).score(cells, y) == 1
+    assert Classifier(**QUICK).fit(frame, y, sample_weight=np.arange(300) % 3).score(frame, y) > 0.95
+
+
+def test_a_gap_that_training_never_had_gets_the_mean():
+    x, y = rows_and_numbers()
+    model = Regressor(**QUICK).fit(x, y)
+    assert model.predict([[np.nan, 1e6]]) == pytest.approx(model.predict([[x[:, 0].mean(), 1e6]]))
+
+
+@pytest.mark.parametrize("preset", ["table", "mlp"])
+def test_warm_start_goes_on_with_the_first_scaling_and_classes(preset):
+    x, y = load_iris(return_X_y=True)
+    model = Classifier(preset, **QUICK | {"epochs": 40}, warm_start=True).fit(x, y)
+    before = model.predict_proba(x)
+    model.set_params(rate=1e-9, epochs=1).fit(x[:80], y[:80])
+    assert (model.predict(x) == before.argmax(axis=1)).mean() > 0.97
+    assert model.set_params(rate=0.05, epochs=60).fit(x, 2 - y).score(x, 2 - y) > 0.9
+    with pytest.raises(ValueError, match="first fit lacked: 3"):
+        model.fit(x, y + 1)

@@ -1,5 +1,6 @@
 """Tables whose columns have types of their own: Parquet files and data frames."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,12 +46,14 @@ def read_parquet(content: bytes, path: Path) -> Table:
     return table
 
 
-def frame_table(frame: Any, source: str) -> Table:
-    """The table in a data frame, or in an array of mixed cells."""
-    if not hasattr(frame, "columns"):
-        return Table(source, [_column(values) for values in np.asarray(frame, dtype=object).T])
-    series = [frame.iloc[:, at] if hasattr(frame, "iloc") else frame[name] for at, name in enumerate(frame.columns)]
-    table = _named(source, [_column(np.asarray(each)) for each in series], [str(name) for name in frame.columns])
+def frame_table(frame: Any, source: str, names: Sequence[str] | None = None) -> Table:
+    """The table in a data frame or an array of any cells, with these names for its columns, if any."""
+    if hasattr(frame, "columns"):
+        series = [frame.iloc[:, at] if hasattr(frame, "iloc") else frame[name] for at, name in enumerate(frame.columns)]
+    else:
+        series = list(frame.T)
+    columns = [_column(np.asarray(each)) for each in series]
+    table = Table(source, columns) if names is None else _named(source, columns, list(names))
     table.categorical = {at for at, each in enumerate(series) if str(each.dtype).lower().startswith("categor")}
     return table
 
