@@ -82,3 +82,15 @@ def test_a_sweep_keeps_its_trials():
         ({"hidden": 4}, [100, 100]),
         ({"hidden": 2}, [100, 40]),
     ]
+
+
+def test_a_run_goes_on_reading_cells_as_it_was_trained():
+    """Release 0.1.0 trained on a table that is now read otherwise in nearly every column, and wrote its answers."""
+    folder = Path(__file__).with_name("v1_spellings")
+    [run] = list_runs(folder / "out")
+    expected = list(csv.reader((folder / "answers.csv").read_text("utf-8").splitlines()))[1:]
+    answers = run.answers(run.encoder.encode_file(folder / "odd.csv").x)
+    shares = [[*answer["probabilities"].values()] for answer in answers]
+    np.testing.assert_allclose(shares, np.array(expected)[:, 2:].astype(float), atol=2e-6)
+    x, y, _ = run.test_rows()
+    assert score(run.outputs_for(x), y, run.encoder) == run.scores
