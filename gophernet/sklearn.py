@@ -14,7 +14,8 @@ from .experiments.evaluation import probabilities
 from .experiments.learning import Trained, train
 from .experiments.recipes import FIELDS, PRESETS, Recipe
 from .extras import require
-from .training import predict
+from .nn import Sequential
+from .training import History, predict
 from .wording import listing
 
 require("sklearn", "sklearn")
@@ -50,6 +51,10 @@ class Network(BaseEstimator):
         history_: The `History` of training.
         n_iter_: The number of epochs.
     """
+
+    model_: Sequential
+    recipe_: Recipe
+    history_: History
 
     def __init__(
         self,
@@ -167,7 +172,10 @@ class Network(BaseEstimator):
 
     def _outputs(self, x: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        return predict(self.model_, self._inputs(self._checked(x, reset=False)))
+        inputs = self._inputs(self._checked(x, reset=False))
+        # Matrix products round a row by its position, and scikit-learn asks that the rows' order change nothing.
+        order = np.argsort(inputs.view(np.uint32).sum(axis=1))
+        return predict(self.model_, inputs[order])[np.argsort(order)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -15,7 +15,7 @@ import minigrad as mg
 from gophernet import nn
 from gophernet.data import Problem
 from gophernet.training import DivergenceError, History, fit, predict
-from gophernet.wording import option
+from gophernet.wording import count_of, option
 
 from . import networks
 from .ensemble.assembly import train_ensemble
@@ -110,7 +110,7 @@ def _train_ensemble(recipe: Recipe, rows: Folds, watching: Watching, earlier: nn
         return Trained(earlier.eval(), recipe, history, None)
     if rows.count > len(rows.x):
         raise ValueError(
-            f"Each member needs a row to hold out, but there are {len(rows.x)}. Lower {option('members')}."
+            f"Each member needs a row to hold out, but got {count_of(len(rows.x), 'sample')}. Lower {option('members')}."
         )
     model, lead = train_ensemble(recipe, rows, watching)
     return Trained(model.eval(), recipe, lead.history, lead.probes)

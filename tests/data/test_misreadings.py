@@ -174,3 +174,8 @@ def test_a_faulty_first_row_is_not_taken_for_units(write):
     rows = [["size", "town", "label"], ["about 5", "York", "a"], *([f"{i}.5", "York", "ab"[i % 2]] for i in range(30))]
     with pytest.raises(ValueError, match="line 2: 'about 5'"):
         load_problem(write(text(rows)))
+
+
+def test_a_few_prices_are_not_classes(write):
+    with_column(write, ["$10", "$20", "$35"])
+    assert load_problem("table.csv", target="it").task == "regression"

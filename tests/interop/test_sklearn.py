@@ -23,7 +23,8 @@ from gophernet.sklearn import Classifier, Regressor  # noqa: E402
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "It asks for 1e-7, which float32 training meets only by luck.",
 }
-QUICK = {"epochs": 10, "hidden": 8, "rate": 0.05}
+QUICK = {"epochs": 10, "hidden": 8, "rate": 0.05, "members": 2, "layers": 3}
+PLAIN = QUICK | {"members": 1, "dropout": 0, "batch_size": 64}
 
 
 @parametrize_with_checks(
@@ -43,19 +44,28 @@ def test_in_a_whole_batch_a_weight_is_a_number_of_copies(kind):
     x, y = rows_and_numbers(20)
     y = y > np.median(y) if kind is Classifier else y / y.std()
     weights = np.arange(20) % 4
-    weighted = kind(**QUICK).fit(x, y, weights)
-    repeated = kind(**QUICK).fit(x.repeat(weights, 0), y.repeat(weights))
+    weighted = kind(**PLAIN).fit(x, y, weights)
+    repeated = kind(**PLAIN).fit(x.repeat(weights, 0), y.repeat(weights))
     method = "predict_proba" if kind is Classifier else "predict"
-    found, wanted, unweighted = (getattr(model, method)(x) for model in (weighted, repeated, kind(**QUICK).fit(x, y)))
+    found, wanted, unweighted = (getattr(model, method)(x) for model in (weighted, repeated, kind(**PLAIN).fit(x, y)))
     np.testing.assert_allclose(found, wanted, atol=1e-4)
     assert abs(found - unweighted).max() > 0.01
 
 
 def test_the_command_line_trains_the_same_weights(tmp_path):
-    arguments = ["train", "digits", "--preset=table", "--hidden=12", "--epochs=2", "--seed=3", f"--out={tmp_path}"]
+    arguments = [
+        "train",
+        "digits",
+        "--preset=table",
+        "--hidden=12",
+        "--epochs=2",
+        "--members=2",
+        "--seed=3",
+        f"--out={tmp_path}",
+    ]
     assert CliRunner().invoke(main, arguments).exit_code == 0
     x, y, _, _ = gn.datasets.load("digits")
-    estimator = Classifier(hidden=12, epochs=2, random_state=3, scale=False).fit(x, y)
+    estimator = Classifier(hidden=12, epochs=2, members=2, random_state=3, scale=False).fit(x, y)
     assert estimator.history_.compiled
     for name, weights in find_run("digits", tmp_path).model.state_dict().items():
         np.testing.assert_array_equal(estimator.model_.state_dict()[name].numpy(), weights.numpy())
