@@ -110,7 +110,8 @@ def _train_ensemble(recipe: Recipe, rows: Folds, watching: Watching, earlier: nn
         return Trained(earlier.eval(), recipe, history, None)
     if rows.count > len(rows.x):
         raise ValueError(
-            f"Each member needs a row to hold out, but got {count_of(len(rows.x), 'sample')}. Lower {option('members')}."
+            f"Each member needs a row to hold out, but got {count_of(len(rows.x), 'sample')}. "
+            f"Lower {option('members')}."
         )
     model, lead = train_ensemble(recipe, rows, watching)
     return Trained(model.eval(), recipe, lead.history, lead.probes)
