@@ -2,7 +2,7 @@
 
     python examples/tanh_scaling.py [-o tanh.png]
 
-docs/tanh.md explains the result.
+The faulty rules are in gophernet/lab/faults.py. docs/tanh.md explains the result, and `gophernet lab` shows it live.
 """
 
 import argparse
@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 import gophernet as gn
 import minigrad as mg
 from gophernet.data import split
+from gophernet.lab.faults import FAULTS, with_faults
 
-FAULTS = ("order", "slope", "shortcut")
 VARIANTS = [faults for count in (3, 2, 1, 0) for faults in itertools.combinations(FAULTS, count)]
 RATES = (0.1, 0.01)
 TARGETS = ((0, 1), (-1, 1), (-0.8, 0.8))
@@ -31,54 +31,32 @@ class Setting(NamedTuple):
 GO = Setting(FAULTS, 0.1, (0, 1))
 
 
-def tanh_layer(faults: tuple[str, ...], rate: float):
-    """tanh(a Wᵀ) as one op, whose derivative has the given faults. With none, it is the true one."""
-
-    def delta(g, out):
-        # slope: Go applies tanh again, to a value that has been through it already.
-        return g * (1 - (np.tanh(out) if "slope" in faults else out) ** 2)
-
-    def to_weights(g, out, a, weights):
-        return delta(g, out).T @ a
-
-    def to_input(g, out, a, weights):
-        # shortcut: Go sends back the bare error, without this layer's slope.
-        error = g if "shortcut" in faults else delta(g, out)
-        # order: Go has already updated the weights that it sends the error through.
-        return error @ (weights - rate * to_weights(g, out, a, weights) if "order" in faults else weights)
-
-    return mg.custom_op(lambda a, weights: np.tanh(a @ weights.T), to_input, to_weights, name="tanh_layer")
-
-
 class Network:
     """64-55-10 without biases, trained on one row at a time in file order, as Go does."""
 
     def __init__(self, setting: Setting, seed: int) -> None:
         mg.seed(seed)
-        self.setting, self.layer = setting, tanh_layer(setting.faults, setting.rate)
-        self.weights = [gn.Linear(64, 55, bias=False).weight, gn.Linear(55, 10, bias=False).weight]
-        self.optimizer = gn.SGD(self.weights, lr=setting.rate)
-
-    def hidden(self, x):
-        return self.layer(x, self.weights[0])
-
-    def outputs(self, x):
-        return self.layer(self.hidden(x), self.weights[1])
-
-    def step(self, x, target):
-        self.optimizer.zero_grad()
-        (0.5 * ((target - self.outputs(x)) ** 2).sum()).backward()
-        self.optimizer.step()
+        layers = gn.Sequential(gn.Linear(64, 55, bias=False), gn.Tanh(), gn.Linear(55, 10, bias=False), gn.Tanh())
+        self.setting, self.hidden = setting, layers[:2]
+        self.model = with_faults(layers, setting.faults, setting.rate)
 
     def train(self, x: np.ndarray, y: np.ndarray, epochs: int) -> "Network":
         low, high = self.setting.targets
-        rows = np.tile(np.arange(len(x)), epochs)
-        inputs, targets = mg.Tensor(x[:, None]), mg.Tensor(gn.one_hot(y, 10, off=low, on=high)[:, None])
-        mg.scan(lambda row: self.step(inputs[row], targets[row]), rows)
+        gn.fit(
+            self.model,
+            x,
+            gn.one_hot(y, 10, off=low, on=high),
+            loss=gn.SquaredError(),
+            optimizer=gn.SGD(self.model.parameters(), lr=self.setting.rate),
+            epochs=epochs,
+            batch_size=1,
+            shuffle=False,
+            progress=False,
+        )
         return self
 
     def accuracy(self, x: np.ndarray, y: np.ndarray) -> float:
-        return 100 * float(np.mean(self.outputs(x).numpy().argmax(axis=1) == y))
+        return 100 * float(np.mean(gn.predict(self.model, x).argmax(axis=1) == y))
 
 
 def hidden_sizes(setting: Setting, x: np.ndarray, y: np.ndarray, updates: list[int]) -> list[float]:

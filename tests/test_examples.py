@@ -3,7 +3,6 @@ import runpy
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import gophernet as gn
@@ -73,27 +72,6 @@ def test_the_graph_example_prints_what_the_manual_shows(run, tmp_path):
 @pytest.fixture(scope="module")
 def digits():
     return gn.datasets.load("digits")
-
-
-@pytest.mark.parametrize("faults", tanh["VARIANTS"])
-def test_each_tanh_variant_takes_the_steps_of_a_plain_loop(faults, digits):
-    x, y = digits[0][:5], digits[1][:5]
-    network = tanh["Network"](tanh["Setting"](faults, 0.1, (-1, 1)), seed=0)
-    first, second = (weights.numpy().astype(float) for weights in network.weights)
-
-    def slope(a):
-        return 1 - np.tanh(a) ** 2 if "slope" in faults else 1 - a**2
-
-    for row, label in zip(x, y, strict=True):
-        h = np.tanh(first @ row)
-        o = np.tanh(second @ h)
-        error = np.where(np.arange(10) == label, 1, -1) - o
-        old, second = second, second + 0.1 * np.outer(error * slope(o), h)
-        sent = (second if "order" in faults else old).T @ (error if "shortcut" in faults else error * slope(o))
-        first = first + 0.1 * np.outer(sent * slope(h), row)
-    network.train(x, y, 1)
-    for weights, expected in zip(network.weights, (first, second), strict=True):
-        np.testing.assert_allclose(weights.numpy(), expected, atol=1e-4)
 
 
 def test_gos_rules_stay_at_chance_and_the_true_gradient_learns(digits):

@@ -1,0 +1,1 @@
+"""The lab in the browser: `server` hands out `pages/`, and answers their requests with the functions in `views/`."""
