@@ -15,6 +15,7 @@ nav:
   - Start:
       - index.md
       - tour.md
+      - lab.md
       - coming-from.md
   - The engine:
       - autodiff.md

@@ -1,8 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.browsers import chromium
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -32,6 +35,15 @@ def go_folder():
 @pytest.fixture(scope="session")
 def mnist_folder():
     return outside_data("mnist")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    pytest.importorskip("playwright")
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from gophernet.wording import OPTION_SPELLING
 from .browsing import import_, runs
 from .completion import completion
 from .exporting import export, graph, report
+from .lab import lab
 from .predicting import evaluate, predict
 from .printing import note, plain
 from .sweeping import sweep
@@ -98,7 +99,7 @@ class _Commands(click.Group):
 @click.group(
     "gophernet",
     cls=_Commands,
-    commands=[train, predict, evaluate, runs, sweep, prepare, import_, graph, report, export, completion],
+    commands=[train, predict, evaluate, runs, sweep, prepare, import_, graph, report, export, lab, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="gophernet", message="gophernet %(version)s")

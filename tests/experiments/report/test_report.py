@@ -1,6 +1,5 @@
 import csv
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -40,15 +39,6 @@ def folder(tmp_path_factory):
     table = write_table(folder / "kinds.csv")
     gophernet(folder, "sweep", table, "--target=kind", "-hidden=2,10,3", "-rate=0.1,0.01", "-epochs=2", "--jobs=1")
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

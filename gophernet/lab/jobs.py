@@ -1,0 +1,101 @@
+"""Running each request's work in a thread, for as long as someone waits for its answer."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from gophernet.wording import OPTION_SPELLING, spell
+
+THREADS = 4
+MOST_JOBS = 32  # running or waiting
+_SECONDS_BETWEEN_LOOKS = 0.02
+
+
+class Cancelled(Exception):
+    """Nobody wants this job's answer any more."""
+
+
+class Job:
+    """What a running function shares with its request.
+
+    Attributes:
+        progress: Plain data that the function may set. The page is sent each new value.
+    """
+
+    def __init__(self) -> None:
+        self.cancelled = False
+        self.progress: Any = None
+
+    def check(self, *_: Any) -> None:
+        """Raise if the job was cancelled. It can serve as a callback of `fit`."""
+        if self.cancelled:
+            raise Cancelled
+
+
+class Workers:
+    """A few threads, and the jobs in flight. `wording` puts an error that is the user's to mend into words."""
+
+    def __init__(self, wording: Callable[[Exception], str] = str) -> None:
+        self.wording = wording
+        self.pool = ThreadPoolExecutor(THREADS, thread_name_prefix="lab")
+        self.jobs: set[Job] = set()
+
+    @property
+    def full(self) -> bool:
+        """Whether another job would be too many."""
+        return len(self.jobs) >= MOST_JOBS
+
+    async def run(
+        self, function: Callable[[Job], Any], has_left: Callable[[], Awaitable[bool]]
+    ) -> AsyncIterator[bytes]:
+        """Run a job. Its lines of JSON are any number of `progress`, and then one `result` or `error`."""
+        job, sent = Job(), None
+        self.jobs.add(job)
+        outcome = asyncio.wrap_future(self.pool.submit(_last_line, function, job, self.wording))
+        outcome.add_done_callback(lambda _: self.jobs.discard(job))
+        try:
+            while not outcome.done():
+                await asyncio.wait([outcome], timeout=_SECONDS_BETWEEN_LOOKS)
+                if await has_left():
+                    return
+                if job.progress is not sent:
+                    sent = job.progress
+                    yield _line(progress=sent)
+            yield outcome.result()
+        finally:
+            job.cancelled = True
+
+    def cancel_all(self) -> None:
+        """End every job at its next check."""
+        for job in self.jobs:
+            job.cancelled = True
+
+
+def _last_line(function: Callable[[Job], Any], job: Job, wording: Callable[[Exception], str]) -> bytes:
+    OPTION_SPELLING.set(_as_control)
+    try:
+        job.check()
+        with np.errstate(all="ignore"):  # each view reports divergence in words
+            return _line(result=function(job))
+    except Cancelled:
+        return b""  # an answer that breaks off tells a page that the lab has stopped
+    except (ValueError, OSError, ImportError) as error:
+        return _line(error=wording(error))
+    except MemoryError:
+        return _line(error="Out of memory. Use fewer rows or a smaller network.")
+    except Exception as error:
+        logging.getLogger(__name__).exception("A request failed")
+        return _line(error=f"The lab itself failed ({type(error).__name__}). Its terminal has the details.")
+
+
+def _as_control(name: str, value: Any) -> str:
+    return f"the option “{name.replace('_', ' ')}{'' if value is None else f': {spell(value)}'}”"
+
+
+def _line(**content: Any) -> bytes:
+    return msgspec.json.encode(content, enc_hook=lambda array: array.tolist()) + b"\n"

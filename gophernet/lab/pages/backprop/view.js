@@ -1,0 +1,201 @@
+// Backpropagation, step by step. The server sends every equation with its numbers; this walks through them.
+
+import { ask, latest } from "../shared/api.js";
+import { chart } from "../shared/chart.js";
+import { choices, slider } from "../shared/controls.js";
+import { button, html, panel, put } from "../shared/dom.js";
+import { figure } from "../shared/format.js";
+import { heading } from "../shared/heading.js";
+import { Notice } from "../shared/notice.js";
+import { same } from "../shared/setting.js";
+import { graph } from "./graph.js";
+import { describe } from "./words.js";
+
+export const TITLE = "Backpropagation";
+export const SHORT_TITLE = "Backprop";
+export const DEFAULTS = {
+  weights: [0.5, -0.3, 0.2, 0.8, 0.7, -0.6, 0.1, -0.2, -0.4],
+  sample: [1, 0.5, 1],
+  activator: "sigmoid",
+  rate: 1,
+  step: 1,
+};
+
+const ACTIVATORS = [
+  ["sigmoid", "sigmoid"],
+  ["tanh", "tanh"],
+  ["relu", "ReLU"],
+];
+const RATES = [0.01, 0.03, 0.1, 0.3, 0.5, 1, 2, 3, 5, 10, 30];
+
+/** An equation's sides: its name, its formula, the formula in numbers, and its value. */
+function sides({ left, formula, numbers, value, uses }) {
+  const onlyCopies = formula === uses[0];
+  return [
+    html("b", {}, left),
+    html("span", {}, `= ${formula}`),
+    !onlyCopies && html("span.numbers", {}, `= ${numbers}`),
+    html("b", {}, `= ${figure(value)}`),
+  ];
+}
+
+const change = (walk) => `${figure(walk.loss)} to ${figure(walk.next_loss)}`;
+
+function updatePanel(setting, takeStep) {
+  const [outlook, curve] = [html("p", { "aria-live": "polite" }), chart("Loss E", { unit: "step" })];
+  const element = panel(
+    "update",
+    "Update the weights",
+    html("p.hint", {}, "Each weight moves against its gradient: w ← w − rate · ∂E/∂w."),
+    slider(setting, "rate", "Learning rate", RATES),
+    outlook,
+    html(
+      "div.row",
+      {},
+      button("Take the step", takeStep, { class: "primary" }),
+      button("Start over", () => setting.read("")),
+    ),
+    curve.element,
+  );
+  function draw(walk, losses) {
+    const { loss, next_loss: next } = walk;
+    const effect = next < loss ? "lowers" : next > loss ? "overshoots, and raises" : "leaves";
+    put(outlook, `The next step ${effect} the loss: `, html("b", {}, change(walk)));
+    curve.draw([[...losses, loss].map((value, at) => [at, value])], 5);
+  }
+  return { element, draw };
+}
+
+export function build(setting) {
+  const notice = new Notice(setting);
+  let walk, walked; // the server's answer, and what it was asked
+  let losses = []; // before each update since the last edit
+  let updated = null; // the weights that the last update gave, to tell it from an edit
+
+  const position = () => Math.max(1, Math.min(Math.round(setting.get("step")), walk.steps.length + 1));
+  const goTo = (step) => setting.set({ step });
+  const walkTo = (step) => {
+    goTo(step);
+    refresh.settled.then(picture.reveal);
+  };
+  const picture = graph(setting);
+  const [phase, equation, meaning] = [html("span.phase"), html("p.equation"), html("p.hint")];
+  const back = button("← Back", () => walkTo(position() - 1), { disabled: true });
+  const next = button("Next →", () => (position() <= walk.steps.length ? walkTo(position() + 1) : takeStep()), {
+    class: "primary",
+    disabled: true,
+  });
+  const lists = [html("ol"), html("ol")];
+  const update = updatePanel(setting, takeStep);
+
+  async function takeStep() {
+    await refresh.settled;
+    if (!walk) return;
+    losses.push(walk.loss);
+    setting.set({ weights: (updated = walk.next_weights) });
+  }
+
+  function draw() {
+    const [at, { steps }] = [position() - 1, walk];
+    const step = steps[at]; // none at the end, where the weights are updated
+    picture.draw(steps, at);
+    element.classList.toggle("going-back", Boolean(step?.backward));
+    put(
+      phase,
+      html("b", {}, step ? (step.backward ? "Backward" : "Forward") : "Update"),
+      ` ${at + 1} of ${steps.length + 1}`,
+    );
+    put(
+      equation,
+      step
+        ? sides(step)
+        : [
+            html("span", {}, "w ← w − rate · ∂E/∂w"),
+            html("span.numbers", {}, `at rate ${setting.get("rate")} takes E from`),
+            html("b", {}, change(walk)),
+          ],
+    );
+    put(
+      meaning,
+      step
+        ? describe(step)
+        : "Every weight and bias moves against its gradient. Take a few steps, and watch the output move toward the target.",
+    );
+    back.disabled = at === 0;
+    next.disabled = false;
+    next.textContent = step ? "Next →" : "Take the step";
+    const focused = lists.some((list) => list.contains(document.activeElement));
+    const line = (each, index) =>
+      html(
+        "li",
+        {},
+        button(sides(each), () => goTo(index + 1), {
+          class: index > at ? "ahead" : null,
+          "aria-current": index === at && "step",
+        }),
+      );
+    lists.forEach((list, backward) =>
+      put(
+        list,
+        steps.map((each, index) => each.backward === Boolean(backward) && line(each, index)),
+      ),
+    );
+    if (focused) element.querySelector("[aria-current]").focus();
+    update.draw(walk, losses);
+  }
+
+  const refresh = latest(notice, async (signal) => {
+    const { step, ...asked } = setting.values;
+    if (!same(asked, walked)) [walk, walked] = [await ask("backprop", asked, { signal }), asked];
+    draw();
+  });
+  setting.watch((changes) => {
+    if ("sample" in changes || "activator" in changes || (changes.weights ?? updated) !== updated) losses = [];
+    refresh();
+  });
+  refresh();
+
+  const code = () => refresh.settled.then(() => [{ title: "Python", code: walk?.script }]);
+  const about =
+    "One sample goes forward through a tiny network, and its error comes back. Press Next, and edit any number in a box.";
+  const element = html(
+    "div",
+    {},
+    heading({ title: "Backpropagation, step by step", about, setting, code }),
+    notice.element,
+    html(
+      "div.walk",
+      {},
+      panel(
+        "graph",
+        null,
+        html(
+          "div.row.spread",
+          {},
+          picture.key,
+          html(
+            "div.row",
+            {},
+            html("span.hint", {}, "Hidden activator"),
+            choices(setting, "activator", "Hidden activator", ACTIVATORS),
+          ),
+        ),
+        picture.element,
+      ),
+      panel(
+        "now",
+        null,
+        html("div.moves", {}, phase, back, next),
+        html("div", { "aria-live": "polite" }, equation, meaning),
+      ),
+    ),
+    html(
+      "div.workings",
+      {},
+      panel("forward", "Forward: the values", lists[0]),
+      panel("backward", "Backward: the gradients", lists[1]),
+      update.element,
+    ),
+  );
+  return { element };
+}

@@ -1,0 +1,100 @@
+// The table's first rows, the choice of its target and inputs, and what the reader made of them.
+
+import { INK, bytesOf, paint } from "../shared/colours.js";
+import { toggled } from "../shared/controls.js";
+import { html, put } from "../shared/dom.js";
+import { count } from "../shared/format.js";
+
+const TASKS = [
+  ["", "Automatic"],
+  ["classification", "Predict a class"],
+  ["regression", "Predict a number"],
+];
+
+function select(label, options, value, change) {
+  const items = options.map(([each, text]) => html("option", { value: each, selected: each === value }, text));
+  const control = html("select", { "aria-label": label, onchange: () => change(control.value) }, items);
+  return html("label.control", {}, html("span.caption", {}, label), control);
+}
+
+function firstRows(setting, { columns, rows, target, inputs }) {
+  const shown = columns.slice(0, rows[0]?.length);
+  const ignored = (name) => setting.get("ignore").includes(name);
+  const role = (name) =>
+    name === target ? "target" : ignored(name) || inputs?.includes(name) === false ? "unused" : null;
+  const head = (name) => {
+    const onchange = () => setting.set({ ignore: toggled(setting.get("ignore"), name) });
+    const refused = role(name) === "unused" && !ignored(name); // by the reader, which says why
+    const box = html("input", {
+      type: "checkbox",
+      checked: !role(name),
+      disabled: refused,
+      "aria-label": `Use ${name}`,
+      onchange,
+    });
+    return html(
+      "th",
+      { class: role(name) },
+      name === target ? [name, html("small", {}, "target")] : html("label.tick", {}, box, name),
+    );
+  };
+  const body = rows.map((cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell, at) => html("td", { class: role(shown[at]) }, cell)),
+    ),
+  );
+  const rest =
+    shown.length < columns.length ? ` ${count(columns.length - shown.length, "more column")} not shown.` : "";
+  return [html("table", {}, html("thead", {}, html("tr", {}, shown.map(head))), html("tbody", {}, body)), rest];
+}
+
+export function preview(setting) {
+  const [menus, scroller, hint, findings] = [
+    html("div.fields"),
+    html("div.scroller", { tabindex: 0 }),
+    html("p.hint"),
+    html("div.preview"),
+  ];
+  const trouble = html("p.notice", { role: "alert" });
+  const element = html("div.preview", {}, menus, trouble, scroller, hint, findings);
+
+  function draw(found) {
+    menus.hidden = scroller.hidden = findings.hidden = !found;
+    hint.textContent = "The first rows will appear here, with what each column was taken for.";
+    put(trouble, found?.trouble);
+    if (!found) return;
+    const focused = element.contains(document.activeElement) && document.activeElement.ariaLabel;
+    const target = found.target ?? setting.get("target");
+    const names = found.columns.map((name) => [name, name]);
+    const chooseTarget = (name) =>
+      setting.set({ target: name, task: "", ignore: setting.get("ignore").filter((other) => other !== name) });
+    put(
+      menus,
+      select(
+        "Target",
+        found.columns.includes(target) ? names : [["", target || "Choose a column"], ...names],
+        target,
+        chooseTarget,
+      ),
+      select("Task", TASKS, setting.get("task"), (task) => setting.set({ task })),
+    );
+    const [table, rest] = firstRows(setting, { ...found, target });
+    put(scroller, table);
+    hint.textContent = `The first rows of ${count(found.columns.length, "column")}. Untick a column to ignore it.${rest}`;
+    const picture = ({ pixels, width }) =>
+      paint(html("canvas", { role: "img", "aria-label": "A row" }), bytesOf(pixels), INK, width);
+    put(
+      findings,
+      found.pictures?.length > 0 && html("div.row.examples", {}, found.pictures.map(picture)),
+      html(
+        "ul",
+        {},
+        found.lines?.map((line) => html("li", {}, line)),
+      ),
+    );
+    [...element.querySelectorAll("[aria-label]")].find((control) => control.ariaLabel === focused)?.focus();
+  }
+  return { element, draw };
+}

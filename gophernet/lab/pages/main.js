@@ -1,0 +1,58 @@
+// Shows the view that the address names. Each is built once, so that it keeps its state while another is in front.
+//
+// A view's module has a TITLE, its setting's DEFAULTS, and build(setting), which returns { element, enter?, leave? }.
+
+import * as backprop from "./backprop/view.js";
+import * as data from "./data/view.js";
+import * as playground from "./playground/view.js";
+import * as runs from "./runs/view.js";
+import { keepToken } from "./shared/api.js";
+import { html } from "./shared/dom.js";
+import { Setting } from "./shared/setting.js";
+import * as tanh from "./tanh/view.js";
+
+const views = Object.entries({ tanh, playground, backprop, data, runs }).map(([name, module]) => {
+  const link = html("a", { href: `#${name}`, "data-short": module.SHORT_TITLE }, html("span", {}, module.TITLE));
+  link.ariaLabel = module.TITLE;
+  return { name, module, link, setting: new Setting(name, module.DEFAULTS), built: null };
+});
+let current, addressTimer;
+
+function writeAddress() {
+  for (const { link, setting } of views) link.href = setting.address;
+  history.replaceState(null, "", current.setting.address);
+}
+
+function followAddress(address) {
+  const { hash } = new URL(address);
+  const [, name, query] = hash.match(/^#?([^?]*)\??(.*)$/s);
+  const next = views.find((view) => view.name === name) ?? views[0];
+  if (next !== current) current?.built.leave?.();
+  current = next;
+  if (next.setting.address !== hash) next.setting.read(query);
+  if (!next.built) {
+    next.built = next.module.build(next.setting);
+    next.built.element.id = `${next.name}-view`;
+    document.querySelector("main").append(next.built.element);
+  }
+  for (const view of views) {
+    view.link.ariaCurrent = view === next ? "page" : null;
+    if (view.built) view.built.element.hidden = view !== next;
+  }
+  document.title = `${next.module.TITLE} · gophernet lab`;
+  next.built.enter?.();
+  writeAddress();
+}
+
+for (const { setting } of views) {
+  setting.watch(() => {
+    clearTimeout(addressTimer);
+    addressTimer = setTimeout(writeAddress, 300); // browsers limit how often the address may change
+  });
+}
+keepToken();
+document.querySelector("nav").append(...views.map((view) => view.link));
+addEventListener("hashchange", (event) => followAddress(event.newURL));
+// A file dropped beside its target would replace the page.
+for (const kind of ["dragover", "drop"]) addEventListener(kind, (event) => event.preventDefault());
+followAddress(location.href);

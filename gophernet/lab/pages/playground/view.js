@@ -1,0 +1,222 @@
+// The playground: asks for one frame after another, and hands each to the parts that draw it.
+
+import { ask, latest } from "../shared/api.js";
+import { chart, lineKey } from "../shared/chart.js";
+import { choices } from "../shared/controls.js";
+import { button, html, panel, put } from "../shared/dom.js";
+import { fixed, inGroups, percent } from "../shared/format.js";
+import { heading, showCode } from "../shared/heading.js";
+import { Notice } from "../shared/notice.js";
+import { through } from "../shared/setting.js";
+import { dataControls, isRegression, ownPoints } from "./data.js";
+import { network } from "./network.js";
+import { plane } from "./plane.js";
+import { trainingControls } from "./training.js";
+
+export const TITLE = "Playground";
+export const SHORT_TITLE = "Playground";
+export const DEFAULTS = {
+  set: "spirals",
+  rows: 400,
+  noise: 0.03,
+  classes: 2,
+  own: [],
+  regression: false,
+  axes: [],
+  names: [],
+  features: ["x", "y"],
+  layers: [8, 8, 6],
+  activator: "tanh",
+  loss: "cross-entropy",
+  optimizer: "adam",
+  rate: 0.01,
+  rate_changes: [],
+  batch_size: 25,
+  penalty: "none",
+  strength: 0.001,
+  dropout: 0,
+  seed: 0,
+  speed: 2,
+  epoch: 0,
+};
+
+const MOST_EPOCHS = 100_000;
+const FRAME_TIME = 30; // milliseconds, at least
+const SPEEDS = [
+  [1, "1×"],
+  [2, "2×"],
+  [10, "10×"],
+  [50, "50×"],
+];
+const TAB = crypto.randomUUID();
+
+/** The setting as the server takes it. */
+function request(setting) {
+  const { set, rows, noise, classes, regression, own, axes, names, speed, epoch, ...rest } = setting.values;
+  return {
+    ...rest,
+    points: { name: set, rows, noise, classes, regression, own: set === "own" ? ownPoints(setting) : [] },
+    rate_changes: inGroups(rest.rate_changes.map(Number), 2),
+  };
+}
+
+function losses() {
+  const curves = chart("Loss");
+  const table = html("div.losses");
+  function draw({ curve, accuracy }) {
+    curves.draw([1, 2].map((column) => curve.map((row) => [row[0], row[column]])));
+    put(
+      table,
+      ["Training", "Validation"].map((name, at) =>
+        html(
+          "div",
+          {},
+          lineKey(at, name),
+          html("output", { "aria-label": `${name} loss`, "aria-live": "off" }, fixed(curve.at(-1)[at + 1], 4)),
+          accuracy[at] !== null && html("small", {}, `${percent(accuracy[at], 0)} right`),
+        ),
+      ),
+    );
+  }
+  return { element: html("div.progress", {}, curves.element, table), draw };
+}
+
+export function build(setting) {
+  const notice = new Notice(setting);
+  let epoch = setting.get("epoch"); // it enters the setting, and so the address, only at rest
+  let running = false;
+  let frame, timer, drawn;
+
+  // The rate may change in mid-run. Any other change starts training afresh.
+  const rate = () => Number(setting.get("rate_changes").at(-1) ?? setting.get("rate"));
+  const edited = through(setting, {
+    get: (name) => (name === "rate" ? rate() : setting.get(name)),
+    set(changes) {
+      if ("rate" in changes && epoch > 0 && !frame?.diverged) {
+        const earlier = inGroups(setting.get("rate_changes"), 2).filter(([at]) => at < epoch);
+        return setting.set({ rate_changes: [...earlier.flat(), epoch, changes.rate], epoch });
+      }
+      const values = { ...setting.values, rate: rate(), ...changes, rate_changes: [], epoch: 0 };
+      if (isRegression(values) !== isRegression(setting.values))
+        values.loss = isRegression(values) ? "squared" : DEFAULTS.loss;
+      setting.set(values);
+    },
+  });
+
+  const data = dataControls(edited, notice);
+  const picture = plane(setting, data.brush);
+  const diagram = network(edited, picture.showUnit, () => explain());
+  const progress = losses();
+  const counter = html("output", { "aria-label": "Epoch", "aria-live": "off" }, "0");
+  const toggle = button("▶ Run", () => (running ? pause() : run()), { class: "primary" });
+
+  const refresh = latest(notice, async (signal) => {
+    const [asked, started] = [request(setting), performance.now()];
+    clearTimeout(timer);
+    frame = await ask("playground", { tab: TAB, setting: asked, epoch }, { signal, onProgress: showEpoch }).catch(
+      (error) => {
+        if (error.name !== "AbortError") setRunning(false);
+        throw error;
+      },
+    );
+    if (frame.diverged || frame.epoch >= MOST_EPOCHS) setRunning(false);
+    // The server trains on while a frame is drawn. A tab in the background draws none, so it stops here.
+    await drawn;
+    drawn = new Promise(requestAnimationFrame).then(draw.bind(null, frame, asked)).catch(reportError);
+    if (running) timer = setTimeout(advance, started + FRAME_TIME - performance.now());
+  });
+
+  function showEpoch(shown) {
+    counter.textContent = shown.epoch.toLocaleString("en");
+    counter.previousSibling.textContent = shown.epoch < MOST_EPOCHS ? "Epoch" : "Last epoch";
+  }
+
+  function draw(shown, asked) {
+    showEpoch(shown);
+    for (const part of [picture, diagram, progress]) part.draw(shown, asked);
+  }
+
+  function advance() {
+    if (!running) return;
+    epoch = Math.min(frame?.epoch === epoch ? epoch + setting.get("speed") : epoch, MOST_EPOCHS);
+    refresh();
+  }
+
+  function setRunning(now) {
+    running = now;
+    toggle.textContent = running ? "❚❚ Pause" : "▶ Run";
+  }
+
+  function run() {
+    if (frame?.diverged || epoch >= MOST_EPOCHS) edited.set({});
+    setRunning(true);
+    advance();
+  }
+
+  function pause(further = 0) {
+    setRunning(false);
+    const last = Math.min(epoch + further, MOST_EPOCHS);
+    if (last !== setting.get("epoch")) setting.set({ epoch: last });
+  }
+
+  function reset() {
+    setRunning(false);
+    edited.set({});
+  }
+
+  setting.watch((changes) => {
+    epoch = changes.epoch ?? epoch;
+    refresh();
+  });
+  refresh();
+
+  const explain = latest(notice, async () => {
+    const note =
+      "For one batch: the rows of X are its inputs, and T holds its targets. Penalty and dropout are left out.";
+    const code = await ask("playground/formulas", request(setting));
+    showCode("The formulas behind the picture", [{ title: "As mg.explain derives them", note, code }]);
+  });
+
+  async function code() {
+    await refresh.settled;
+    return [
+      { title: "Python", note: `It trains to epoch ${frame?.epoch}, and prints the same losses.`, code: frame?.script },
+    ];
+  }
+
+  const transport = html(
+    "div.panel.transport",
+    {},
+    html(
+      "div.row",
+      {},
+      toggle,
+      button("Step", () => pause(1)),
+      button("Reset", reset),
+    ),
+    html(
+      "div.row",
+      {},
+      html("span.epoch", {}, html("small", {}, "Epoch"), counter),
+      choices(setting, "speed", "Epochs a frame", SPEEDS),
+    ),
+  );
+  const about =
+    "Choose points, shape a network, and press Run. Each small square shows what one unit computes over the plane.";
+  const element = html(
+    "div",
+    {},
+    heading({ title: TITLE, about, setting, code, hold: pause }),
+    notice.element,
+    html(
+      "div.ground",
+      {},
+      transport,
+      trainingControls(edited),
+      data.element,
+      diagram.element,
+      panel("result", null, picture.element, data.brush.element, progress.element),
+    ),
+  );
+  return { element, leave: pause };
+}

@@ -1,0 +1,90 @@
+"""Two columns of the user's table, and a third to predict, as the playground's own points."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+import minigrad as mg
+from gophernet.data import DataOptions
+from gophernet.data.encode.measuring import read_target
+from gophernet.data.infer.roles import assign_roles
+from gophernet.data.read.formats import read_tables
+from gophernet.data.read.table import Hints, Table
+from gophernet.lab.jobs import Job
+from gophernet.lab.uploads import Uploads
+from gophernet.wording import count_of, quote
+
+from .plane import MOST_CLASSES, MOST_POINTS, REACH
+
+_EDGE = 1.5  # where a column's extremes go
+
+
+class Choice(Struct, forbid_unknown_fields=True):
+    """An uploaded table and the names of three columns. Any that is left out is guessed."""
+
+    upload: str
+    across: str | None = None
+    up: str | None = None
+    target: str | None = None
+
+
+def as_points(uploads: Uploads, asked: Choice, job: Job) -> dict[str, Any]:
+    """The scaled points, what the axes and classes stand for, and the other columns to choose from."""
+    table, _ = read_tables(uploads.path(asked.upload), Hints())
+    numeric = [name for at, name in enumerate(table.names) if _holds_numbers(table, at)]
+    if len(numeric) < 2:
+        raise ValueError(f"The playground needs two columns of numbers. “Your data” can train on {table.source}.")
+    roles = assign_roles(table, DataOptions(target=asked.target or _likely_target(table)))
+    target = table.names[roles.target]
+    if len(roles.labels) > MOST_CLASSES and target in numeric:
+        roles = assign_roles(table, DataOptions(target=target, task="regression"))
+    if len(roles.labels) > MOST_CLASSES:
+        raise ValueError(
+            f"{quote(target)} has {len(roles.labels):,} classes, and the playground shows up to {MOST_CLASSES}. "
+            "Predict another column, or train on this one in “Your data”."
+        )
+    likely = sorted(numeric, key=lambda name: table.names.index(name) not in roles.inputs)
+    names = [asked.across or likely[0], asked.up or likely[1]]
+    if not set(names) <= set(numeric):
+        raise ValueError("Choose two columns of numbers.")
+    rows = np.column_stack([*(table.numbers(table.names.index(name)) for name in names), read_target(table, roles)])
+    whole = rows[np.isfinite(rows).all(axis=1)]
+    if not len(whole):
+        raise ValueError("No row has a value in all three columns. Choose others.")
+    rows = whole[np.argsort(mg.random.splitmix64(len(whole)))[:MOST_POINTS]]
+
+    middle, half = (rows.max(axis=0) + rows.min(axis=0)) / 2, np.ptp(rows, axis=0) / 2
+    unit = np.where(half, half, 1) / (_EDGE, _EDGE, 1)
+    points, reach = (rows - middle) / unit, unit * (REACH, REACH, 1)
+    if roles.labels:
+        points[:, 2] = rows[:, 2]
+    notes = [f"{len(rows):,} of {count_of(len(table), 'row')}."]
+    notes += [f"{len(table) - len(whole):,} had a gap."] * (len(whole) < len(table))
+    return {
+        "points": points.round(3),
+        "regression": not roles.labels,
+        "names": roles.labels,
+        "axes": [
+            part
+            for name, centre, far in zip([*names, target], middle, reach, strict=True)
+            for part in (name, f"{centre - far:.6g}", f"{centre + far:.6g}")
+        ],
+        "chosen": {"across": names[0], "up": names[1], "target": target},
+        "numeric": numeric,
+        "columns": table.names,
+        "note": " ".join(notes),
+    }
+
+
+def _holds_numbers(table: Table, at: int) -> bool:
+    return not table.columns[at].words.any() and bool(np.isfinite(table.columns[at].numbers).any())
+
+
+def _likely_target(table: Table) -> str:
+    """The last column that can be shown, so that a first picture appears and the user can choose from there."""
+    for at in reversed(range(len(table.columns))):
+        distinct = len(table.columns[at].categories[0])
+        if distinct > 1 and (distinct <= MOST_CLASSES or _holds_numbers(table, at)):
+            return table.names[at]
+    return table.names[-1]

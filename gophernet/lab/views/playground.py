@@ -1,0 +1,293 @@
+"""The playground: a small network on points in the plane, one frame at a time.
+
+A frame follows from its setting and epoch alone. The server keeps each tab's network only to save starting afresh, and
+trains only while it is asked for frames.
+"""
+
+import threading
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+import gophernet as gn
+import minigrad as mg
+from gophernet.data import split
+from gophernet.lab.jobs import Job
+
+from .exports import arguments_code, as_bytes, sequential_code
+from .plane import FEATURES, REACH, Feature, Points, grid, inputs_of
+
+MOST_EPOCHS = 100_000
+MOST_TABS = 16  # whose networks are kept
+MAP_SIDE, UNIT_SIDE = 120, 36  # pixels
+_CURVE_POINTS = 240
+# A link's epoch is reached in stretches. After each, the curve gets a point, and the job may be cancelled.
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 10, 200
+
+_ACTIVATORS = {"tanh": gn.Tanh, "sigmoid": gn.Sigmoid, "relu": gn.ReLU, "gelu": gn.GELU, "none": gn.Identity}
+_LOSSES = {"cross-entropy": gn.CrossEntropyLoss, "squared": gn.MSELoss, "absolute": gn.L1Loss, "huber": gn.HuberLoss}
+_OPTIMIZERS: dict[str, tuple[Any, dict[str, float]]] = {
+    "sgd": (gn.SGD, {}),
+    "momentum": (gn.SGD, {"momentum": 0.9}),
+    "rmsprop": (gn.RMSprop, {}),
+    "adam": (gn.Adam, {}),
+}
+Rate = Annotated[float, Meta(ge=1e-6, le=100)]
+Epoch = Annotated[int, Meta(ge=0, le=MOST_EPOCHS)]
+
+
+class Setting(Struct, frozen=True, forbid_unknown_fields=True):
+    """The data, the network and its training. Each of `rate_changes` is an epoch, and the rate after it."""
+
+    points: Points
+    features: Annotated[tuple[Feature, ...], Meta(min_length=1, max_length=len(FEATURES))]
+    layers: Annotated[tuple[Annotated[int, Meta(ge=1, le=12)], ...], Meta(max_length=6)]
+    activator: Literal["tanh", "sigmoid", "relu", "gelu", "none"]
+    loss: Literal["cross-entropy", "squared", "absolute", "huber"]
+    optimizer: Literal["sgd", "momentum", "rmsprop", "adam"]
+    rate: Rate
+    batch_size: Annotated[int, Meta(ge=1, le=1000)]
+    penalty: Literal["none", "l1", "l2"]
+    strength: Annotated[float, Meta(ge=0, le=1)]
+    dropout: Annotated[float, Meta(ge=0, le=0.9)]
+    seed: Annotated[int, Meta(ge=0, le=10**9)]
+    rate_changes: Annotated[tuple[tuple[Epoch, Rate], ...], Meta(max_length=1000)] = ()
+
+    def __post_init__(self) -> None:
+        if self.loss == "cross-entropy" and not self.points.class_count:
+            raise ValueError("cross-entropy needs classes")
+
+    def before(self, epoch: int) -> "Setting":
+        """What of this setting has had its effect by the end of `epoch`."""
+        return replace(self, rate_changes=tuple(change for change in self.rate_changes if change[0] < epoch))
+
+    def stages(self, start: int, end: int) -> list[tuple[int, float]]:
+        """Each rate between two epochs, after the number of epochs that it holds for."""
+        rates = dict(sorted({0: self.rate, **dict(self.rate_changes)}.items()))
+        spans = zip(rates, [*rates, end][1:], rates.values(), strict=True)
+        return [(count, rate) for first, last, rate in spans if (count := min(last, end) - max(first, start)) > 0]
+
+
+class Frame(Struct, forbid_unknown_fields=True):
+    """A tab asks how things stand after an epoch."""
+
+    tab: Annotated[str, Meta(max_length=40)]
+    setting: Setting
+    epoch: Epoch
+
+
+class Training:
+    """One network on its way."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting, self.classes = setting, setting.points.class_count
+        self.points, self.answers = setting.points.make(setting.seed)
+        self.reach = REACH if setting.points.name == "own" else round(float(abs(self.points).max()) + 0.12, 1)
+        self.kept, self.held = split(self.answers, 0.25)
+        # A short last batch would round differently in short runs and in a long one, so it is filled from the first.
+        self.batch_size = max(min(setting.batch_size, len(self.kept)), 1)
+        self.fed = np.resize(self.kept, len(self.kept) + -len(self.kept) % self.batch_size)
+        self.x = inputs_of(self.points, setting.features)
+        self.one_hot = bool(self.classes) and setting.loss != "cross-entropy"
+        self.targets = gn.one_hot(self.answers, self.classes) if self.one_hot else self.answers
+        mg.seed(setting.seed)
+        self.model, self.loss = self._network(), _LOSSES[setting.loss]()
+        kind, self.options = _OPTIMIZERS[setting.optimizer]
+        self.options = self.options | ({"weight_decay": setting.strength} if setting.penalty == "l2" else {})
+        self.optimizer = kind(self.model.parameters(), lr=setting.rate, **self.options)
+        self.random_state = mg.random.get_state()  # each frame may be computed in another thread
+        self.epoch, self.diverged = 0, False
+        self.curve = [self._losses()]
+
+    def _network(self) -> gn.Sequential:
+        setting, model, width = self.setting, gn.Sequential(), len(self.setting.features)
+        for units in setting.layers:
+            model.append(gn.Linear(width, units)).append(_ACTIVATORS[setting.activator]())
+            if setting.dropout:
+                model.append(gn.Dropout(setting.dropout))
+            width = units
+        model.append(gn.Linear(width, self.classes or 1))
+        return model.append(gn.Softmax()) if self.one_hot else model
+
+    def _losses(self) -> tuple[float, ...]:
+        """The epoch, and the loss without any penalty on the training and the validation points."""
+        outputs = gn.predict(self.model, self.x) if len(self.x) else self.x
+        parts = self.kept, self.held
+        return self.epoch, *(self.loss(outputs[x], self.targets[x]).item() if len(x) else np.nan for x in parts)
+
+    def train_to(self, end: int, job: Job) -> None:
+        """Go on until the end of this epoch, or until training diverges."""
+        stretch = min(max(end // 40, _SHORTEST_STRETCH), _LONGEST_STRETCH)
+        for count, rate in self.setting.stages(self.epoch, end) if len(self.kept) else ():
+            self.optimizer.lr = rate
+            for done in range(0, count, stretch):
+                job.check()
+                if not self.diverged:
+                    self._train(min(stretch, count - done))
+                if end - self.epoch > _LONGEST_STRETCH:
+                    job.progress = {"epoch": self.epoch}
+
+    def _train(self, epochs: int) -> None:
+        loss, strength = self.loss, self.setting.strength
+        weights = [layer.weight for layer in self.model if isinstance(layer, gn.Linear)]
+
+        def with_l1(outputs: mg.Tensor, targets: mg.Tensor) -> mg.Tensor:
+            return loss(outputs, targets) + strength * sum(abs(weight).sum() for weight in weights)
+
+        mg.random.set_state(self.random_state)
+        try:
+            gn.fit(
+                self.model,
+                self.x[self.fed],
+                self.targets[self.fed],
+                loss=with_l1 if self.setting.penalty == "l1" else loss,
+                optimizer=self.optimizer,
+                epochs=epochs,
+                batch_size=self.batch_size,
+                shuffle=False,  # so that many short runs equal one long one
+                progress=False,
+            )
+        except gn.DivergenceError as error:
+            epochs, self.diverged = error.history.epochs if error.history else 0, True
+        self.random_state, self.epoch = mg.random.get_state(), self.epoch + epochs
+        if len(self.curve) > 1 and self.curve[-1][0] - self.curve[-2][0] < self.epoch / _CURVE_POINTS:
+            self.curve.pop()
+        self.curve.append(self._losses())
+
+    def picture(self) -> dict[str, Any]:
+        """All that the page draws."""
+        held = np.isin(np.arange(len(self.x)), self.held)
+        return {
+            "epoch": self.epoch,
+            "diverged": self.diverged,
+            "curve": self.curve,
+            "accuracy": self._accuracies(),
+            "classes": self.classes,
+            "reach": self.reach,
+            "points": np.column_stack([self.points, self.answers, held]).astype(float).round(3),
+            "map": self._map(),
+            "units": self._units(),
+            "weights": [layer.weight.numpy() for layer in self.model if isinstance(layer, gn.Linear)],
+            "script": self._script(),
+        }
+
+    def _accuracies(self) -> list[float | None]:
+        if not (self.classes and len(self.x)):
+            return [None, None]
+        right = gn.predict(self.model, self.x).argmax(axis=1) == self.answers
+        return [right[rows].mean() if len(rows) else None for rows in (self.kept, self.held)]
+
+    def _map(self) -> dict[str, bytes]:
+        """At each pixel, a regression's value, or the likeliest class and its lead in probability over the next."""
+        with mg.no_grad():
+            outputs = self._layer_outputs(MAP_SIDE)[-1]
+        if not self.classes:
+            return {"values": as_bytes(outputs, -1, 1)}
+        second, first = np.sort(outputs, axis=1)[:, -2:].T
+        return {"winners": outputs.argmax(axis=1).astype(np.uint8).tobytes(), "leads": as_bytes(first - second, 0, 1)}
+
+    def _units(self) -> list[list[bytes]]:
+        """Each unit's picture, layer by layer. One that goes beyond ±1 is scaled to fit."""
+        with mg.no_grad():
+            layers = [inputs_of(grid(UNIT_SIDE, self.reach), tuple(FEATURES)), *self._layer_outputs(UNIT_SIDE)]
+        return [[as_bytes(unit / max(1, abs(unit).max()), -1, 1) for unit in layer.T] for layer in layers]
+
+    def _layer_outputs(self, side: int) -> list[np.ndarray]:
+        """What each hidden layer gives over the plane, and then the value or the classes' probabilities."""
+        x, outputs = mg.Tensor(inputs_of(grid(side, self.reach), self.setting.features)), []
+        for layer in self.model:
+            if not isinstance(layer, gn.Dropout | gn.Softmax):
+                x = layer(x)
+                outputs += [] if isinstance(layer, gn.Linear) else [x.numpy()]
+        return [*outputs, (mg.softmax(x, 1) if self.classes else x).numpy()]
+
+    def _script(self) -> str:
+        setting = self.setting
+        targets = f"gn.one_hot(answers, {self.classes})" if self.one_hot else "answers"
+        l1 = _L1_CODE.format(setting.strength) if setting.penalty == "l1" else ""
+        return f"""\
+import numpy as np
+
+import gophernet as gn
+import minigrad as mg
+from gophernet.data import split
+
+{setting.points.code(setting.seed)}
+inputs = np.column_stack([{", ".join(FEATURES[name][1] for name in setting.features)}]).astype(np.float32)
+targets = {targets}
+kept, held = split(answers, 0.25)
+fed = np.resize(kept, {len(self.fed)})  # whole batches: a short last one is filled from the first
+
+mg.seed({setting.seed})
+model = {sequential_code(self.model)}
+loss = gn.{type(self.loss).__name__}()
+optimizer = gn.{type(self.optimizer).__name__}(model.parameters(){arguments_code(self.options)})
+{l1}
+for epochs, rate in {setting.stages(0, self.epoch) or [(0, setting.rate)]}:
+    optimizer.lr = rate
+    gn.fit(
+        model,
+        inputs[fed],
+        targets[fed],
+        loss={"with_l1" if l1 else "loss"},
+        optimizer=optimizer,
+        epochs=epochs,
+        batch_size={self.batch_size},
+        shuffle=False,
+    )
+
+outputs = gn.predict(model, inputs)
+for name, rows in ("Training", kept), ("Validation", held):
+    if len(rows):
+        print(f"{{name}} loss {{loss(outputs[rows], targets[rows]).item():.4f}}")
+"""
+
+
+_L1_CODE = """\
+weights = [layer.weight for layer in model if isinstance(layer, gn.Linear)]
+
+
+def with_l1(outputs, targets):
+    return loss(outputs, targets) + {} * sum(abs(weight).sum() for weight in weights)
+
+"""
+
+
+def formulas(asked: Setting, job: Job) -> str:
+    """The forward and backward equations of one batch, as the engine derives them."""
+    training = Training(asked)
+    if not len(training.kept):
+        raise ValueError("Place some points first.")
+    rows = training.kept[: asked.batch_size]
+    x, targets = mg.Tensor(training.x[rows], name="X"), mg.Tensor(training.targets[rows], name="T")
+    return str(mg.explain(training.loss(training.model.eval()(x), targets)))
+
+
+class Playground:
+    """Each tab's latest network."""
+
+    def __init__(self) -> None:
+        self.trainings: dict[str, Training] = {}
+        self.lock = threading.Lock()
+
+    def frame(self, asked: Frame, job: Job) -> dict[str, Any]:
+        """Train up to the epoch that is asked for, and describe the network there."""
+        with self.lock:
+            training = self.trainings.pop(asked.tab, None)  # so that no other job touches it
+        if not (
+            training
+            and training.epoch <= asked.epoch
+            and training.setting.before(training.epoch) == asked.setting.before(training.epoch)
+        ):
+            training = Training(asked.setting)
+        training.setting = asked.setting
+        try:
+            training.train_to(asked.epoch, job)
+            return training.picture()
+        finally:
+            with self.lock:
+                self.trainings.setdefault(asked.tab, training)
+                if len(self.trainings) > MOST_TABS:
+                    del self.trainings[next(iter(self.trainings))]

@@ -1,0 +1,152 @@
+"""Trying a saved run: on the cells of a form, or on a picture."""
+
+import csv
+import io
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from gophernet.data.encode.features import MISSING, Category, Number
+from gophernet.data.encode.moments import Moment
+from gophernet.data.encode.treatments import Block
+from gophernet.experiments.commands import command_line, flag
+from gophernet.experiments.evaluation import describe, explain
+from gophernet.experiments.runs import Run, list_runs
+from gophernet.experiments.runs.folder import run_files
+from gophernet.lab.jobs import Job
+from gophernet.wording import amount, figure, quote
+
+from .exports import as_bytes
+
+_MOST_CLASSES_SHOWN = 10
+_reporting = threading.Lock()  # neither Matplotlib's settings nor Graphviz may be shared between threads
+
+
+class Named(Struct, forbid_unknown_fields=True):
+    """A run, by its id."""
+
+    run: str
+
+
+class Question(Named):
+    """A `picture` file's content, or the `cells` of the run's form."""
+
+    cells: tuple[str, ...] = ()
+    picture: bytes | None = None
+
+
+def summary(run: Run) -> dict[str, Any]:
+    """What tells a run from the others."""
+    return {
+        "id": run.id,
+        "name": run.name,
+        "outline": run.outline,
+        "score": describe(run.scores),
+        "context": explain(run.scores),
+        "saved": run.saved,
+    }
+
+
+class SavedRuns:
+    """The runs in the folder `out`."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+
+    def _find(self, run_id: str) -> Run:
+        for known, path in run_files(self.out):
+            if known == run_id:
+                return Run.read(path)
+        raise ValueError(f"There is no run {quote(run_id)} in {self.out}. Choose one from the list.")
+
+    def every(self, asked: None, job: Job) -> dict[str, Any]:
+        """The runs, newest first."""
+        return {"folder": str(self.out), "runs": [summary(run) for run in reversed(list_runs(self.out))]}
+
+    def form(self, asked: Named, job: Job) -> dict[str, Any]:
+        """A run, with the fields to fill in for it. One that reads pictures has none."""
+        run = self._find(asked.run)
+        treatment = run.encoder.treatment
+        if not isinstance(treatment, Block):
+            fields = [_field(feature, run.encoder.decimal) for feature in treatment.features]
+        elif treatment.picture:
+            fields = []
+        else:
+            hint = f"from {figure(treatment.low)} to {figure(treatment.high)}, with commas between"
+            usual = ",".join([figure(treatment.low)] * run.inputs)
+            fields = [{"name": f"{run.inputs:,} numbers", "hint": hint, "usual": usual}]
+        return summary(run) | {"target": run.encoder.target_name, "fields": fields}
+
+    def answer(self, asked: Question, job: Job) -> dict[str, Any]:
+        """What the run says, and code that asks the same. A picture of several characters gets an answer for each."""
+        run, seen = self._find(asked.run), None
+        encoder = run.encoder
+        if asked.picture is not None:
+            x, image = _encode_picture(run, asked.picture)
+            seen = {"width": image.shape[1], "pixels": as_bytes(image, 0, 1)}
+            question, code = "picture.png", 'x, image = run.encoder.encode_picture("picture.png")'
+        elif isinstance(encoder.treatment, Block):
+            query = ",".join(asked.cells)
+            x, question = encoder.encode_query(query), flag("query", query)
+            code = f"x = run.encoder.encode_query({query!r})"
+        elif len(asked.cells) == len(encoder.treatment.names):
+            cells = dict(zip(encoder.treatment.names, asked.cells, strict=True))
+            x, question = encoder.encode_cells(cells), flag("query", _as_query(asked.cells))
+            code = f"x = run.encoder.encode_cells({cells!r})"
+        else:
+            raise ValueError("These values belong to another run. Choose this one from the list again.")
+        path = run.path.as_posix()
+        return {
+            "answers": [_shown(run, answer) for answer in run.answers(x)],
+            "seen": seen,
+            "script": f"from gophernet.experiments.runs import find_run\n\nrun = find_run({path!r})\n{code}\n"
+            "print(run.answers(x))\n",
+            "command": command_line("predict", path, question),
+        }
+
+    def report(self, run_id: str) -> str:
+        """The page that `gophernet report` writes."""
+        from gophernet.experiments.report.page import write_report
+
+        with _reporting, tempfile.TemporaryDirectory() as folder:
+            write_report(self._find(run_id), path := Path(folder, "report.html"))
+            return path.read_text("utf-8")
+
+
+def _field(feature: Any, decimal: str) -> dict[str, Any]:
+    if isinstance(feature, Category):
+        choices = ["" if category == MISSING else category for category in feature.categories]
+        return {"name": feature.name, "choices": choices, "usual": choices[int(feature.fill)]}
+    if isinstance(feature, Number):
+        low, high, usual = (figure(x).replace(".", decimal) for x in (feature.low, feature.high, feature.fill))
+        return {"name": feature.name, "hint": f"trained on {low} to {high} {feature.unit}".strip(), "usual": usual}
+    if isinstance(feature, Moment):
+        usual = str(np.datetime64(round(feature.fill), "s")).replace("T", " ").removesuffix(" 00:00:00")
+        return {"name": feature.name, "hint": "year-month-day", "usual": usual}
+    return {"name": feature.name, "hint": "any text", "usual": ""}
+
+
+def _encode_picture(run: Run, content: bytes) -> tuple[np.ndarray, np.ndarray]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "picture")).write_bytes(content)
+        try:
+            return run.encoder.encode_picture(path)
+        except (ValueError, OSError) as error:
+            raise ValueError(str(error).replace(str(path), "This picture")) from error
+
+
+def _as_query(cells: tuple[str, ...]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(cells)
+    return line.getvalue()
+
+
+def _shown(run: Run, answer: dict[str, Any]) -> dict[str, Any]:
+    if shares := answer.get("probabilities"):
+        likeliest = sorted(shares, key=shares.get, reverse=True)[:_MOST_CLASSES_SHOWN]
+        return {"prediction": answer["prediction"], "shares": [x for x in shares.items() if x[0] in likeliest]}
+    return {"prediction": amount(answer["prediction"], run.encoder.target.unit), "shares": []}
