@@ -84,6 +84,7 @@ def train(
             rows = Folds.deal(x, targets, classes, sample_weight, recipe.members)
             return _train_ensemble(recipe, rows, Watching(probe, progress, callbacks), earlier)
         model, loss = earlier or networks.build_network(recipe, *shape), networks.build_loss(recipe)
+        networks.quicken_normalisation(model, recipe.epochs * -(-len(x) // recipe.batch_size))
         probes = [Probe(model, recipe, x, targets, loss)] if probe else []
         history = fit(
             model,

@@ -81,6 +81,13 @@ def _image_layers(recipe: Recipe, shape: Sequence[int]) -> list[nn.Module]:
     return [*layers, nn.Flatten()]
 
 
+def quicken_normalisation(model: nn.Module, updates: int) -> None:
+    """A short run must end with the running statistics of its images, and not those that the layers start with."""
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = min(max(layer.momentum, 12 / updates), 1.0)
+
+
 def _convolutions(recipe: Recipe, shape: Sequence[int]) -> list[tuple[int, int, int, int]]:
     """The channels, kernel, padding and pooling of each convolution. A small image has no pixels to spare."""
     width, side = recipe.channels, min(shape[1:])

@@ -89,7 +89,7 @@ def mlp():
 
 
 def cnn_digits():
-    beside_pytorch("digits", accuracy("digits --preset cnn", 99.4))
+    beside_pytorch("digits", accuracy("digits --preset cnn", 99.4, seeds=range(3)))
 
 
 def cnn_mnist():

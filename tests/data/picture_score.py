@@ -7,12 +7,11 @@ import json
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from gophernet.data import Encoder, datasets
+from gophernet.data import datasets
 
 from .rendering import KINDS, render
 
@@ -23,19 +22,15 @@ def main(runs):
     _, _, x, y = datasets.load("mnist")
     rng, kinds = np.random.default_rng(0), np.resize(KINDS, COUNT)
     with tempfile.TemporaryDirectory() as folder:
-        files, readable = [], np.zeros(COUNT, dtype=bool)
         for index, kind in enumerate(kinds):
             path = render(x[index].reshape(28, 28), kind, rng, Path(folder))
-            with suppress(ValueError):  # a picture that is refused as blank counts as wrong
-                Encoder.plain(784, "01", picture="mnist").encode_picture(path)
-                files.append(f"--file={path.rename(path.with_stem(str(index)))}")
-                readable[index] = True
-        print(f"Refused {COUNT - len(files)} of {COUNT}")
+            path.rename(path.with_stem(str(index)))
         for run in runs:
-            output = subprocess.check_output(["gophernet", "predict", run, "--json", *files])
-            answers = np.full(COUNT, -1)
-            answers[readable] = [int(answer["prediction"]) for answer in json.loads(output)["predictions"]]
-            right = answers == y[:COUNT]
+            read = [""] * COUNT  # a picture that is refused, or read as several characters, counts as wrong
+            output = subprocess.check_output(["gophernet", "predict", run, folder, "--json"])
+            for answer in json.loads(output)["predictions"]:
+                read[int(Path(answer["file"]).stem)] += answer["prediction"]
+            right = np.array(read) == y[:COUNT].astype(str)
             print(
                 f"{run}: {right.mean():.1%}",
                 *(f"{kind} {right[kinds == kind].mean():.1%}" for kind in KINDS),

@@ -80,7 +80,7 @@ def test_a_test_part_may_lack_a_class_but_not_add_one():
 
 @pytest.mark.parametrize(
     "names",
-    [["NA", "None", "null"], ["bus", "test", "train"], ["1", "1.0", "10", "2"], [f"{at:05}" for at in range(30)]],
+    [["NA", "None", "null"], ["bus", "test", "train"], ["1", "2", "10", "1.0"], [f"{at:05}" for at in range(30)]],
     ids=lambda names: names[0],
 )
 def test_any_name_is_a_class(names):

@@ -125,3 +125,11 @@ def test_the_cnn_jitters_handwriting_and_few_images_with_their_own_paper():
     assert amounts == [0.12, 0.12, 0, 0.12]
     fills = [networks.build_augmentation(Recipe(augment=0.1), x, (1, 8, 8)).fill for x in (2 * digits - 1, scenes)]
     assert fills == pytest.approx([-1, 0.9], abs=0.01)
+
+
+def test_a_short_cnn_run_predicts_as_well_as_it_trained():
+    y = np.arange(96) % 2
+    x = (np.random.default_rng(0).uniform(0, 0.05, (96, 64)) + 0.05 * y[:, None]).astype(np.float32)
+    recipe = replace(PRESETS["cnn"], epochs=8, channels=4, augment=0.0)
+    model = train(recipe, x, y, classes=2, image_shape=(1, 8, 8)).model
+    assert (gn.predict(model, x).argmax(axis=1) == y).all()

@@ -65,10 +65,14 @@ def read_picture_folder(folder: Path) -> tuple[Table, Table | None]:
     if unknown := test.keys() - train.keys():
         raise ValueError(f"{folder} has test pictures of {listing(sorted(unknown))}, but none to train on. Add some.")
     style, shape = _style_for(train)
-    first = _table(folder, train, style, shape)
+    first = _table(folder, {name: train[name] for name in sorted(train, key=_in_order)}, style, shape)
     how = "Redrew the handwriting like MNIST's" if style == "mnist" else f"Read the pictures in {_COLOURS[shape[0]]}"
     first.notes = [*notes, how, *first.notes]
     return first, _table(folder, test, style, shape) if test else None
+
+
+def _in_order(name: str) -> tuple[float, str]:
+    return int(name) if name.isdecimal() else math.inf, name.casefold()
 
 
 def read_test_pictures(folder: Path, style: str, shape: tuple[int, ...]) -> Table:
@@ -97,7 +101,7 @@ def _parts(folder: Path) -> tuple[Classes, Classes, list[str]]:
     notes = [f"Left out {count_of(len(strays), 'picture')} in no class's folder: {listing(strays)}"] * bool(strays)
     if validation and test:
         notes.append("Training on the validation pictures too")
-        train = {name: train.get(name, []) + validation.get(name, []) for name in sorted({*train, *validation})}
+        train = {name: train.get(name, []) + validation.get(name, []) for name in train | validation}
     return train, test or validation, notes
 
 
