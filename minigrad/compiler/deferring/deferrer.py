@@ -20,10 +20,10 @@ import numpy as np
 from ... import primitives as p
 from ...autograd import Node
 from ...hooks.modes import Switch, current, is_watched
-from ...hooks.observer import Compute, Observer, TraceError
+from ...hooks.observer import Compute, Observer
 from ...signals import postponed_signals
 from ...tensor import Tensor, go_back, wrap
-from ...transforms.loops import loop_op
+from ...transforms.loops import Bundle, loop_op
 from .pending import Pending, Work, evaluate
 from .programs import UNFIT, Replay, roles_of
 from .recipes import NODE, defer_backward, defer_op, defer_update
@@ -65,7 +65,8 @@ class Deferrer(Observer):
         self.weight = 1.0  # how many steps each one that it looks at stands for
         self.handles: list[weakref.ref[Tensor]] = []
         self.ops = self.bytes = 0
-        self.settings, self.strict = None, False
+        self.settings: Any = None
+        self.strict = False
 
     # The observer's hooks
 
@@ -113,9 +114,8 @@ class Deferrer(Observer):
     def compute(self, node: Pending) -> None:
         """Python wants a value in mid-step. What waits stays as it is, so looking changes no step's program."""
         work = Work([node])
-        for whole in [
-            x for x, recipe in work.in_order() if recipe[0].like is None
-        ]:  # one gradient costs as much as all
+        wholes = [x for x, _ in work.in_order() if x.like is None]  # one gradient costs as much as all of them
+        for whole in wholes:
             self._run(Work([whole]), settle=False)
             work = Work([node])
         if work.steps:
@@ -124,9 +124,14 @@ class Deferrer(Observer):
             node.settling, node.recipe = threading.RLock(), None
 
     def _may_defer(self) -> bool:
-        """Only NumPy can raise where np.errstate asks it to."""
-        if (settings := _error_settings.get()) is not self.settings:
-            self.settings, self.strict = settings, not set(np.geterr().values()) <= {"warn", "ignore"}
+        """Only NumPy can raise where np.errstate or a filter of warnings asks it to."""
+        if (settings := (_error_settings.get(), *warnings.filters[:1])) != self.settings:
+            raising = [kind for action, _, kind, _, _ in warnings.filters if action == "error"]
+            self.strict = issubclass(RuntimeWarning, tuple(raising)) or not {*np.geterr().values()} <= {
+                "warn",
+                "ignore",
+            }
+            self.settings = settings
         return not (self.strict or self.asleep_for)
 
     # Running what waits
@@ -145,7 +150,7 @@ class Deferrer(Observer):
         # Looking costs little beside large ops. And NumPy warns of a NaN only where it computes at once.
         is_cheap = account is not None and account.saving > 20 * NODE * nodes and account.debt < np.inf
         is_finite = all(x.result is None or x.like.ndim or np.isfinite(x.result) for x in outputs)
-        if (self.misses >= LOOK and not is_cheap) or not is_finite or _warnings_raise():
+        if (self.misses >= LOOK and not is_cheap) or not is_finite:
             self._sleep()
 
     def _sleep(self) -> None:
@@ -153,10 +158,12 @@ class Deferrer(Observer):
         self.misses, self.weight = 0, 1 + self.nap / LOOK
 
     def _give_up(self, nodes: Sequence[Node] = ()) -> None:
-        """Leave the rest of this step to NumPy. If a backward pass over `nodes` is the reason, the next ones too."""
+        """Leave the rest of this step to NumPy. If that recurs, or is for a pass over `nodes`, the next ones too."""
         if not self.asleep_for:
             _settle_with_numpy(self._take_work(nodes))
-            self._sleep() if nodes else setattr(self, "asleep_for", 1)
+            self.misses, self.asleep_for = self.misses + 1, 1
+            if nodes or self.misses >= LOOK:
+                self._sleep()
         if current.mode.observer is self:
             current.mode.observer = None
 
@@ -170,7 +177,7 @@ class Deferrer(Observer):
         roles, updates = roles_of(work)
         key = (*work.key, *roles, *(updates.items() if settle else ()))
         if (account := self.accounts.get(key)) is None:
-            account = self._open_account(key, work, fit=UNFIT not in roles)
+            account = self._open_account(key, work, fit=UNFIT not in roles and type(work.outputs[0].like) is not Bundle)
         if account.replay is None and account.saving > 0:
             account.debt, account.runs = account.debt - account.saving * self.weight, account.runs + 1
             if account.debt < 0 and account.runs >= FEWEST_RUNS:
@@ -193,7 +200,7 @@ class Deferrer(Observer):
             del self.accounts[compiled[0]]
         try:
             account.replay = Replay(work, roles, updates)
-        except TraceError:
+        except Exception:  # nobody asked for machine code, and NumPy gives the same
             account.debt = np.inf
 
     @contextmanager
@@ -213,10 +220,6 @@ def _settle_with_numpy(work: Work) -> None:
     evaluate(work)
     for node in work.outputs:
         node.settling, node.replaces, node.recipe = threading.RLock(), None, None
-
-
-def _warnings_raise() -> bool:
-    return any(action == "error" and issubclass(RuntimeWarning, kind) for action, _, kind, _, _ in warnings.filters)
 
 
 class _PerThread(threading.local):

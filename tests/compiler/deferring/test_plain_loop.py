@@ -190,6 +190,8 @@ def test_errors_come_at_their_own_lines():
             mg.linalg.inv(outputs[:3] * 0)
         with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
             mg.log(outputs * 0)
+        with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning):
+            mg.log(outputs * 0)
         with mg.detect_anomaly(), pytest.raises(FloatingPointError, match="test_plain_loop"):
             mg.log(outputs - 100)
         assert np.isfinite(loop.step().item())
@@ -247,6 +249,16 @@ def test_ops_with_no_step_in_sight_do_not_pile_up(monkeypatch):
         for _ in range(60):
             x = x + 1
         assert first() is None and x.tolist() == [62] * 3
+
+
+def test_steps_too_long_to_defer_are_soon_left_alone(monkeypatch):
+    monkeypatch.setattr(deferrer, "MOST_OPS", 5)
+    deferred, defer = [], deferrer.defer_op
+    monkeypatch.setattr(deferrer, "defer_op", lambda *args: deferred.append(1) or defer(*args))
+    loop = Loop()
+    for _ in range(100):
+        loop.step()
+    assert 0 < len(deferred) < 100
 
 
 @pytest.fixture
