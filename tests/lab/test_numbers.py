@@ -118,6 +118,11 @@ def test_two_columns_of_a_table_keep_their_values(lab):
     assert (labels == (90 - b.round()) % 2).all() and found["note"] == "29 of 30 rows. 1 had a gap."
 
 
+def test_a_cell_that_spoils_a_column_is_named(lab):
+    key = upload(lab, "t.csv", b"a,b,kind\n1,5,x\n2,4,y\nthree,3,x\n4,2,y\n")
+    assert "t.csv, line 4: 'three' in a is not a number" in outcome(lab, "playground/columns", {"upload": key})["error"]
+
+
 def evaluated(numbers):
     for sign, python in {"−": "-", "·": "*", "²": "**2", "½": "0.5 *", "≤": "<=", "σ": "sigmoid"}.items():
         numbers = numbers.replace(sign, python)

@@ -1,5 +1,6 @@
 """Two columns of the user's table, and a third to predict, as the playground's own points."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,9 @@ def as_points(uploads: Uploads, asked: Choice, job: Job) -> dict[str, Any]:
     table, _ = read_tables(uploads.path(asked.upload), Hints())
     numeric = [name for at, name in enumerate(table.names) if _holds_numbers(table, at)]
     if len(numeric) < 2:
+        for at, column in enumerate(table.columns):
+            if np.isfinite(column.numbers).mean() > 0.5:
+                table.numbers(at)  # this names a cell that spoils the column
         raise ValueError(f"The playground needs two columns of numbers. “Your data” can train on {table.source}.")
     roles = assign_roles(table, DataOptions(target=asked.target or _likely_target(table)))
     target = table.names[roles.target]
@@ -61,6 +65,7 @@ def as_points(uploads: Uploads, asked: Choice, job: Job) -> dict[str, Any]:
         points[:, 2] = rows[:, 2]
     notes = [f"{len(rows):,} of {count_of(len(table), 'row')}."]
     notes += [f"{len(table) - len(whole):,} had a gap."] * (len(whole) < len(table))
+    notes += ["The column to predict is also an input."] * (target in names)
     return {
         "points": points.round(3),
         "regression": not roles.labels,
@@ -82,8 +87,11 @@ def _holds_numbers(table: Table, at: int) -> bool:
 
 
 def _likely_target(table: Table) -> str:
-    """The last column that can be shown, so that a first picture appears and the user can choose from there."""
-    for at in reversed(range(len(table.columns))):
+    """The evident target, or else the last column that can be shown: the user can choose from a first picture."""
+    candidates = list(range(len(table.columns)))
+    with suppress(ValueError):
+        candidates.append(assign_roles(table, DataOptions()).target)
+    for at in reversed(candidates):
         distinct = len(table.columns[at].categories[0])
         if distinct > 1 and (distinct <= MOST_CLASSES or _holds_numbers(table, at)):
             return table.names[at]
