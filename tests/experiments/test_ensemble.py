@@ -9,6 +9,7 @@ import gophernet as gn
 import minigrad as mg
 from gophernet.experiments.ensemble import linear
 from gophernet.experiments.ensemble.blending import blend
+from gophernet.experiments.ensemble.fallbacks import choose_fallbacks
 from gophernet.experiments.ensemble.folds import Folds, believable
 from gophernet.experiments.evaluation import probabilities
 from gophernet.experiments.learning import train
@@ -90,6 +91,21 @@ def test_a_new_year_does_not_repeat_the_last_one_s_accidents():
 def test_a_steady_trend_goes_on():
     x, y, new = hourly(trend=1, accidents=0)
     assert error(regress(x[~new], y[~new]), x[new], y[new]) < 0.15
+
+
+def test_the_first_months_of_a_year_do_not_make_december_the_hottest():
+    def warmth(day):
+        return -np.cos(2 * np.pi * (day - 0.09))
+
+    def networks(x):  # perfect ones, which know just what the line leaves over
+        rest = warmth(x) - line(x).numpy()
+        return mg.Tensor(rest.mean(axis=1) if x.ndim == 3 else rest)
+
+    day = np.linspace(0, 0.8, 300, dtype=np.float32)[:, None]
+    line, (slope, height) = gn.Linear(1, 1), np.polyfit(day[:, 0], warmth(day[:, 0]), 1)
+    line.load_state_dict({"weight": [[slope]], "bias": [height]})
+    _, for_line = choose_fallbacks(Folds.deal(day, warmth(day), 0, None, 5), networks, line, share=1)
+    assert for_line([[0.95]]).numpy().mean() == pytest.approx(0.4, abs=0.01)
 
 
 def test_the_model_saves_draws_and_exports(tmp_path):

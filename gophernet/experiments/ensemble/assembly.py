@@ -36,14 +36,14 @@ def train_ensemble(recipe: Recipe, rows: Folds, watching: Watching) -> tuple[nn.
     for share, team in kept:
         multiply(team.members[-1], share)
     networks = nn.Sum(*(nn.Sequential(*team.members, nn.EnsembleMean()) for _, team in kept)).eval()
-    base = _mean_line(line, line_share + sum(share for share, team in kept if team.on_line), rows.trivial)
-    return _assembled(rows, networks, base), lead
+    line_share += sum(share for share, team in kept if team.on_line)
+    return _assembled(rows, networks, _mean_line(line, line_share, rows.trivial), line_share), lead
 
 
-def _assembled(rows: Folds, networks: nn.Sum, line: nn.Linear) -> nn.Sequential:
+def _assembled(rows: Folds, networks: nn.Sum, line: nn.Linear, line_share: float) -> nn.Sequential:
     clamp = nn.Clamp(rows.x.shape[1])
     clamp.load_state_dict({"low": rows.low, "high": rows.high})
-    for_networks, for_line = choose_fallbacks(rows, networks, line)
+    for_networks, for_line = choose_fallbacks(rows, networks, line, line_share)
     first = nn.Sequential(for_line, nn.EnsembleMean(), line) if for_line else line
     others = [nn.Sequential(for_networks, networks)] if for_networks else list(networks)
     return nn.Sequential(clamp, nn.Sum(first, *others))

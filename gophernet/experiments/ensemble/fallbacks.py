@@ -19,30 +19,43 @@ _SLIGHT = 0.02  # outputs that differ by less than this share of the loss are no
 _FADE = 0.05  # how far outside its range an input is wholly replaced, as a share of the range
 
 
-def choose_fallbacks(rows: Folds, networks: nn.Sum, line: nn.Linear) -> list[nn.EnsembleFallback | None]:
-    """The layers, if any, to put before the networks and before the line. The outputs of these two are added."""
+def choose_fallbacks(rows: Folds, networks: nn.Sum, line: nn.Linear, share: float) -> list[nn.EnsembleFallback | None]:
+    """The layers, if any, to put before the networks and before the line, which is this `share` of a regression."""
     sample, chosen = rows.sample, np.zeros((2, rows.x.shape[1]), bool)
-    for future in sample.open_ended.values():
-        chosen |= _better_replaced(sample, future, networks, line)
+    for column in sample.open_ended:
+        chosen |= _better_replaced(sample, column, networks, line, share)
     return [_layer(rows, inputs) if inputs.any() else None for inputs in chosen]
 
 
-def _better_replaced(rows: Folds, future: np.ndarray, networks: nn.Sum, line: nn.Linear) -> np.ndarray:
-    """For the networks and for the line, which to replace of the inputs that are past their range in the `future`."""
+def _better_replaced(rows: Folds, column: int, networks: nn.Sum, line: nn.Linear, share: float) -> np.ndarray:
+    """For the networks and for the line, which to replace of this input and those that rise with it, as a date may."""
+    future, values = rows.open_ended[column], rows.x[:, column]
     tried = mg.random.generator().permutation(np.flatnonzero(future))[:_MOST_TRIED]
     x, past = rows.x[tried], rows.x[~future]
     highest = past.max(axis=0)
-    passed = (x > highest).mean(axis=0) > 0.5  # a date, say, rises with the year
+    passed = (x > highest).mean(axis=0) > 0.5
     varied = np.repeat(x[:, None], rows.count, axis=1)
     varied[..., passed] = _typical(past[:, passed], rows.count)
     with mg.no_grad():
         held, replaced = networks(np.where(passed, highest, x)).numpy(), networks(varied).numpy()
-        trend, level = line(x).numpy(), line(varied.mean(axis=1)).numpy()
-    choices = trend + held, trend + replaced, level + replaced
+        lined, level = line(rows.x).numpy(), line(varied.mean(axis=1)).numpy()
+    # The line has seen the future too, so it is tilted to the slope that the past alone would have given.
+    misses = rows.truth - lined
+    tilt = 0 if rows.classes else share * (_slope(values[~future], misses[~future]) - _slope(values, misses))
+    choices = (
+        held + lined[tried] + tilt * (x[:, [column]] - highest[column]),
+        replaced + lined[tried] + tilt * (x[:, [column]] - past[:, column].mean()),
+        replaced + level,
+    )
     losses = [rows.losses(outputs, tried).sum() for outputs in choices]
     best = np.argmin([_HANDICAP * losses[0], *losses[1:]])
     matters = np.square(choices[best] - choices[0]).sum() > _SLIGHT * losses[best]
     return np.outer([matters, matters and best == 2], passed)
+
+
+def _slope(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    centred = x - x.mean(dtype=np.float64)
+    return centred @ y / (centred @ centred + 1e-30)
 
 
 def _layer(rows: Folds, chosen: np.ndarray) -> nn.EnsembleFallback:
