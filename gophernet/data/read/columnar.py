@@ -36,7 +36,11 @@ def read_parquet(content: bytes, path: Path) -> Table:
                 columns.append(_column(values.to_numpy()))
             else:
                 coded = values.combine_chunks().dictionary_encode()
-                texts = coded.dictionary.cast(arrow.string()).to_pylist()
+                if getattr(values.type, "tz", None):  # on Windows, Python knows the time zones and Arrow may not
+                    moments = coded.dictionary.cast(arrow.timestamp("us", values.type.tz), safe=False).to_pylist()
+                    texts = [f"{moment:%Y-%m-%d %H:%M:%S.%f%z}" for moment in moments]
+                else:
+                    texts = coded.dictionary.cast(arrow.string()).to_pylist()
                 texts = [text.title() for text in texts] if arrow.types.is_boolean(values.type) else texts
                 codes = coded.indices.cast(arrow.int32()).fill_null(len(texts)).to_numpy()
                 used, codes = np.unique(codes, return_inverse=True)
