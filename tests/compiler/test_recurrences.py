@@ -66,6 +66,10 @@ def test_values_and_gradients_equal_eager(case, sizes):
     assert_compiles(with_gradients(case), *inputs(*sizes), roundings=1000)
 
 
+def test_sums_over_many_steps_are_taken_in_parts():
+    assert_compiles(with_gradients(lambda w, h, xs, b: recurrence(w, h, xs + b)), *inputs(70, 18, 5), normal(5))
+
+
 def test_a_loop_runs_on_every_target(target):
     assert_compiles(with_gradients(recurrence), *inputs(5, 40, 19), roundings=1000)
 
@@ -98,5 +102,5 @@ def test_an_lstm_keeps_one_product_in_each_loop_and_its_cores_meet_once(one_afte
     ]
     inside = [line for line in listings[0].simplified.splitlines() if line.startswith(" ")]
     assert (sum("einsum" in line for line in inside), sum("sigmoid" in line for line in inside)) == (2, 3)
-    assert "their own rows" in listings[0].kernels
+    assert listings[0].kernels.count("their own rows") == 2
     assert len(listings[1].llvm) < 1.5 * len(listings[0].llvm)

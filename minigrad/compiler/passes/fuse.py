@@ -29,7 +29,7 @@ from ..kernels import (
     walk,
 )
 from .simplify import INDEX, axis_groups, nbytes
-from .storing import VIEWS, stored_ops
+from .storing import VIEWS, padded_homes, stored_ops
 
 MakeStore = Callable[[Index], Store]
 
@@ -57,7 +57,7 @@ class Fuser:
     def __init__(self, graph: Graph, outer: Fuser | None = None) -> None:
         self.graph, self.ops = graph, graph.ops
         self.buffers: dict[int, Buffer] = {}
-        self.borrowed: dict[int, Callable[[Index], Expr]] = {}  # in a loop's body: how to read a value from outside
+        self.elsewhere: dict[int, Callable[[Index], Expr]] = {}  # how to read ops that lie within others' buffers
         self.carries: list[Buffer] = []
         self.kernels: list[Kernel] = []
         self.writers: dict[Buffer, list[Kernel]] = {}
@@ -82,13 +82,16 @@ class Fuser:
     def run(self, results: list[Buffer], row: Index) -> list[Kernel]:
         """The kernels that compute the graph, once its sources are known. Each result goes to a `row` of its buffer."""
         stored, graph = stored_ops(self.graph), self.graph
+        homes = padded_homes(graph)
         outputs: dict[int, dict[str, list[Buffer]]] = {}
         for i, op in enumerate(self.ops):
             if op.name == "loop":
                 outputs[i] = self.loop(i, op)
             elif op.name in ("stacked", "last"):
                 self.buffers[i] = outputs[op.inputs[0]][op.name][dict(op.params)["index"]]
-            elif i in stored and op.name not in SOURCES:
+            elif i in homes:
+                self.store_padded(i, homes[i])
+            elif i in stored and i not in self.buffers and op.name not in SOURCES:
                 buffer = Buffer(f"{op.name}{i}", "temporary", op.shape, op.dtype)
                 self.call(op, buffer) if op.name == "call" else self.compute(i, op, buffer)
                 self.buffers[i] = buffer
@@ -132,8 +135,8 @@ class Fuser:
             if store and kernel is self.host and store.index == index:
                 return store.value
             return self.expr("load", op.dtype, buffer=self.buffers[i], index=index)
-        if i in self.borrowed:
-            return self.borrowed[i](index)
+        if i in self.elsewhere:
+            return self.elsewhere[i](index)
         if op.name == "literal":
             return self.expr("literal", op.dtype, params=op.params[0][1])
         if op.name == "arange":
@@ -181,18 +184,24 @@ class Fuser:
                 for piece, ranges in zip(op.inputs, params["places"], strict=True):
                     self.copy(piece, buffer, functools.partial(_within, ranges))
             case "fold":
-                self.clear(buffer)
+                self.clear(buffer, x)
                 self.copy(
                     x, buffer, lambda index: _through_view(op._replace(name="windows"), index, op.shape), adds=True
                 )
             case "scatter" | "scatter_add":
-                self.clear(buffer)
+                self.clear(buffer, x)
                 self.copy(x, buffer, lambda index: self.picked(op, index, len(op.shape)), adds=op.name != "scatter")
             case "check":
                 index = self.loops(op.shape)
                 self.start(index, Store(buffer, index, self.value(i, index)))
             case _:
                 self.copy(i, buffer, lambda index: index, whole=True)
+
+    def store_padded(self, i: int, home: int) -> None:
+        op = self.ops[home]
+        buffer, (ranges,) = Buffer(f"padded{i}", "temporary", op.shape, op.dtype), dict(op.params)["places"]
+        self.compute(home, op, buffer)
+        self.buffers[home], self.elsewhere[i] = buffer, lambda index: self.value(home, _within(ranges, index))
 
     def copy_of(self, x: int, name: str) -> Buffer:
         buffer = Buffer(name, "temporary", self.ops[x].shape, self.ops[x].dtype)
@@ -229,7 +238,7 @@ class Fuser:
                 body.buffers[at] = self.copy_of(x, f"{'carry' if kind == 'state' else 'weight'}{i}_{at}")
             else:
                 lead = (row,) * (kind == "argument")
-                body.borrowed[at] = lambda index, x=x, lead=lead: self.value(x, (*lead, *index))  # type: ignore[misc]
+                body.elsewhere[at] = lambda index, x=x, lead=lead: self.value(x, (*lead, *index))  # type: ignore[misc]
         body.carries = [body.buffers[at] for at, _ in graph.updates]
         stacks = [
             Buffer(f"stacked{i}_{at}", "temporary", (length, *graph.ops[at].shape), graph.ops[at].dtype)
@@ -247,9 +256,12 @@ class Fuser:
         kernel.after.update(self.makers(walk([term])))
         self.whole[buffer] = kernel, store
 
-    def clear(self, buffer: Buffer) -> None:
+    def clear(self, buffer: Buffer, x: int) -> None:
+        """This waits until op `x` can be computed, so that the zeros are still in the cache when it is added."""
         index = self.loops(buffer.shape)
-        self.start(index, Store(buffer, index, self.expr("literal", buffer.dtype, params=0)))
+        kernel = self.start(index, Store(buffer, index, self.expr("literal", buffer.dtype, params=0)))
+        if x in self.buffers and self.buffers[x] in self.whole:
+            kernel.after.update(self.whole[self.buffers[x]][0].after)
 
     def copy(
         self, x: int, buffer: Buffer, to: Callable[[Index], Index], adds: bool = False, whole: bool = False

@@ -37,8 +37,6 @@ def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
         if op.name == "sum" and uses[op.inputs[0]] == 1:
             op = _as_one_sum(op, graph.ops[op.inputs[0]])
         new.append(rewriter.rewrite(op, [new[i] for i in op.inputs]))
-        if op.name == "unslice":
-            new[op.inputs[0]] = rewriter.inside_border(new[op.inputs[0]], new[-1])
     results, updates = [new[i] for i in graph.results], [(new[a], new[b]) for a, b in graph.updates]
     ops = rewriter.ops
     live = {*results, *(i for pair in updates for i in pair)}
@@ -216,15 +214,6 @@ class Rewriter:
             return None
         return self.add("assemble", [*first.inputs, *second.inputs], first.shape, places=ours + theirs)
 
-    def inside_border(self, x: int, padded: int) -> int:
-        """Once a large result has been padded, later ops read it there, so that it is stored only once."""
-        op, whole = self.ops[x], self.ops[padded]
-        if op.name not in ELEMENTWISE or whole[:2] != ("assemble", (x,)) or nbytes(op) <= costs.FAR_BYTES:
-            return x
-        (ranges,) = dict(whole.params)["places"]
-        mostly = nbytes(whole) < 2 * nbytes(op) and all(at.step == 1 for at in ranges)
-        return self.add("slice", [padded], op.shape, ranges=ranges) if mostly else x
-
     def reshape(self, x: int, shape: Any) -> int:
         shape = tuple(shape)
         while self.shape(x) != shape and self.ops[x].name in ("split", "merge"):
@@ -263,9 +252,15 @@ class Rewriter:
             return x
         kept = [size for axis, size in enumerate(shape) if axis not in axes]
         terms = math.prod(shape[axis] for axis in axes)
-        if axes[0] == 0 and terms > costs.LONG_SUM and terms >= costs.SHORTEST_ROW * shape[0]:
+        rows = int(self.ops[x].name == "stacked")  # a loop's steps come before its rows
+        if (
+            axes[: rows + 1] == [0, 1][: rows + 1]
+            and terms > costs.LONG_SUM
+            and terms >= costs.SHORTEST_ROW * shape[rows]
+        ):
             # Each row of a batch by itself, so that the core which made it can add it up while it is in the cache.
-            return self.reduce(name, self.reshape(self.reduce(name, x, axes[1:]), [shape[0], *kept]), [0])
+            each = self.reduce(name, x, [axis for axis in axes if axis != rows])
+            return self.reduce(name, self.reshape(each, [shape[rows], *kept]), [0])
         which, parts = _parts([shape[axis] for axis in axes], kept, math.prod(shape))
         cut = axes[which]
         if shape[cut] % parts:
@@ -301,6 +296,8 @@ class Rewriter:
             letters.append("".join(own))
         output = "".join(letter for letter in terms[2] if letter in sizes)
         summed, kept = [letter for letter in sizes if letter not in output], [sizes[letter] for letter in output]
+        steps = {term[:1] for x, term in zip(inputs, letters, strict=True) if self.ops[x].name == "stacked"}
+        summed.sort(key=steps.__contains__)  # cut a loop's rows, as the cores did, and not its steps
         if not summed:  # an outer product, as a weight's gradient is for one sample
             for i, term in enumerate(letters):
                 ordered = self.transpose(inputs[i], [term.index(letter) for letter in output if letter in term])

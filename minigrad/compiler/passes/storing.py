@@ -43,6 +43,17 @@ def stored_ops(graph: Graph) -> set[int]:
     return stored
 
 
+def padded_homes(graph: Graph) -> dict[int, int]:
+    """Large results that get a border, each with the op that pads it. Every user reads them there."""
+    homes = {}
+    for i, op in enumerate(graph.ops):
+        if op.name == "assemble" and len(op.inputs) == 1 and (piece := graph.ops[op.inputs[0]]).name in ELEMENTWISE:
+            (ranges,) = dict(op.params)["places"]
+            if max(costs.FAR_BYTES, nbytes(op) / 2) < nbytes(piece) and all(at.step == 1 for at in ranges):
+                homes[op.inputs[0]] = i
+    return homes
+
+
 def _takes_rows(ops: tuple[Op, ...], op: Op) -> bool:
     """Is this a batch of rows of a matrix? Its users may as well read them where they are."""
     table = ops[op.inputs[0]] if op.name == "gather" and len(op.inputs) == 2 else None
