@@ -99,12 +99,17 @@ class Buffer:
     room: int = 0  # elements along `inner`, with padding
     nbytes: int = 0
     cut: int | None = None  # the axis along which cores share it out, and so keep it in their own caches
-    per_thread: bool = False  # each thread has a cache line of its own in it
+    copies: int = 1  # if more, each thread has its own
     offset: int = 0  # in the arena: of the data, or of the pointer to data that lives elsewhere
 
     @property
     def byte_strides(self) -> tuple[int, ...]:
         return tuple(n * self.dtype.itemsize for n in self.strides)
+
+    @property
+    def spacing(self) -> int:
+        """From one copy to the next, with a gap that a core's prefetcher does not cross."""
+        return round_up(self.nbytes + 4 * costs.OVERRUN_BYTES, costs.LINE)
 
     @property
     def plain(self) -> bool:

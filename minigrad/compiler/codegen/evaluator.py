@@ -50,8 +50,8 @@ class Point(NamedTuple):
 
 
 def locate(code: Function, buffer: Buffer) -> str:
-    if buffer.per_thread:
-        return code.offset("%arena", Register(code, "%thread", INT64) * buffer.byte_strides[0] + buffer.offset)
+    if buffer.copies > 1:
+        return code.offset("%arena", Register(code, "%thread", INT64) * buffer.spacing + buffer.offset)
     return (code.load_pointer if buffer.outside else code.offset)("%arena", buffer.offset)
 
 

@@ -228,8 +228,8 @@ class Fuser:
         params = dict(op.params)
         graph, length = params["body"], params["length"]
         body, factors = Fuser(graph, self), _factors(graph)
-        turn = Buffer(f"turn{i}", "turn", (costs.MAX_THREADS, costs.LINE // 4), INDEX, inner=1)
-        row = Affine(0, ((self.expr("load", INDEX, buffer=turn, index=(Affine(), Affine())), 1),))
+        turn = Buffer(f"turn{i}", "turn", (), INDEX)
+        row = Affine(0, ((self.expr("load", INDEX, buffer=turn), 1),))
         sources = [at for at, source in enumerate(graph.ops) if source.name in SOURCES]
         for at, x in zip(sources, op.inputs, strict=True):
             kind = graph.ops[at].name

@@ -167,7 +167,10 @@ def _share_loop(kernel: Kernel, loop: Loop, target: Processor, threads: int) -> 
     loop.rounds = (threads > 1 and _chained(loop.kernels, threads, loop.length)) or _apart(loop.kernels, threads)
     if loop.rounds[0].shares:
         kernel.rows, kernel.chunks = loop.kernels[0].rows, loop.kernels[0].chunks
-        kernel.parallel = loop.turn.per_thread = True
+        kernel.parallel = True
+        own = {store.buffer for inner in loop.kernels for store in inner.stores} - {x.buffer for x in kernel.stores}
+        for buffer in (loop.turn, *own):
+            buffer.copies = threads
 
 
 def _apart(kernels: list[Kernel], threads: int) -> list[Round]:

@@ -57,7 +57,7 @@ def allocate(rounds: list[Round], lasting: list[Buffer], end: int) -> int:
     """
 
     def append(buffer: Buffer) -> int:
-        size = 8 if buffer.outside else buffer.nbytes
+        size = 8 if buffer.outside else buffer.nbytes if buffer.copies == 1 else buffer.copies * buffer.spacing
         buffer.offset = round_up(end, costs.LINE if size > 8 else 8)
         return buffer.offset + size
 
