@@ -339,4 +339,4 @@ def _parts(summed: list[int], kept: list[int], loaded: int) -> tuple[int, int]:
         parts = summed[0]  # a prime number of rows
     if terms // parts <= costs.LONGEST_PART:
         return 0, parts
-    return summed.index(max(summed)), 1 << min(max(summed), terms // (4 * costs.SHORTEST_PART)).bit_length() - 1
+    return summed.index(max(summed)), 1 << min(max(summed), 16 * terms // costs.LONGEST_PART).bit_length() - 1

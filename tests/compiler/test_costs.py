@@ -1,0 +1,69 @@
+"""No threshold may change a result. With tiny ones, small random programs meet the rules meant for large ones."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import minigrad as mg
+from minigrad.compiler import costs
+from minigrad.compiler.runtime import executable, threads
+
+from ..engine.checks import quiet
+from ..engine.test_random_graphs import (
+    assert_agree,
+    assert_compiles_with_gradients,
+    assert_compiles_with_updates,
+    awkward_program,
+    generators,
+)
+
+pytestmark = quiet
+TINY = {
+    "FAR_BYTES": 16,
+    "LARGE_WEIGHT_BYTES": 256,
+    "BORROWED_BYTES": 64,
+    "STAGE_REUSE": 2,
+    "LONG_SUM": 8,
+    "SHORTEST_PART": 2,
+    "LONGEST_PART": 64,
+    "SHORTEST_ROW": 2,
+    "SPARSE": 1,
+    "FEWEST_ROWS": 1,
+    "PARALLEL_CYCLES": 4,
+    "HANDOVER_CYCLES": 0,
+    "TASK_CYCLES": 30,
+    "CUTOFFS": (0,),
+}
+
+
+def assert_loops(program):
+    """The program is a loop's body. One input is a carry, one comes in rows, and the rest stay the same."""
+    rng, count = program.rng, len(program.inputs)
+    carried, by_row, reverse = rng.randrange(count), rng.randrange(count), rng.random() < 0.5
+
+    def total(*inputs):
+        def step(carry, row):
+            given = [carry if i == carried else row if i == by_row else x for i, x in enumerate(inputs)]
+            alike = [x for x in program.run(*given) if x.shape == carry.shape]
+            return carry + 1e-7 * mg.tanh(alike[-1]), program.total(*given)
+
+        last, totals = mg.loop(step, inputs[carried], mg.stack([inputs[by_row]] * 3), reverse=reverse)
+        return last.sum() + (totals * [1, 2, 3]).sum()
+
+    both = mg.value_and_grad(total, tuple(range(count)))
+    assert_agree(program, mg.jit(both)(*program.inputs), both(*program.inputs), 1e-8)
+
+
+@pytest.mark.parametrize("check", [assert_compiles_with_gradients, assert_compiles_with_updates, assert_loops])
+@settings(max_examples=15)
+@given(rng=generators, steps=st.integers(2, 8))
+def test_random_programs_equal_eager_under_tiny_thresholds(check, rng, steps):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MINIGRAD_CACHE", "off")
+        patch.setattr(threads, "thread_count", lambda: 2)
+        for name in rng.sample(sorted(TINY), len(TINY) - 3):
+            patch.setattr(costs, name, TINY[name])
+        try:
+            check(awkward_program(rng, steps, dtypes=("float64",)))
+        finally:
+            executable.compile_graph.cache_clear()
