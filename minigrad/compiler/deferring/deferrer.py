@@ -113,7 +113,7 @@ class Deferrer(Observer):
     @postponed_signals()
     def compute(self, node: Pending) -> None:
         """Python wants a value in mid-step. What waits stays as it is, so looking changes no step's program."""
-        work = Work([node])
+        node.looked_at, work = node.replaces is None, Work([node])
         wholes = [x for x, _ in work.in_order() if x.like is None]  # one gradient costs as much as all of them
         for whole in wholes:
             self._run(Work([whole]), settle=False)

@@ -35,6 +35,7 @@ class Pending(Node):
     result: Any = None
     backing: Node | None = None  # holds the value in a program's own memory, where the next step will overwrite it
     settling: Any = None  # a lock, held while a program computes the value
+    looked_at = False  # by its own thread, in mid-step; if by another, the program's last digits still count
     replaces: Node | None = None  # for the result of an update, the tensor's earlier node
 
     def __init__(self, recipe: Recipe, requires_grad: bool = False) -> None:
@@ -46,11 +47,12 @@ class Pending(Node):
     def value(self) -> Any:
         if self.result is None and self.recipe:
             getattr(current.mode.observer, "compute", _evaluate_alone)(self)
-        if self.result is None:
-            with self.settling:
-                backing = self.backing
-            if backing is not None and (value := backing.value) is not None and self.result is None:
-                self.result = value
+        if (value := self.result) is not None:
+            return value
+        with self.settling:
+            backing = self.backing
+        if backing is not None and (value := backing.value) is not None and self.result is None:
+            self.result = value
         return self.result
 
 
@@ -101,8 +103,9 @@ def evaluate(work: Work) -> None:
     outputs = set(work.outputs)
     with Switch("observer", None), np.errstate(all="ignore"):
         for node, (form, function, sources) in work.in_order():
-            values[node] = function(*[values[x] for x in sources]) if node.result is None else node.result
-            if node.result is None and (node.op or node in outputs or form.like is None):
+            known = node.result
+            values[node] = function(*[values[x] for x in sources]) if known is None else known
+            if node.recipe and node.result is None and (node.op or node in outputs or form.like is None):
                 node.result = values[node]
             for source in sources:
                 uses[source] -= 1

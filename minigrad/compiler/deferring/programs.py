@@ -94,6 +94,7 @@ class Replay:
         del leaves
         for node in work.outputs:
             node.settling, node.replaces, node.recipe = self.lock, None, None
+            node.result = node.result if node.looked_at else None
         vars(work).clear()
         for reference in earlier:
             if (old := reference()) is not None:

@@ -215,12 +215,11 @@ def test_reading_from_elsewhere_changes_nothing(reader):
         try:
             with forced():
                 loop.step(), loop.step(), thread.start()
-                for _ in range(400):
-                    loop.step()
+                losses = [loop.step().item() for _ in range(400)]
         finally:
             ended.set(), thread.join()
             signal.signal(signal.SIGINT, earlier)
-        results.append(loop.weight.numpy().tobytes())
+        results.append((losses, loop.weight.numpy().tobytes()))
     assert results[0] == results[1] and sums and np.isfinite(sums).all()
 
 
