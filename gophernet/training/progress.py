@@ -29,7 +29,9 @@ class ProgressLine:
         """Note that the current epoch has taken `steps` steps, with this mean loss."""
         done = self.history.epochs + min(steps / (self.samples.steps or math.inf), 1)
         if time.perf_counter() - self.shown >= (0.1 if self.live else 10) and done < self.epochs:
-            self.bar.update(self.task, completed=done)
+            # Compiling makes the start look slow, so the pace is measured from after it.
+            is_starting = self.history.epochs == self.first_epoch and time.perf_counter() - self.started < 5
+            self.bar.update(self.task, completed=self.first_epoch if is_starting else done)
             left = self.bar.tasks[0].time_remaining
             self._show(self.history.epochs + 1, loss, "" if left is None else f"{timedelta(seconds=left)} left")
 
@@ -51,7 +53,7 @@ class ProgressLine:
         parts += [f"{name} {values[-1]:.4g}" for name, values in history.metrics.items()]
         line, self.shown = "  ".join([*parts, time_note]).rstrip(), time.perf_counter()
         if self.live:
-            self.bar.start()
             self.bar.update(self.task, description=line, refresh=True)
+            self.bar.start()
         else:
             print(line, file=sys.stderr, flush=True)

@@ -64,7 +64,9 @@ class Compiled:
                 if binding := self._at_hand(signature):
                     self._misses = 0
                 elif self._is_worth_a_trace():
+                    misses, self._misses = self._misses, 0  # a function that is refused is refused every time
                     binding = self._prepare(signature, args, kwargs, others)
+                    self._misses = misses
                 if binding and (
                     not tensors or binding.assigns_to.isdisjoint(tensors)
                 ):  # or it would change in mid-call
