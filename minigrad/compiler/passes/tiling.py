@@ -126,7 +126,7 @@ def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
 class Side(NamedTuple):
     """A loop that a tile may run over, counted in vectors if it is the vector loop."""
 
-    count: int
+    turns: int
     moves_first: bool  # the first factor, or else the second
     multiple: int  # of the tile's side, if not 0
 
@@ -142,7 +142,7 @@ def _best_tile(sides: tuple[Side, ...], depth: int, lanes: int, registers: int) 
     def cycles(tile: dict[int, int]) -> float:
         total, variants = 0.0, 0
         pieces = [
-            [(n, sides[i].count // n), (sides[i].count % n, 1)][: 2 - (sides[i].count % n == 0)]
+            [(n, sides[i].turns // n), (sides[i].turns % n, 1)][: 2 - (sides[i].turns % n == 0)]
             for i, n in tile.items()
         ]
         for choice in itertools.product(*pieces):
@@ -153,7 +153,7 @@ def _best_tile(sides: tuple[Side, ...], depth: int, lanes: int, registers: int) 
             total, variants = total + each * math.prod([times for _, times in choice]), variants + 1
         # Each variant is more code to compile, and rows from an outer loop lie far apart.
         far = sum(vector - 1 - i for i, n in tile.items() if i != vector and n > 1)
-        untiled = math.prod([side.count for i, side in enumerate(sides) if i not in tile])
+        untiled = math.prod([side.turns for i, side in enumerate(sides) if i not in tile])
         return total * untiled * (1 + costs.VARIANT_SHARE * (variants + far / 1.5))
 
     tiles: list[dict[int, int]] = []
@@ -163,9 +163,9 @@ def _best_tile(sides: tuple[Side, ...], depth: int, lanes: int, registers: int) 
             partial = [
                 {**tile, i: n}
                 for tile in partial
-                for n in range(1, min(sides[i].count, (registers - 2) // math.prod(tile.values())) + 1)
+                for n in range(1, min(sides[i].turns, (registers - 2) // math.prod(tile.values())) + 1)
                 if sides[i].multiple % n == 0
-                and (i == vector or len(chosen) == 1 or sides[i].count % n == 0 or set(tile.values()) <= {1})
+                and (i == vector or len(chosen) == 1 or sides[i].turns % n == 0 or set(tile.values()) <= {1})
             ]
         tiles += [tile for tile in partial if math.prod(tile.values()) + min(loads(tile)) + 1 <= registers]
     return min(reversed(tiles), key=cycles)

@@ -64,7 +64,7 @@ class Executable:
         self.once = ctypes.CFUNCTYPE(word, pointer)(self.library.address("once"))
         self.scan = ctypes.CFUNCTYPE(word, pointer, word, word)(self.library.address("scan"))
         self.tuner = SharingTuner(plan.shareable, plan.cycles)
-        self.switchboard = Switchboard([Callout(*callees[number], *buffers) for number, *buffers in plan.calls])
+        self.switchboard = Switchboard([Callout(*callees[n], inputs, output) for n, inputs, output in plan.calls])
 
     def new_arena(self) -> np.ndarray:
         arena = pools.aligned_zeros(self.plan.arena_bytes)
@@ -103,8 +103,8 @@ def _written(x: Buffer | np.integer) -> Any:
 
 
 def _read_buffer(fields: dict[str, Any]) -> Buffer:
-    tuples = {name: tuple(fields[name]) for name in ("shape", "strides")}
-    return Buffer(**fields | tuples | {"dtype": np.dtype(fields["dtype"])})
+    fields.update(shape=tuple(fields["shape"]), strides=tuple(fields["strides"]), dtype=np.dtype(fields["dtype"]))
+    return Buffer(**fields)
 
 
 compile_graph = functools.lru_cache(maxsize=128)(Executable)
