@@ -39,6 +39,8 @@ def test_blocks_are_found_and_keep_their_lines():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_code_runs(page, tmp_path, monkeypatch):
+    if "import onnxruntime" in PAGES[page]:
+        pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     module = ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", module)  # where pickle and dataclasses look for a page's classes

@@ -292,7 +292,7 @@ def test_avif_is_read_or_its_remedy_is_named(scenes, write):
             scenes.encode_picture("grey.avif")
 
 
-@pytest.mark.parametrize("form", ["idx", "csv"])
+@pytest.mark.parametrize("form", ["idx", "csv", "csv with a comma after each row"])
 def test_emnist_is_upright_and_its_classes_are_letters(write, tmp_path, form):
     upright = np.zeros((30, 28, 28), np.uint8)
     upright[:, 2:26, 7:10] = upright[::2, 23:26, 7:21] = upright[1::2, 2:5, 7:21] = upright[1::2, 12:15, 7:18] = 255
@@ -303,7 +303,13 @@ def test_emnist_is_upright_and_its_classes_are_letters(write, tmp_path, form):
             write(idx(numbers), f"set/emnist-letters-{part}-labels-idx1-ubyte")
         problem = load_problem("set")
     else:
-        np.savetxt(text := io.StringIO(), np.column_stack([numbers, stored.reshape(30, -1)]), "%d", ",")
+        np.savetxt(
+            text := io.StringIO(),
+            np.column_stack([numbers, stored.reshape(30, -1)]),
+            "%d",
+            ",",
+            "\n" if form == "csv" else ",\n",
+        )
         train, test = (write(text.getvalue(), f"emnist-letters-{part}.csv") for part in ("train", "test"))
         problem = load_problem(train, test=test)
     for x in (problem.x, problem.x_test):

@@ -23,10 +23,12 @@ _FILE_NAME = re.compile(rf"(?i)emnist[-_]({'|'.join(_CHARACTERS)})[-_](train|tes
 def mend_emnist(table: Table, file_name: str) -> Table:
     """The table of a file named as EMNIST's are, with upright images and characters for classes. Others as they are."""
     named = _FILE_NAME.match(file_name)
-    if not named or table.matrix is None or len(table.columns) != 785:
+    if not named or len(table.columns) != 785:
         return table
-    pixels = table.matrix[:, -784:].reshape(-1, 28, 28).transpose(0, 2, 1).reshape(-1, 784)
-    target: Column = table.columns[table.target or 0]  # the CSV copies have the class first
+    at = table.target or 0  # the CSV copies have the class first
+    stored = table.block([index for index in range(785) if index != at])
+    pixels = stored.reshape(-1, 28, 28).transpose(0, 2, 1).reshape(-1, 784)
+    target: Column = table.columns[at]
     characters = np.array(list(_CHARACTERS[named[1].lower()]))
     if np.isin(target.numbers, np.arange(len(characters))).all():
         target = TextColumn.of(characters[target.numbers.astype(int)].tolist())
