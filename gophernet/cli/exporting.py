@@ -74,7 +74,7 @@ def export(run: Run, output: Path | None) -> None:
     Examples:
       gophernet export digits -o model.onnx
     """
-    from gophernet.interop.onnx.saved_runs import describe_inputs, export_run
+    from gophernet.interop.onnx.run_export import describe_inputs, export_run
 
     with _writing(run, output, ".onnx") as path:
         export_run(run, path)

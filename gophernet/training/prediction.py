@@ -19,7 +19,7 @@ from .inputs import as_inputs, as_tensors, batch_items, count_rows, feed, is_loa
 # A batch is at most this many rows and input values, which keeps the layers' results small.
 _BATCH_ROWS, _BATCH_VALUES = 1024, 1 << 18
 _WHOLE_TILES = 32  # rows
-_MANY_ROWS, _EXPECTED_CALLS = 8192, 1000  # a model that is asked again about this many is taken to be in service
+_MANY_ROWS, _EXPECTED_CALLS = 8192, 1000  # a model that is asked about this many rows is taken to be in service
 
 # Threads may predict with the same layers at once, so only the last of them to finish puts a mode back.
 _holders: Counter[tuple[int, bool]] = Counter()
@@ -100,11 +100,13 @@ class _Predictor:
     def __init__(self) -> None:
         self.deferrer, self.lock, self.many_before = mg.Deferrer(), threading.RLock(), False
 
-    def expect(self, batches: list[Any]) -> int:
+    def expect(self, batches: list[Any]) -> float:
         """How many batches each of these stands for, when it comes to whether compiling will pay."""
         many = len(batches) > 1 and len(batches) * len(mg.leaves_of(batches[0])[0]) >= _MANY_ROWS
-        again, self.many_before = many and self.many_before, many or self.many_before
-        return _EXPECTED_CALLS if again else len(batches)
+        if not many:
+            return len(batches)
+        again, self.many_before = self.many_before, True
+        return _EXPECTED_CALLS if again else math.inf  # later, a last batch of a new size must recur to be compiled
 
 
 def _values(output: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from ..autograd import Node
 MOST_STEPS = 8  # without a limit, a long loop over constants would keep every value alive
 
 
-class Derived(Node):
+class KnownConstant(Node):
     """A constant with the op that made it."""
 
     __slots__ = ("call", "steps")
@@ -22,10 +22,10 @@ def constant_node(value: Any, op: p.Primitive, inputs: tuple[Node, ...], params:
     """The node for a result that needs no gradient."""
     steps = 0
     for source in inputs:
-        if isinstance(source, Derived) or source.name:
-            steps = max(steps, 1 + source.steps if isinstance(source, Derived) else 1)
+        if isinstance(source, KnownConstant) or source.name:
+            steps = max(steps, 1 + source.steps if isinstance(source, KnownConstant) else 1)
     if op is p.detach or not 0 < steps <= MOST_STEPS:
         return Node(value)
-    node = Derived(value)
+    node = KnownConstant(value)
     node.call, node.steps = (op, inputs, params, scope), steps
     return node

@@ -10,14 +10,14 @@ import numpy as np
 
 from .. import primitives as p
 from ..autograd import Node, ancestors, backpropagate, use_rules
-from ..hooks.lineage import Derived
+from ..hooks.lineage import KnownConstant
 from ..hooks.masks import masking
 from ..hooks.modes import Scope, Switch, enable_grad
 from ..hooks.modes import current as thread
 from ..hooks.observer import Compute, Observer
 from ..tensor import NUMBERS, Tensor, go_back, lift
 from ..transforms.loops import Bundle, item
-from .loops import OpenedLoops
+from .loop_bodies import OpenedLoops
 
 Output = Tensor | Callable[[], Tensor]
 
@@ -115,7 +115,7 @@ class Computation:
         if node not in self.calls:
             if node.op and node.inputs:
                 self.calls[node] = Call(node.op, node.inputs, node.params, node.scope)
-            elif isinstance(node, Derived):
+            elif isinstance(node, KnownConstant):
                 self.calls[node] = Call(*node.call)
         return self.calls.get(node)
 

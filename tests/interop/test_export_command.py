@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import gophernet as gn
 from gophernet.cli import main
 from gophernet.experiments.runs import find_run
-from gophernet.interop.onnx.saved_runs import exported_inputs
+from gophernet.interop.onnx.run_export import exported_inputs
 
 from .test_onnx import session
 

@@ -16,7 +16,7 @@ _SYMBOL = re.compile(r"(?<![a-z])[a-zδ][₀-₉]*(?![a-z])")  # one letter, unl
 Number = Annotated[float, Meta(ge=-1e6, le=1e6)]
 
 
-class Setting(Struct, forbid_unknown_fields=True):
+class WalkSetting(Struct, forbid_unknown_fields=True):
     """The values of `WEIGHTS` and `SAMPLE`, in order."""
 
     weights: Annotated[list[Number], Meta(min_length=len(WEIGHTS), max_length=len(WEIGHTS))]
@@ -38,7 +38,7 @@ def _forward(given: dict[str, mg.Tensor], activator: str) -> dict[str, mg.Tensor
     return {str(node.name): node for node in (z1, h1, z2, h2, z3, o, loss)}
 
 
-def walk(asked: Setting, job: Job) -> dict[str, Any]:
+def walk(asked: WalkSetting, job: Job) -> dict[str, Any]:
     """Each equation with its numbers, forward and then backward, and what one update would do."""
     numbers = zip(WEIGHTS + SAMPLE, [*asked.weights, *asked.sample], strict=True)
     given = {name: mg.Tensor(value, requires_grad=name in WEIGHTS, name=name) for name, value in numbers}
@@ -86,7 +86,7 @@ def _in_numbers(formula: str, values: dict[str, float]) -> str:
     return _SYMBOL.sub(number, formula)
 
 
-def _script(setting: Setting) -> str:
+def _script(setting: WalkSetting) -> str:
     names = [name.translate(str.maketrans("₁₂₃₄₅₆", "123456")) for name in WEIGHTS]
     weights = (
         f'{name} = mg.Tensor({value!r}, requires_grad=True, name="{name}")\n'

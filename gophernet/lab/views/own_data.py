@@ -30,7 +30,7 @@ _load = lru_cache(2)(load_source)  # so that a change to the recipe does not rea
 _PREVIEW_ROWS, _PREVIEW_COLUMNS, _PREVIEW_PICTURES = 5, 200, 12
 
 
-class Reading(Struct, forbid_unknown_fields=True):
+class ReadingOptions(Struct, forbid_unknown_fields=True):
     """The fields of `DataOptions` that a page may set. None of them names a file."""
 
     target: str | None = None
@@ -56,11 +56,11 @@ class Changes(Struct, omit_defaults=True, forbid_unknown_fields=True):
     seed: Annotated[int, Meta(ge=0, le=10**9)] | None = None
 
 
-class Setting(Struct, forbid_unknown_fields=True):
+class TrainingSetting(Struct, forbid_unknown_fields=True):
     """An upload's key or a built-in set's name, how to read it, and how to train."""
 
     data: str
-    reading: Reading
+    reading: ReadingOptions
     recipe: Changes
 
     def recipe_for(self, problem: Problem) -> Recipe:
@@ -76,12 +76,12 @@ class OwnData:
         self.uploads, self.out = uploads, out
         self.places = threading.Semaphore(THREADS // 2)  # so that the other views always find a thread
 
-    def _source(self, asked: Setting) -> Source:
+    def _source(self, asked: TrainingSetting) -> Source:
         options = DataOptions.of(**msgspec.structs.asdict(asked.reading))
         built_in = asked.data in BUILT_IN
         return Source(asked.data if built_in else str(self.uploads.path(asked.data)), built_in, options)
 
-    def understand(self, asked: Setting, job: Job) -> dict[str, Any]:
+    def understand(self, asked: TrainingSetting, job: Job) -> dict[str, Any]:
         """The first rows, and either what the reader made of them or its `trouble`, which a choice may mend."""
         source = self._source(asked)
         try:
@@ -103,7 +103,7 @@ class OwnData:
             "command": train_command(named, recipe),
         }
 
-    def train(self, asked: Setting, job: Job) -> dict[str, Any]:
+    def train(self, asked: TrainingSetting, job: Job) -> dict[str, Any]:
         """Train, test and save a run. A cancelled one leaves nothing behind."""
         if not self.places.acquire(blocking=False):
             raise ValueError("Other tabs are training. Wait for one of them, or cancel it.")
@@ -113,7 +113,7 @@ class OwnData:
         finally:
             self.places.release()
 
-    def _train(self, asked: Setting, job: Job) -> Run:
+    def _train(self, asked: TrainingSetting, job: Job) -> Run:
         source = self._source(asked)
         problem = _load(source)
         recipe = asked.recipe_for(problem)

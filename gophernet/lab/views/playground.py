@@ -38,7 +38,7 @@ Rate = Annotated[float, Meta(ge=1e-6, le=100)]
 Epoch = Annotated[int, Meta(ge=0, le=MOST_EPOCHS)]
 
 
-class Setting(Struct, frozen=True, forbid_unknown_fields=True):
+class PlaygroundSetting(Struct, frozen=True, forbid_unknown_fields=True):
     """The data, the network and its training. Each of `rate_changes` is an epoch, and the rate after it."""
 
     points: Points
@@ -59,7 +59,7 @@ class Setting(Struct, frozen=True, forbid_unknown_fields=True):
         if self.loss == "cross-entropy" and not self.points.class_count:
             raise ValueError("cross-entropy needs classes")
 
-    def before(self, epoch: int) -> "Setting":
+    def before(self, epoch: int) -> "PlaygroundSetting":
         """What of this setting has had its effect by the end of `epoch`."""
         return replace(self, rate_changes=tuple(change for change in self.rate_changes if change[0] < epoch))
 
@@ -74,14 +74,14 @@ class Frame(Struct, forbid_unknown_fields=True):
     """A tab asks how things stand after an epoch."""
 
     tab: Annotated[str, Meta(max_length=40)]
-    setting: Setting
+    setting: PlaygroundSetting
     epoch: Epoch
 
 
 class Training:
     """One network on its way."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: PlaygroundSetting) -> None:
         self.setting, self.classes = setting, setting.points.class_count
         self.points, self.answers = setting.points.make(setting.seed)
         self.reach = REACH if setting.points.name == "own" else round(float(abs(self.points).max()) + 0.12, 1)
@@ -255,7 +255,7 @@ def with_l1(outputs, targets):
 """
 
 
-def formulas(asked: Setting, job: Job) -> str:
+def formulas(asked: PlaygroundSetting, job: Job) -> str:
     """The forward and backward equations of one batch, as the engine derives them."""
     training = Training(asked)
     if not len(training.kept):

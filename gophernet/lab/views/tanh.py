@@ -25,7 +25,7 @@ _DIGITS = Source("digits", built_in=True)
 _SPANS = {"sigmoid": 1.0, "tanh": 1.0, "lecun-tanh": 1.7159, "relu": 1.0}
 
 
-class Setting(Struct, forbid_unknown_fields=True):
+class TanhSetting(Struct, forbid_unknown_fields=True):
     """One network, and how it is trained."""
 
     activator: Literal["sigmoid", "tanh", "lecun-tanh", "relu"]
@@ -57,7 +57,7 @@ def _typical(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.array([rows[np.linalg.norm(rows - rows.mean(axis=0), axis=1).argmin()] for rows in groups])
 
 
-def train(asked: Setting, job: Job) -> dict[str, Any]:
+def train(asked: TanhSetting, job: Job) -> dict[str, Any]:
     """Train from the start. Returns the curves, a look inside, and code that does the same."""
     recipe = asked.recipe
     x, y, x_held, y_held = _rows(asked.input_range)
@@ -98,7 +98,7 @@ def train(asked: Setting, job: Job) -> dict[str, Any]:
     }
 
 
-def _script(setting: Setting, model: gn.Sequential) -> str:
+def _script(setting: TanhSetting, model: gn.Sequential) -> str:
     faulty, (low, high) = bool(setting.faults), setting.targets
     imports = "from gophernet.lab.faults import with_faults\n" * faulty
     faults = f"model = with_faults(model, {list(setting.faults)}, rate={setting.rate})\n".replace("'", '"') * faulty

@@ -1,6 +1,6 @@
 """Speed for code that nobody compiled. Its Python runs as ever, but its ops wait, and then run as one program.
 
-`pending.py` has the nodes that wait, `recipes.py` makes them, `programs.py` runs them as machine code, and
+`pending.py` has the nodes that wait, `waiting_ops.py` makes them, `programs.py` runs them as machine code, and
 `deferrer.py` decides when all that is worth while.
 """
 

@@ -26,7 +26,7 @@ from ...tensor import Tensor, go_back, wrap
 from ...transforms.loops import Bundle, loop_op
 from .pending import Pending, Work, evaluate
 from .programs import UNFIT, Replay, roles_of
-from .recipes import NODE, defer_backward, defer_op, defer_update
+from .waiting_ops import NODE, defer_backward, defer_op, defer_update
 
 # Microseconds: to compile a program, and for each of its ops; and to enter one.
 TO_COMPILE, TO_COMPILE_AN_OP, TO_ENTER = 50_000, 500, 60
@@ -180,7 +180,7 @@ class Deferrer(Observer):
             account = self._open_account(key, work, fit=UNFIT not in roles and type(work.outputs[0].like) is not Bundle)
         if account.replay is None and account.saving > 0:
             account.debt, account.runs = account.debt - account.saving * self.weight, account.runs + 1
-            if account.debt < 0 and account.runs >= FEWEST_RUNS:
+            if account.debt < 0 and (account.runs >= FEWEST_RUNS or self.weight == np.inf):
                 self._compile(account, work, roles, updates if settle else {})
         if account.replay:
             account.replay.run(work, settle)
@@ -205,7 +205,7 @@ class Deferrer(Observer):
 
     @contextmanager
     def step(self, repeats: float = 1) -> Iterator[None]:
-        """Defer the ops of a block, which stands for this many like it."""
+        """Defer the ops of a block, which stands for this many like it. Infinity compiles it at once."""
         if is_watched() or not _threads.deferrer:
             yield
             return

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...autograd import NO_PARAMS, Node, _serials
-from ...hooks.lineage import Derived
+from ...hooks.lineage import KnownConstant
 from ...hooks.modes import Switch, current
 
 
@@ -56,7 +56,7 @@ class Pending(Node):
         return self.result
 
 
-class PendingDerived(Pending, Derived):
+class PendingConstant(Pending, KnownConstant):
     """One that drawings can follow back to named inputs."""
 
 

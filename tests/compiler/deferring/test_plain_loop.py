@@ -292,13 +292,13 @@ def test_only_what_repays_it_is_compiled_and_the_bits_repeat(compiles):
     assert len(compiles) == 2
 
 
-def test_predict_compiles_for_many_rows_asked_again_and_follows_the_model(compiles):
+def test_predict_compiles_once_for_many_rows_and_follows_the_model(compiles):
     model, rows = gn.Sequential(gn.Linear(5, 64), gn.LeakyReLU(0.5), gn.Linear(64, 2)), normal(8192, 5)
     for turn in range(4):
         model[0].weight.data *= 1.1
         model[1].negative_slope = 0.1 + turn / 10
         assert_same(gn.predict(model, rows), model(rows))
-        assert len(compiles) == (turn > 0)
+        assert len(compiles) == 1
 
 
 def test_a_rate_that_changes_at_every_call_of_a_jitted_step_costs_few_traces(monkeypatch):

@@ -18,13 +18,13 @@ from ... import primitives as p
 from ...autograd import Node, backpropagate
 from ...graph import typed_number
 from ...hooks import step_for
-from ...hooks.lineage import Derived, constant_node
+from ...hooks.lineage import KnownConstant, constant_node
 from ...hooks.modes import Switch, current
 from ...stand_ins import sketch
 from ...tensor import Tensor, wrap
 from ...transforms.bodies import Body
 from ...transforms.loops import Bundle, item, loop_op
-from .pending import Form, Pending, PendingDerived
+from .pending import Form, Pending, PendingConstant
 
 # Rough microseconds, measured on one core: NumPy's for a call and for each element that it passes over, and ours for
 # keeping track of a node. They only decide when to compile.
@@ -101,9 +101,9 @@ def defer_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any])
     if (
         mode.grad
         and not wanted
-        and isinstance(lineage := constant_node(None, op, sources, params, mode.scope), Derived)
+        and isinstance(lineage := constant_node(None, op, sources, params, mode.scope), KnownConstant)
     ):
-        derived = PendingDerived(recipe)
+        derived = PendingConstant(recipe)
         derived.call, derived.steps = lineage.call, lineage.steps
         return derived
     result = Pending(recipe)
