@@ -23,6 +23,7 @@ from .printing import counting, note, say, say_csv, say_json, say_table
 
 _MOST_CLASSES_SHOWN = 20
 _MANY_PICTURES = 500
+_NOT_CSV = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet"})
 _FILE = click.Path(exists=True, path_type=Path)
 _reading_options = stacked(
     click.option("--encoding", metavar="NAME", help="The file's encoding, if not the training file's."),
@@ -65,6 +66,8 @@ def predict(
         raise click.UsageError("Give --query=VALUES, or --file with a table or a picture.")
     if output and output.exists() and any(map(output.samefile, (*files, run.path))):
         raise ValueError(f"{output} is a file being read. Name another with -o.")
+    if output and output.suffix.lower() in _NOT_CSV:
+        raise ValueError(f"The answers are CSV, which would not open as {output}. Give -o {output.with_suffix('.csv')}")
     as_csv = bool(output) or not all(map(data.is_picture, files))
     (note if as_json or as_csv else say)(f"Using run {run.summary}")
     answers = [

@@ -13,7 +13,8 @@ import numpy as np
 from gophernet.schema import restore
 from gophernet.wording import count_of, listing
 
-from .encode.features import Category, Target
+from .encode.features import Category, Number, Target
+from .encode.percentages import percentages_as_trained
 from .encode.treatments import Block, Columns, Feature
 from .infer.column_kinds import label_beside_pixels
 from .infer.roles import Roles
@@ -145,7 +146,16 @@ class Encoder:
         for feature, index in zip(self.treatment.features, indices, strict=False):
             if isinstance(feature, Category):  # in one typed row, it is most likely a slip
                 feature.refuse_strangers(table, index)
-        return self.treatment.encode(table, indices)[0]
+        return self.treatment.encode(self._as_trained(table, indices), indices)[0]
+
+    def _as_trained(self, table: Table, indices: Sequence[int], target: int | None = None) -> Table:
+        if self.format == 1:
+            return table
+        features = zip(indices, self.treatment.features, strict=False)
+        numeric: dict[int, Number | Target] = {index: each for index, each in features if isinstance(each, Number)}
+        if target is not None and not self.labels:
+            numeric[target] = self.target
+        return percentages_as_trained(table, numeric)
 
     def encode_file(self, path: str | os.PathLike[str], *, labelled: bool = False) -> Rows:
         """Encode every row of a file, matching columns by name, or by position if it has no header.
@@ -183,6 +193,7 @@ class Encoder:
     def encode_table(self, table: Table, *, labelled: bool) -> Rows:
         """As `encode_file`, for a table that has been read."""
         indices, target = self._match(table, "labelled" if labelled else "file")
+        table = self._as_trained(table, indices, target if labelled else None)
         x, notes = self.treatment.encode(table, indices)
         if not labelled or target is None:
             return Rows(x, None, table.notes + notes)

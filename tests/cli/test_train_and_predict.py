@@ -109,6 +109,7 @@ def test_a_table_of_rows_gets_csv_with_probabilities(tables):
     ok("predict flowers --file rows.csv -o answers.csv")
     assert Path("answers.csv").read_text() == text
     assert "being read" in refused("predict flowers --file rows.csv -o ./rows.csv")
+    assert "-o answers.csv" in refused("predict flowers --file rows.csv -o answers.xlsx")
 
 
 def test_pictures_are_shown_and_read():

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct
 
-from gophernet.data.read.cells import positions_of
+from gophernet.data.read.cells import category_key, positions_of
 from gophernet.data.read.table import Table
 from gophernet.schema import Finite, Pair
 from gophernet.wording import listing, quote
@@ -13,6 +13,7 @@ from gophernet.wording import listing, quote
 MISSING = "(missing)"
 """The category of the gaps, in a column that had some in training."""
 
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 
 Scale = Annotated[float, Meta(gt=0, le=1e308)]
 
@@ -110,6 +111,11 @@ class Category(Stored, frozen=True):
         if self.ordered and not any(category[0].isdigit() for category in self.categories):
             encoded = (positions < 0) & (numbers >= 0) & (numbers <= 1)
             positions[encoded] = numbers[encoded] * (len(self.categories) - 1)
+        truths = [_TRUTHS.get(category_key(category)) for category in self.categories if category != MISSING]
+        if truths in ([False, True], [True, False]):  # each program writes these in its own way
+            texts, codes = table.columns[index].spelled
+            meant = np.array([truths.index(_TRUTHS[key]) if key in _TRUTHS else -1 for key in map(category_key, texts)])
+            positions = np.where(positions < 0, meant[codes], positions)
         return positions
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from gophernet.data.infer.dates import DAY, order_of, read_dates
+from gophernet.data.infer.dates import DAY, order_of, read_dates, read_later_dates
 from gophernet.data.read.table import Table
 from gophernet.schema import Finite, Pair
 
@@ -57,7 +57,7 @@ class Moment(Derived, frozen=True):
 
     def read(self, table: Table, index: int, rows: np.ndarray) -> Reading:
         """The inputs of these rows, before scaling."""
-        seconds = read_dates(table, index, self.order)[rows]
+        seconds = read_later_dates(table, index, self.order)[rows]
         gaps = np.isnan(seconds)
         seconds = np.where(gaps, self.fill, seconds)[:, None]
 

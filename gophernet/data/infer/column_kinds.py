@@ -23,6 +23,7 @@ _TARGET_NAMES_AT_AN_END = frozenset({"class", "y", "outcome", "species", "diagno
 _CLASS_NAMES = frozenset({"label", "labels", "class", "digit"})
 # 20241231 and a spreadsheet's 45657 are dates only under such a name.
 _DATE_NAME = r"(?i:^day$|(?<![a-z])(?<!to[ _-])(date|datum|fecha)(?![a-z]))|[a-z](?<!To)Date(?![a-z])"
+_REPEATABLE = frozenset({"ignore", "categorical", "numeric", "text"})
 _FEW = 20  # distinct whole numbers that still look like classes
 
 
@@ -37,7 +38,7 @@ def column_called(table: Table, name: str, purpose: str) -> int:
     if index is None:
         raise ValueError(
             f"{table.source} has no column {quote(name)} for {option(purpose)}. Give one of {listing(table.names)}, "
-            f"or a position from 1 to {count}."
+            f"or a position from 1 to {count}.{' For several, repeat it.' * (',' in name and purpose in _REPEATABLE)}"
         )
     return index
 
@@ -137,6 +138,8 @@ def kind_of_values(column: Column) -> str:
 def treatment_of(table: Table, index: int) -> str:
     """One of `KINDS`, or the reason to leave the column out."""
     column, name = table.columns[index], table.names[index]
+    if table.header and not table.header[index] and 0 < 5 * np.sum(column.categories[1] >= 0) < len(table):
+        return "notes beside the table"
     if isinstance(column, TextColumn) and (kind := _dates_or_words(column)):
         return kind
     if kind_of_values(column) == NUMBER:

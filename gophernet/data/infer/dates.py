@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from functools import lru_cache
 
@@ -29,6 +30,8 @@ _FORMS = [
         rf"([a-z]{{3,9}},? )?{_DAY}[ /-]?{_NAME},?[ /-]?(?P<y>[12]\d{{3}}|\d\d)",
         rf"([a-z]{{3,9}},? )?{_NAME} {_DAY},? {_YEAR}",
         rf"{_NAME}[ -]{_YEAR}",
+        rf"{_NAME}-(?P<y>\d\d)",  # as Excel shows a month
+        rf"(?P<m>0[1-9]|1[0-2])/{_YEAR}",
     )
 ]
 # A zone is passed over: the hour on the local clock says more about the day's rhythm.
@@ -105,3 +108,14 @@ def read_dates(table: Table, index: int, order: str) -> np.ndarray:
                 )
         column.derived[key] = seconds[codes]
     return column.derived[key]
+
+
+def read_later_dates(table: Table, index: int, usual: str) -> np.ndarray:
+    """As `read_dates`, in the `usual` order unless the whole column can be read only in the other."""
+    try:
+        return read_dates(table, index, usual)
+    except ValueError:
+        if usual:
+            with suppress(ValueError):
+                return read_dates(table, index, MONTH_FIRST if usual == DAY_FIRST else DAY_FIRST)
+        raise

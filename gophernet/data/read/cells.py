@@ -26,7 +26,8 @@ _COLOUR_CODE = r"\x1b\[[0-9;]*[A-Za-z]"
 _TYPOGRAPHY = str.maketrans("‘’“”−–—", "''\"\"---")
 # Sign or accountant's bracket, currency, digits with any marks, exponent, and a unit of up to two words.
 _NUMBER = (
-    r"(?P<open>\()?(?P<sign>[-+])?(?:(?P<currency>[$€£¥₹]) ?(?P<late_sign>-)?)?"
+    r"(?P<open>\()?(?P<sign>[-+])?"
+    r"(?:(?P<currency>[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY) ?(?P<late_sign>-)?)?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]{0,60}[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]{1,4})?(?P<minus>-)?"
     r"(?: ?(?P<unit>(?:[kKM]|Mio\.?)? ?[$€£¥₹]|%|°?[^\W\d_]{1,12}(?:/[^\W\d_]{1,6})?|°))?(?(open)\))"
 )

@@ -3,7 +3,7 @@
 import math
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -14,9 +14,12 @@ from .cells import clean, is_no_number, is_number, read_number, repeated, unquot
 from .headers import Row, TextLayout, find_layout, is_remark, split_rows
 from .limits import MAX_TEXT_CELLS, check_size
 from .table import Hints, Table, TextColumn
+from .totals import total_rows
 
 _TOTALS = frozenset({"total", "totals", "grand total", "subtotal"})
-_SUMMARIES = frozenset({"sum", "average", "mean"})  # these could be categories too
+# These could be categories too.
+_SUMMARIES = frozenset({"sum", "average", "mean"})
+_STATISTICS = _SUMMARIES | {"avg", "median", "min", "minimum", "max", "maximum", "count", "std", "stdev"}
 _SINGLY_QUOTED = r"(?m)(?:^|(?<=[,;\t|])) ?'((?:[^'\\\n]|''|\\.){0,100000}+)'(?= ?[,;\t|]|$)"
 _CHUNK_CELLS = 100_000
 _PIXELS = 64  # the fewest in an image
@@ -35,6 +38,10 @@ def read_delimited(lines: list[str], source: str, hints: Hints) -> Table:
         check_size(source, len(body), layout.width, MAX_TEXT_CELLS)
         table = _read_cells(body, layout, source, hints)
         _settle_decimal(table, layout.separator, hints)
+    if not hints.literal and len(table) > 1 and (totals := total_rows(table)):
+        assert table.line_numbers is not None
+        layout.skipped = sorted([*layout.skipped, *(table.line_numbers[row] for row in totals)])
+        table = table.without(totals)
     if twice := repeated(table.names):
         raise ValueError(
             f"{source} has several columns called {listing(twice)}. Rename them, or give "
@@ -116,7 +123,7 @@ def _read_cells(body: list[str], layout: TextLayout, source: str, hints: Hints) 
     spellings: list[dict[str, int]] = [{} for _ in range(layout.width)]
     codes = [array("i") for _ in range(layout.width)]
     line_numbers = array("i")
-    rows = _data_rows(body, layout, source, hints.every_row)
+    rows = _data_rows(body, layout, source, hints)
     while chunk := list(islice(rows, 1 + _CHUNK_CELLS // layout.width)):
         line_numbers.extend(number for number, _ in chunk)
         for seen, column, cells in zip(spellings, codes, zip(*(cells for _, cells in chunk), strict=True), strict=True):
@@ -139,38 +146,48 @@ def _read_cells(body: list[str], layout: TextLayout, source: str, hints: Hints) 
     )
 
 
-def _data_rows(body: list[str], layout: TextLayout, source: str, every_row: bool) -> Iterator[Row]:
+def _data_rows(body: list[str], layout: TextLayout, source: str, hints: Hints) -> Iterator[Row]:
     """The rows at the table's width. Remarks, repeated headers, totals and footnotes go to `layout.skipped`."""
     footer: list[Row] = []  # held back until a later row shows that they were not the end
+    labels: set[str] = set()  # of those rows
     totals_are_data = False
-    previous = None
+    previous, every_row = None, hints.every_row
+    # A sheet's table may start in column B.
+    margin = 0 if hints.literal else next((at for at, name in enumerate(layout.header or []) if name), 0)
     for row in split_rows(body, layout.separator, source, layout.first_line, layout.width if every_row else None):
         number, cells = row
-        first = cells[0].strip().lower()
+        own = cells if any(cells[:margin]) else cells[margin:] or cells
+        first = own[0].strip().lower()
         if first in _TOTALS:  # a table has one total; a second makes the word a category
-            totals_are_data |= any(held[0].strip().lower() == first for _, held in footer)
+            totals_are_data |= first in labels
         # "New York,," may await an answer, but not below a column of numbers.
-        is_sparse_data = every_row and len(cells) == layout.width and not any(cells[1:]) and first[:2] != "# "
+        is_sparse_data = every_row and len(cells) == layout.width and not any(own[1:]) and first[:2] != "# "
         is_sparse_data = is_sparse_data and (not is_number(previous or "") or is_no_number(first))
-        if (is_remark(cells, layout.width) and not is_sparse_data) or _repeats_header(first, cells, layout.header):
+        if (is_remark(cells, layout.width) and not is_sparse_data) or _repeats_header(cells, layout.header):
             layout.skipped.append(number)
         elif (
             previous is not None
             and not (totals_are_data or is_sparse_data)
-            and _may_be_footer(first, cells, previous, layout.width)
+            and (
+                _may_be_footer(first, own, previous, layout.width - len(cells) + len(own))
+                or (first.rstrip(":") in _STATISTICS and labels & _TOTALS and not hints.literal)
+            )
         ):
             footer.append(row)
+            labels.add(first)
         else:
-            totals_are_data |= any(held[0].strip().lower() in _TOTALS for _, held in footer)
+            totals_are_data |= bool(labels & _TOTALS)
             for held in (*footer, row):
                 yield held if len(held[1]) == layout.width else _at_width(held, layout, source)
             footer.clear()
+            labels.clear()
             previous = first or previous or ""
     layout.skipped += [number for number, _ in footer]
 
 
-def _repeats_header(first: str, cells: list[str], header: list[str] | None) -> bool:
-    return header is not None and first == header[0].lower() and [unquoted(clean(cell)) for cell in cells] == header
+def _repeats_header(cells: list[str], header: list[str] | None) -> bool:
+    starts_alike = header is not None and cells[0].strip().lower() == header[0].lower()
+    return starts_alike and [unquoted(clean(cell)) for cell in cells] == header
 
 
 def _may_be_footer(first: str, cells: list[str], above: str, width: int) -> bool:
@@ -200,7 +217,7 @@ def _settle_decimal(table: Table, separator: str, hints: Hints) -> None:
     """Give each column its decimal mark: from its own values, else from the other columns', else from the separator."""
     columns = [column for column in table.columns if isinstance(column, TextColumn)]
     forced, usual = hints.decimal, hints.usual_decimal
-    evidence = [_decimal_evidence(column.spellings) if forced is None else (forced, None) for column in columns]
+    evidence = [decimal_evidence(column.spellings) if forced is None else (forced, None) for column in columns]
     marks = {mark for mark, _ in evidence if mark}
     shared = next(iter(marks)) if len(marks) == 1 and not hints.separator else usual
     for name, column, (mark, doubtful) in zip(table.names, columns, evidence, strict=True):
@@ -214,7 +231,7 @@ def _settle_decimal(table: Table, separator: str, hints: Hints) -> None:
     table.decimal = shared or "."
 
 
-def _decimal_evidence(spellings: Sequence[str]) -> tuple[str | None, str | None]:
+def decimal_evidence(spellings: Iterable[str]) -> tuple[str | None, str | None]:
     """The mark that a column's values demand, if any, and a value that could be read both ways."""
     votes = {".": 0, ",": 0}
     doubtful = None

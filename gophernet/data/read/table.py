@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -106,6 +106,10 @@ class Column:
         """Spellings that are read as another spelling of the same category."""
         return []
 
+    def without(self, rows: Sequence[int]) -> "Column":
+        """The column as if it had never had these rows."""
+        return Column(np.delete(self._values, rows))
+
 
 class TextColumn(Column):
     """A column of cells, kept as its distinct spellings so that each is parsed once.
@@ -140,6 +144,8 @@ class TextColumn(Column):
         read = [read_number(text, self.decimal) for text in self.spellings]
         values, marks = np.array([value for value, *_ in read]), [(currency, suffix) for _, currency, suffix in read]
         if self.literal:
+            is_coded = np.array([currency.isalpha() for currency, _ in marks])  # "USD 12" was a word
+            values[is_coded], marks = np.nan, [mark for mark in marks if not mark[0].isalpha()]
             return values, sorted({(currency or suffix).lower() for currency, suffix in marks} - {""})
         return in_one_unit(values, marks)
 
@@ -202,6 +208,10 @@ class TextColumn(Column):
         pairs = zip(self.spellings, self._labels, strict=True)
         return sorted(text for text, label in pairs if label not in (None, text, tidy_label(text)))
 
+    def without(self, rows: Sequence[int]) -> "TextColumn":
+        used, codes = np.unique(np.delete(self.codes, rows), return_inverse=True)
+        return TextColumn([self.spellings[at] for at in used], codes.astype(np.int32), self.decimal, self.literal)
+
 
 def _numbers_first(name: str) -> tuple[float, str, str]:
     key = sorting_key(name)
@@ -262,6 +272,15 @@ class Table:
             return len(set(numbers.tolist())) == len(numbers)
         return (
             len(numbers) >= 10 and bool((np.diff(numbers) == 1).all()) and (numbers[0] in (0, 1) or len(numbers) > 200)
+        )
+
+    def without(self, rows: Sequence[int]) -> "Table":
+        """The table as if it had never had these rows."""
+        return replace(
+            self,
+            columns=[column.without(rows) for column in self.columns],
+            line_numbers=self.line_numbers and np.delete(self.line_numbers, rows).tolist(),
+            matrix=None if self.matrix is None else np.delete(self.matrix, rows, axis=0),
         )
 
     def place(self, row: int) -> str:

@@ -2,8 +2,6 @@
 
 import csv
 import io
-import re
-import struct
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +10,9 @@ from typing import Any
 from gophernet.wording import listing, option, quote
 
 from .cells import find_names
-from .delimited import read_delimited
+from .delimited import decimal_evidence, read_delimited
 from .limits import MAX_SHEET_CELLS, check_size
+from .sheet_markup import Markup, Merge, survey
 from .table import Hints, Table
 from .unpacking import reporting_damage
 
@@ -25,54 +24,11 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
     return any(name == "content.xml" or name.startswith("xl/") for name in archive.namelist())
 
 
-def _check_extent(archive: zipfile.ZipFile, path: Path) -> None:
-    """Refuse a sheet that spans too many cells. The library sets memory aside for all of them, filled or not."""
-    for member in archive.infolist():
-        with reporting_damage(path):  # this also proves the size that the archive states
-            content = archive.read(member)
-        extent = _open_document_extent if member.filename == "content.xml" else _excel_extent
-        check_size(f"A sheet of {path}", *extent(content), MAX_SHEET_CELLS)
-
-
-def _excel_extent(content: bytes) -> tuple[int, int]:
-    """The rows and columns up to the last value. A cell that has only a format does not count."""
-    if stated := re.match(rb"(?s)\x81\x01\x00.{0,200}?\x94\x01\x10(.{16})", content):  # a binary sheet's dimensions
-        _, last_row, _, last_column = struct.unpack("<4I", stated[1])
-        return last_row + 1, last_column + 1
-    rows, letters = set(), set()
-    for cell in re.finditer(rb"""[<:]c(?:\s[^<>]*?)??\sr=["']([A-Za-z]+)(\d{1,12})[^<>/]*>""", content):
-        letters.add(cell[1])
-        rows.add(cell[2])
-    return max(map(int, rows), default=0), max(map(_column_number, letters), default=0)
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[:9].upper()[::-1]))
-
-
-def _open_document_extent(content: bytes) -> tuple[int, int]:
-    """The rows and columns up to the last value, of the largest sheet. Rows and cells may say that they repeat."""
-    height = width = row = column = rows = 0
-    for match in re.finditer(rb"<table:(table|table-row|(?:covered-)?table-cell)(\s[^>]*)?>", content):
-        repeats = re.search(rb"""-repeated=["'](\d{1,12})""", match[2] or b"")
-        count = int(repeats[1]) if repeats else 1
-        if match[1] == b"table":
-            row = rows = 0
-        elif match[1] == b"table-row":
-            row, rows, column = row + rows, count, 0
-        else:
-            column += count
-            if b"value" in (match[2] or b""):
-                height, width = max(height, row + rows), max(width, column)
-    return height, width
-
-
 def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, hints: Hints) -> Table:
     """The table in the sheet that `hints` name, or else in the only sheet that holds one."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum, load_workbook
 
-    if archive:
-        _check_extent(archive, path)
+    markup = survey(archive, path) if archive else Markup()
     with reporting_damage(path, "damaged, protected by a password, or no workbook"):
         book = load_workbook(io.BytesIO(content))
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
@@ -90,7 +46,7 @@ def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, h
     found = {}
     for name in wanted:
         with reporting_damage(path):
-            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=markup.merges is None)
         if sheet.height:
             found[name] = sheet
         # A sheet of one row or one column holds notes, unless there is nothing better.
@@ -103,15 +59,36 @@ def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, h
     check_size(source, sheet.total_height + 1, sheet.total_width + 1, MAX_SHEET_CELLS)
     text = io.StringIO()
     rows = sheet.to_python(skip_empty_area=False)
-    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    _fill_down(rows, sheet.merged_cell_ranges if markup.merges is None else markup.merges[sheet.name])
+    # Numbers that were typed as text may have decimal commas. Then the true numbers are written to match.
+    typed = (cell for row in rows[:2000] for cell in row if isinstance(cell, str))
+    decimal = hints.decimal or decimal_evidence(typed)[0] or "."
+    csv.writer(text, lineterminator="\n").writerows((_as_text(cell, decimal) for cell in row) for row in rows)
     del rows
     lines = text.getvalue().splitlines(keepends=True)
-    return read_delimited(lines, source, replace(hints, separator=",", decimal=None, usual_decimal="."))
+    table = read_delimited(lines, source, replace(hints, separator=",", decimal=None, usual_decimal=decimal))
+    table.decimal = "."
+    if markup.has_bare_formulas:
+        table.notes.append(
+            "Warning: some formulas were saved without their results, and count as empty. Open the workbook in a "
+            "spreadsheet and save it"
+        )
+    return table
 
 
-def _as_text(cell: Any) -> str:
+def _fill_down(rows: list[list[Any]], merges: list[Merge]) -> None:
+    """A cell that is merged over several rows holds the value of each."""
+    for (top, column), (bottom, _) in merges:
+        if top < len(rows) and column < len(rows[top]) and rows[top][column] != "":
+            for below in range(top + 1, min(bottom + 1, len(rows))):
+                if rows[below][column] != "":  # pandas overstates how far a merge reaches
+                    break
+                rows[below][column] = rows[top][column]
+
+
+def _as_text(cell: Any, decimal: str) -> str:
     if isinstance(cell, float):
-        return f"{cell:.15g}" if abs(cell) < 1e15 else repr(cell)  # spreadsheets show 15 digits
+        return (f"{cell:.15g}" if abs(cell) < 1e15 else repr(cell)).replace(".", decimal)  # spreadsheets show 15 digits
     if isinstance(cell, bool):
         return str(cell).upper()
     return " ".join(str(cell).split())  # on one line, so that line numbers are the sheet's row numbers
