@@ -8,7 +8,7 @@ import numpy as np
 
 from .data import DataOptions, Encoder, Problem, Source
 from .data.problem import Contents
-from .data.read.columnar import frame_table
+from .data.read.formats.columnar import frame_table
 from .data.read.table import Column, Table
 from .experiments.evaluation import probabilities
 from .experiments.learning import Trained, train

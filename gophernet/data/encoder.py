@@ -22,7 +22,7 @@ from .pictures.folders import is_picture_folder, read_test_pictures
 from .pictures.styles import read_picture
 from .read.cells import find_names, repeated
 from .read.formats import is_data_file, read_tables
-from .read.go_formats import as_prepared
+from .read.formats.go_formats import as_prepared
 from .read.queries import query_table, row_table
 from .read.table import Hints, Table
 from .read.unpacking import WESTERN

@@ -15,7 +15,7 @@ from .encoder import Encoder
 from .pictures.folders import is_picture_folder, read_picture_folder
 from .problem import Contents, Problem
 from .read.formats import is_data_file, read_tables
-from .read.go_formats import as_prepared
+from .read.formats.go_formats import as_prepared
 from .read.table import Hints
 from .sources import DataOptions, Source
 

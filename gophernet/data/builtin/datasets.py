@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from gophernet.data.problem import Contents, Problem
-from gophernet.data.read.idx_npz import array_table, parse_idx
+from gophernet.data.read.formats.idx_npz import array_table, parse_idx
 from gophernet.data.read.table import Table, TextColumn
 from gophernet.data.read.unpacking import read_bytes
 from gophernet.data.sources import Source

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gophernet.data.read.idx_npz import parse_idx
+from gophernet.data.read.formats.idx_npz import parse_idx
 from gophernet.data.read.unpacking import read_bytes
 
 FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")

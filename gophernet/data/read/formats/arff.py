@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from .cells import unquoted
-from .delimited import read_delimited, with_double_quotes
-from .table import Hints, Table
+from gophernet.data.read.cells import unquoted
+from gophernet.data.read.delimited import read_delimited, with_double_quotes
+from gophernet.data.read.table import Hints, Table
 
 _ATTRIBUTE = r"""(?i)@attribute\s+('.*?(?<!\\)'|".*?"|[^\s{]+)\s*(\{|\w+)"""
 

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gophernet.data.read.cells import clean, repeated
+from gophernet.data.read.limits import check_size
+from gophernet.data.read.table import Column, Table, TextColumn
+from gophernet.data.read.unpacking import check_unpacked, reporting_damage
 from gophernet.extras import require
 from gophernet.wording import listing
-
-from .cells import clean, repeated
-from .limits import check_size
-from .table import Column, Table, TextColumn
-from .unpacking import check_unpacked, reporting_damage
 
 
 def read_parquet(content: bytes, path: Path) -> Table:

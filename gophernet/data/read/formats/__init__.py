@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
+from gophernet.data.read.delimited import read_delimited
+from gophernet.data.read.table import Hints, Table
+from gophernet.data.read.unpacking import WESTERN, encoding_of, open_archive, read_bytes, text_lines
 from gophernet.wording import option
 
 from .arff import read_arff
 from .columnar import read_parquet
-from .delimited import read_delimited
 from .emnist import mend_emnist
 from .go_formats import read_declared
 from .idx_npz import read_idx_folder, read_npz
-from .table import Hints, Table
-from .unpacking import WESTERN, encoding_of, open_archive, read_bytes, text_lines
 from .workbooks import OLD_EXCEL, is_workbook, read_workbook
 
 _OTHER_FORMATS = {

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gophernet.data.read.cells import find_names
+from gophernet.data.read.delimited import decimal_evidence, read_delimited
+from gophernet.data.read.limits import MAX_SHEET_CELLS, check_size
+from gophernet.data.read.table import Hints, Table
+from gophernet.data.read.unpacking import reporting_damage
 from gophernet.wording import listing, option, quote
 
-from .cells import find_names
-from .delimited import decimal_evidence, read_delimited
-from .limits import MAX_SHEET_CELLS, check_size
 from .sheet_markup import Markup, Merge, survey
-from .table import Hints, Table
-from .unpacking import reporting_damage
 
 OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from gophernet.data.read.cells import clean
+from gophernet.data.read.headers import split_rows
+from gophernet.data.read.limits import MAX_CLASSES
+from gophernet.data.read.table import Column, Table, TextColumn
 from gophernet.wording import count_of, option
-
-from .cells import clean
-from .headers import split_rows
-from .limits import MAX_CLASSES
-from .table import Column, Table, TextColumn
 
 
 def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table | None:

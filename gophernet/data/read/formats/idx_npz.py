@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from gophernet.data.read.limits import check_size
+from gophernet.data.read.table import Column, Table, TextColumn
+from gophernet.data.read.unpacking import read_bytes, reporting_damage
 from gophernet.wording import listing
 
 from .emnist import mend_emnist
-from .limits import check_size
-from .table import Column, Table, TextColumn
-from .unpacking import read_bytes, reporting_damage
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _INPUT_KEYS = ("x", "data", "images", "features", "inputs", "arr0")

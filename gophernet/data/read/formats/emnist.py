@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .table import Column, Table, TextColumn
+from gophernet.data.read.table import Column, Table, TextColumn
 
 _MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"  # the other small letters count as their capitals
 _CHARACTERS = {  # of each part of the set, by class number

@@ -8,8 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from .limits import MAX_SHEET_CELLS, check_size
-from .unpacking import reporting_damage
+from gophernet.data.read.limits import MAX_SHEET_CELLS, check_size
+from gophernet.data.read.unpacking import reporting_damage
 
 _BARE_FORMULA = rb'<c r="\w+"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>|</c>)'
 
