@@ -62,6 +62,7 @@ TASKS_EACH = 8  # for a core, at most; in a chain, more tasks keep less in the c
 FEWEST_ROWS = 7  # a chain needs more rows than this, or each core's tiles would be too low
 ROW_UNITS, DEEP_UNITS = (16, 8, 4), (4, 2, 1)  # the multiples in which rows are shared out; whole images need no more
 DEEP_UNITS_EACH = 16  # at least, for a chain of images, so that one unit's arrays fit in the L2 cache
+HEAVY_CHAIN = 200 * HANDOVER_CYCLES  # beyond this, even shares are worth a few more handovers
 UNEVEN = 1.1  # a smaller unit is taken if a larger one would leave a core this much more than half
 LOOK_AHEAD = 32  # kernels in a row that do not join a chain before it ends, which keeps the search linear
 CUTOFFS = (0, 40_000, 200_000)  # the sizes tried for the smallest kernel to share; one above the last always gains

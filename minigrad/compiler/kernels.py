@@ -199,6 +199,7 @@ class Kernel:
     rows: tuple[Var, int] | None = None  # in a chain: the loop that is shared out, and at what multiples
     parallel: bool = False
     minor: bool = False  # is short code worth more than fast code?
+    in_loop: bool = False  # if so, staging would copy the same weight at every step
     cycles: float = 0.0  # an estimate
     walks: dict[tuple[Expr, ...], list[Expr]] = field(default_factory=dict)
 

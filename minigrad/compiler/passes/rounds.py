@@ -34,6 +34,8 @@ def _find_chains(kernels: list[Kernel], target: Processor) -> tuple[list[list[Ke
         first = next(iter(waiting))
         options = [_grow(waiting, var) for var in _row_loops(first)]
         before, rows = max(options, key=lambda option: _cycles(option[1]), default=([], {}))
+        if _cycles(rows) > costs.HEAVY_CHAIN and _unit(rows) > _unit(_off_lanes(rows) or rows):
+            before, rows = _grow(waiting, rows[first], lanes_too=False)  # lanes over the rows force coarse shares
         if len(rows) < 2 or _cycles(rows) < costs.PARALLEL_CYCLES:
             before, rows = [first], {}
         else:
@@ -63,6 +65,10 @@ def _unit(rows: dict[Kernel, Var]) -> int:
     units = [max(unit, lanes) for unit in (costs.DEEP_UNITS if deep else costs.ROW_UNITS)]
     highest = size // costs.DEEP_UNITS_EACH if deep else size
     return next((x for x in units if x <= highest and round_up(size, 2 * x) <= costs.UNEVEN * size), units[-1])
+
+
+def _off_lanes(rows: dict[Kernel, Var]) -> dict[Kernel, Var]:
+    return {kernel: var for kernel, var in rows.items() if var != kernel.vector}
 
 
 def _is_deep(kernel: Kernel, var: Var) -> bool:
@@ -99,7 +105,7 @@ def _row_loops(kernel: Kernel) -> list[Var]:
     return [var for var in enough if is_separable(kernel, var) and var not in staged and var not in woven]
 
 
-def _grow(waiting: dict[Kernel, None], seed: Var) -> tuple[list[Kernel], dict[Kernel, Var]]:
+def _grow(waiting: dict[Kernel, None], seed: Var, lanes_too: bool = True) -> tuple[list[Kernel], dict[Kernel, Var]]:
     """The chain that starts with the first kernel's loop `seed`, and the kernels that must move ahead of it."""
     before: list[Kernel] = []
     rows: dict[Kernel, Var] = {}
@@ -109,6 +115,7 @@ def _grow(waiting: dict[Kernel, None], seed: Var) -> tuple[list[Kernel], dict[Ke
     misses = 0
     for kernel in waiting:
         loops = [var for var in _row_loops(kernel) if var.size == seed.size] if rows else [seed]
+        loops = [var for var in loops if lanes_too or var != kernel.vector]
         free = left_out.isdisjoint(kernel.after)
         found = next(((x, new) for x in loops if free and (new := _own_rows(kernel, x, axes, read))), None)
         if found:

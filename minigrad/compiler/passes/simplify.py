@@ -333,10 +333,12 @@ def _parts(summed: list[int], kept: list[int], loaded: int) -> tuple[int, int]:
     if terms < costs.LONG_SUM:
         return 0, 1
     most = max(1, min(terms // costs.SHORTEST_PART, max(16, math.isqrt(terms) // 8), room))
-    divisors = [parts for parts in range(1, most + 1) if summed[0] % parts == 0]
-    parts = max(divisors, key=lambda parts: (parts % 2 == 0, parts))  # cores come in pairs
-    if parts == 1 < most and len(summed) > 1 and summed[0] <= room:
-        parts = summed[0]  # a prime number of rows
+    options = [(0, summed[0])] if len(summed) > 1 and 1 < most < summed[0] <= room else []  # each row by itself
+    for axis, size in enumerate(summed):
+        divisors = [parts for parts in range(2, most + 1) if size % parts == 0]
+        if divisors:  # an even number, if there is one, since cores come in pairs
+            options.insert(len(options) if axis else 0, (axis, max(divisors, key=lambda n: (n % 2 == 0, n))))
+    axis, parts = [*options, (0, 1)][0]
     if terms // parts <= costs.LONGEST_PART:
-        return 0, parts
+        return axis, parts
     return summed.index(max(summed)), 1 << min(max(summed), 16 * terms // costs.LONGEST_PART).bit_length() - 1

@@ -14,7 +14,7 @@ from ..processor import Processor
 from .vectorize import can_stage, is_scattered, reuse, vector_factor
 
 
-def tile_all(kernels: list[Kernel], target: Processor) -> None:
+def tile_all(kernels: list[Kernel], target: Processor, in_loop: bool = False) -> None:
     """Unrolling the smallest kernels would cost more in compiling than it saves. Like kernels are treated alike."""
     totals: defaultdict[float, float] = defaultdict(float)
     for kernel in kernels:
@@ -23,7 +23,8 @@ def tile_all(kernels: list[Kernel], target: Processor) -> None:
     below = dict(zip(sizes, itertools.accumulate(totals[size] for size in sizes), strict=True))
     for kernel in kernels:
         kernel.minor = below[kernel.cycles] < costs.MINOR_SHARE * below[sizes[-1]]
-        tile_all(kernel.loop.kernels, target) if kernel.loop else choose_tiles(kernel, target)
+        kernel.in_loop = in_loop
+        tile_all(kernel.loop.kernels, target, in_loop=True) if kernel.loop else choose_tiles(kernel, target)
 
 
 def choose_tiles(kernel: Kernel, target: Processor) -> None:
@@ -33,7 +34,7 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
         large = (
             volume(factor.vars) * factor.dtype.itemsize > costs.FAR_BYTES and reuse(kernel, factor) >= costs.STAGE_REUSE
         )
-        if is_scattered(factor, vector) or (large and factor.buffer.room > 4 * kernel.lanes):
+        if is_scattered(factor, vector) or (large and not kernel.in_loop and factor.buffer.room > 4 * kernel.lanes):
             kernel.staged = factor
     kernel.whole_vectors = _may_overrun(kernel, accesses)
     _order_loops(kernel, factor)
