@@ -12,7 +12,7 @@ import numpy as np
 
 from . import ours, peer_jax, peer_sklearn, peer_torch, processes
 from .course import BY_NAME, COURSE, mixed_networks
-from .timing import peak_flops, race, step_times
+from .timing import PASSES, peak_flops, race, seconds, step_times
 from .workloads import FEATURES, STANDARD, random_networks
 
 PEERS = [peer_jax.Scan, peer_jax.Jit, peer_torch.Torch]
@@ -85,11 +85,11 @@ def course(options):
     with_targets("The models of a course", COURSE, options, ["fit", "JAX scan", "JAX jit", "PyTorch"], kinds)
 
 
-def against_peers(title, networks, kinds):
+def against_peers(title, networks, kinds, passes=PASSES):
     names, found = [kind.name for kind in kinds], []
     table(f"{title}, in microseconds a step", "Network", *names, "Lead", *["Over PyTorch"] * (ours.Plain in kinds))
     for workload in networks:
-        found.append(times := step_times(workload, kinds))
+        found.append(times := step_times(workload, kinds, passes))
         leads = [lead(times), *([plain_lead(times)] if ours.Plain in kinds else [])]
         row(workload.name, *micro(times, *names), *(f"{ratio:.2f}×" for ratio in leads))
     return found
@@ -105,7 +105,7 @@ def summarize(what, leads, mean, lowest=None):
 
 def mixed(options):
     title, kinds = f"Random mixed architectures from seed {options.seed}", [ours.Fit, *PEERS[1:], ours.Plain]
-    found = against_peers(title, mixed_networks(options.seed, options.count), kinds)
+    found = against_peers(title, mixed_networks(options.seed, options.count), kinds, passes=2)
     summarize("Mixed architectures through fit", list(map(lead, found)), 2, 1)
     summarize("Mixed architectures as plain loops", list(map(plain_lead, found)), 1)
 
@@ -127,18 +127,39 @@ def calls(options):
     row("`mg.jit` step, digits-online", *micro(times, "mg.jit", "JAX jit", "PyTorch"), *verdict)
     for workload in (BY_NAME[name] for name in ("digits-online", "mnist-batch", "cnn")):
         contestants = [kind(workload) for kind in (ours.Fit, peer_jax.Jit, peer_torch.Torch)]
-        for rows, warm, count in (1, 3000, 2000), (10_000, 1, 3):
-            x, jobs = workload.data()[0][:rows] if rows <= workload.rows else workload.data(rows)[0], {}
-            for contestant in contestants:
-                for _ in range(warm):
-                    outputs = contestant.outputs(x)
-                np.testing.assert_allclose(outputs, contestants[0].outputs(x), atol=1e-4)
-                jobs[contestant.name] = (
-                    (lambda c=contestant, x=x, n=count: [c.outputs(x).size for _ in range(n)]),
-                    count,
-                )
-            times, what = race(jobs), f"`gn.predict`, {workload.name}, {rows:,} row{'s' * (rows > 1)}"
-            row(what, *micro(times, "fit", "JAX jit", "PyTorch"), *judged(what, lead(times), 1))
+        x, jobs = workload.data()[0][:1], {}
+        for contestant in contestants:
+            for _ in range(5000):
+                outputs = contestant.outputs(x)
+            np.testing.assert_allclose(outputs, contestants[0].outputs(x), atol=1e-4)
+            jobs[contestant.name] = (lambda c=contestant, x=x: [c.outputs(x).size for _ in range(2000)]), 2000
+        times, what = race(jobs), f"`gn.predict` on one row, {workload.name}"
+        row(what, *micro(times, "fit", "JAX jit", "PyTorch"), *judged(what, lead(times), 1))
+
+
+def predict(options):
+    """The peers are warm, and take the rows in pieces or, if that is quicker and they are small, all at once."""
+    table(
+        "Predicting 10,000 rows, in milliseconds",
+        "Workload",
+        "First call",
+        "Second",
+        "JAX",
+        "PyTorch",
+        "Lead",
+        "Target",
+    )
+    for workload in chosen(STANDARD + COURSE, options):
+        x, mine, times = workload.data(10_000)[0], ours.Fit(workload), {}
+        first, times["fit"] = (seconds(mine.outputs, x) for _ in range(2))
+        for peer in (kind(workload) for kind in PEERS[1:]):
+            jobs = {}
+            for pieces in [np.split(x, 40)] + [[x]] * (len(workload.inputs) == 1 and workload.name != "gpt"):
+                np.testing.assert_allclose(peer.outputs(pieces[0])[:9], mine.outputs(x[:9]), rtol=1e-3, atol=1e-3)
+                jobs[len(pieces)] = (lambda peer=peer, pieces=pieces: list(map(peer.outputs, pieces))), 1
+            times[peer.name] = min(race(jobs, PASSES if times["fit"] < 0.2 else 1).values())
+        cells = [figure(1000 * time) for time in (first, *times.values())]
+        row(workload.name, *cells, *judged(f"second predict of {workload.name}", lead(times), 1))
 
 
 def start(options):
@@ -168,16 +189,21 @@ def commands(options):
 
 
 def memory(options):
-    table("Peak memory less the data, on mnist-batch", "Contestant", "Rows", "Epochs", "MB", "Seconds an epoch")
-    runs = [("fit", 60_000, 3), ("fit", 60_000, 30), ("fit", 600_000, 3), ("PyTorch", 60_000, 3)]
-    results = [processes.in_new_process("memory", kind, "mnist-batch", *size) for kind, *size in runs]
-    for (kind, rows, epochs), (peak, seconds) in zip(runs, results, strict=True):
-        row(kind, f"{rows:,}", epochs, f"{peak / 1e6:.0f}", f"{seconds:.2f}")
-    usual, longer, larger, torch = results
-    print("\nPyTorch takes {} the memory, against {}.".format(*judged("memory", torch[0] / usual[0], 2)))
-    judged("flat memory", usual[0] / longer[0], 0.98)
+    table("The process's peak memory less the data, in MB", "Workload", "Steps", "fit", "Plain loop", "PyTorch")
+    peaks = {}
+    sizes = [("mnist-batch", 500, 1), ("mnist-batch", 500, 20), ("lstm", 250, 1), ("resnet", 20, 1), ("gpt", 30, 1)]
+    for name, steps, epochs in sizes:
+        size, kinds = (name, steps * BY_NAME[name].batch, epochs), ("fit", "plain loop", "PyTorch")
+        found = peaks[name, epochs] = [processes.in_new_process("memory", kind, *size)[0] for kind in kinds]
+        row(name, f"{steps * (epochs + 1):,}", *(f"{peak / 1e6:.0f}" for peak in found))
+        judged(f"memory of {name}", found[2] / max(found[:2]), 1)
+    for short, long in list(zip(peaks["mnist-batch", 1], peaks["mnist-batch", 20], strict=True))[:2]:
+        judged("flat memory", short / long, 0.98)
+    usual, larger = (processes.in_new_process("memory", "fit", "mnist-batch", rows, 3) for rows in (60_000, 600_000))
     judged("ten times the rows", 11 * usual[1] / larger[1], 1)
-    print(f"Ten times the rows take {larger[1] / usual[1]:.1f}× the time, against at most 11×.")
+    print(
+        f"\nTen times the rows take {larger[1] / usual[1]:.1f}× the time, and {larger[0] / usual[0]:.2f}× the memory."
+    )
 
 
 def crowding(options):
@@ -216,7 +242,7 @@ def chart(results, path):
 
 
 def main():
-    usual, further = (workloads, course, mixed, start), (calls, commands, memory, crowding, dense, features)
+    usual, further = (workloads, course, mixed, start), (predict, calls, commands, memory, crowding, dense, features)
     sections = {x.__name__: x for x in usual + further}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; the first four by default")

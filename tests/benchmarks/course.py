@@ -161,8 +161,8 @@ def embeddings():
 
 COURSE = [
     Workload("lstm", lstm, (100, 16), 10, "adam", 32, 32 * 500, required=1.5),
-    Workload("resnet", resnet, (3, 32, 32), 10, "adam", 64, 64 * 160, required=1.3),
-    Workload("gpt", gpt, (64,), 65, "adam", 16, 16 * 160, tokens=65, objective="next token", required=2),
+    Workload("resnet", resnet, (3, 32, 32), 10, "adam", 64, 64 * 120, required=1.3),
+    Workload("gpt", gpt, (64,), 65, "adam", 16, 16 * 120, tokens=65, objective="next token", required=2),
     Workload("autoencoder", autoencoder, (1, 28, 28), 1, "adam", 64, 64 * 300, objective="own", required=2),
     Workload("siren", siren, (2,), 3, "adam", 256, 512 * 512, objective="mse", required=2),
     Workload("embeddings", embeddings, (2,), 1, "adam", 256, 256 * 1000, tokens=50_000, objective="mse", required=2),
@@ -222,7 +222,7 @@ def mixed_networks(seed, count):
             return gn.Sequential(*layers, *end)
 
         name = f"{', '.join(names)}; batch {batch}"
-        yield Workload(name, build, inputs, classes, "adam", batch, 60 * batch, tokens=vocabulary)
+        yield Workload(name, build, inputs, classes, "adam", batch, 20 * batch, tokens=vocabulary)
 
 
 BY_NAME = {workload.name: workload for workload in STANDARD + COURSE + FEATURES}

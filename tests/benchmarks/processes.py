@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-KINDS = {"fit": ("ours", "Fit"), "PyTorch": ("peer_torch", "Torch")}
+KINDS = {"fit": ("ours", "Fit"), "plain loop": ("ours", "Plain"), "PyTorch": ("peer_torch", "Torch")}
 
 
 def in_new_process(*args, cache="off"):

@@ -29,7 +29,7 @@ def race(jobs, passes=PASSES):
     times = {name: [] for name in jobs}
     for _ in range(passes):
         for name, (function, units) in jobs.items():
-            time.sleep(0.1)  # the last contestant's threads may still be spinning
+            time.sleep(0.05)  # the last contestant's threads may still be spinning
             times[name].append(seconds(function) / units)
     return {name: statistics.median(values) for name, values in times.items()}
 
@@ -70,8 +70,7 @@ def _job(workload, contestant):
         rows = batch * min(len(x) // batch, max(CHECKED_STEPS, int(SECONDS / each)))
         x, y = x[:rows], y[:rows]
     goal, epochs = FIT_SECONDS if whole else SECONDS, 1
-    if not whole or len(x) % batch:  # there may be more to compile for this length
-        contestant.train(x, y, 1)
+    contestant.train(x, y, 1)  # there may be more to compile for this number of rows
     while (taken := seconds(contestant.train, x, y, epochs)) < 0.6 * goal:
         epochs = math.ceil(epochs * goal / taken)
     return (lambda: contestant.train(x, y, epochs)), epochs * len(x) / batch
