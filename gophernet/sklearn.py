@@ -164,7 +164,8 @@ class Network(BaseEstimator):
 
     def _inputs(self, x: Any) -> np.ndarray:
         if self.encoder_:
-            return self.encoder_.treatment.encode(self._table(x), self._columns, checked=False)[0]
+            table = self.encoder_.as_trained(self._table(x), self._columns)
+            return self.encoder_.treatment.encode(table, self._columns, checked=False)[0]
         centred = check_array(x, dtype=_FLOATS, ensure_all_finite="allow-nan") - self.centre_
         centred /= self.spread_
         centred[np.isnan(centred)] = 0  # a gap gets the centre

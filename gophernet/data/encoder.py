@@ -146,9 +146,10 @@ class Encoder:
         for feature, index in zip(self.treatment.features, indices, strict=False):
             if isinstance(feature, Category):  # in one typed row, it is most likely a slip
                 feature.refuse_strangers(table, index)
-        return self.treatment.encode(self._as_trained(table, indices), indices)[0]
+        return self.treatment.encode(self.as_trained(table, indices), indices)[0]
 
-    def _as_trained(self, table: Table, indices: Sequence[int], target: int | None = None) -> Table:
+    def as_trained(self, table: Table, indices: Sequence[int], target: int | None = None) -> Table:
+        """The table with the percentages in these columns as training had them: as 12% or as 0.12."""
         if self.format == 1:
             return table
         features = zip(indices, self.treatment.features, strict=False)
@@ -193,7 +194,7 @@ class Encoder:
     def encode_table(self, table: Table, *, labelled: bool) -> Rows:
         """As `encode_file`, for a table that has been read."""
         indices, target = self._match(table, "labelled" if labelled else "file")
-        table = self._as_trained(table, indices, target if labelled else None)
+        table = self.as_trained(table, indices, target if labelled else None)
         x, notes = self.treatment.encode(table, indices)
         if not labelled or target is None:
             return Rows(x, None, table.notes + notes)

@@ -112,6 +112,14 @@ def test_a_table_of_rows_gets_csv_with_probabilities(tables):
     assert "-o answers.csv" in refused("predict flowers --file rows.csv -o answers.xlsx")
 
 
+def test_a_report_gives_a_test_file_s_fractions_as_the_percentages_of_training():
+    Path("rates.csv").write_text("x,rate\n" + "".join(f"{n % 7},{n}%\n" for n in range(10, 50)))
+    Path("later.csv").write_text("x,rate\n1,0.3725\n2,0.25\n")
+    ok("train rates.csv --target rate --test later.csv --members 1 --epochs 1")
+    ok("report rates")
+    assert ">37.25<" in Path("rates.html").read_text("utf-8")
+
+
 def test_pictures_are_shown_and_read():
     ok("train digits --preset cnn -epochs=3")
     picture = Image.new("L", (200, 200), 230)

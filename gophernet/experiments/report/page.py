@@ -96,7 +96,9 @@ def _test(run: Run) -> dict[str, Any] | None:
             truth, answer = encoder.labels[y[row]], encoder.labels[answers[row]]
             return {"truth": truth, "answer": answer, "degree": f"{shares[row, answers[row]]:.0%}"}
     else:
-        truths, values = encoder.target.read(table, encoder.match_labelled(table)[1])[places], encoder.decode(outputs)
+        inputs, target = encoder.match_labelled(table)
+        truths = encoder.target.read(encoder.as_trained(table, inputs, target), target)[places]
+        values = encoder.decode(outputs)
         worst = np.argsort(-np.abs(values - truths), kind="stable")
         title = encoder.target_name + (f" ({encoder.target.unit})" if encoder.target.unit else "")
         test["scatter"] = charts.predicted_against_true(truths, values, title)

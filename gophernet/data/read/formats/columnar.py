@@ -13,6 +13,8 @@ from gophernet.data.read.unpacking import check_unpacked, reporting_damage
 from gophernet.extras import require
 from gophernet.wording import listing
 
+_TRUTHS_AND_GAPS = {"True": 1.0, "False": 0.0} | dict.fromkeys(("None", "nan", "<NA>"), np.nan)
+
 
 def read_parquet(content: bytes, path: Path) -> Table:
     """The table in a Parquet file. Columns of lists, records or bytes are passed over with a note."""
@@ -67,6 +69,8 @@ def _column(values: np.ndarray) -> Column:
         return Column(values.astype(np.uint8) if values.dtype.kind == "b" else values)
     if values.dtype.kind == "m":
         return Column(values / np.timedelta64(1, "s"))
+    if values.dtype.kind == "O" and all(str(cell) in _TRUTHS_AND_GAPS and not isinstance(cell, str) for cell in values):
+        return Column(np.array([_TRUTHS_AND_GAPS[str(cell)] for cell in values]))  # as they would be without the gaps
     cells = values.astype(str) if values.dtype.kind == "M" else values
     return TextColumn.of(["" if cell is None or str(cell) == "NaT" else str(cell) for cell in cells.tolist()])
 
