@@ -135,7 +135,7 @@ def mixed_frame(rows=300):
             "note": [f"note number {i} {random.choice(['urgent', 'routine'])}" for i in range(rows)],
         }
     )
-    terms = [frame.town == "York", frame.grade == 20, frame.when.dt.weekday > 4, frame.note.str.endswith("urgent")]
+    terms = [frame.town == "York", frame.grade == 20, frame.when.dt.day_of_week > 4, frame.note.str.endswith("urgent")]
     return frame, 100 + 10 * sum(term.to_numpy(float) for term in terms) + frame["size"].fillna(5).to_numpy()
 
 

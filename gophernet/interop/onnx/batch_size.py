@@ -17,8 +17,9 @@ import minigrad as mg
 _TRACED_ROWS = (3, 4, 7, 130)
 # With so few rows a slice can be everything and an axis can vanish, so the ops differ; the outputs must not.
 _CHECKED_ROWS = (1, 2)
-# One more trace looks for a threshold, as in x[:1000]. It has fewer rows if a result would be too large.
-_MOST_ROWS, _MOST_VALUES = 100_003, 2**24
+# One more trace looks for a threshold, as in x[:1000]. It has fewer rows if a result would be too large,
+# or if each row is a step of a loop.
+_MOST_ROWS, _MOST_STEPS, _MOST_VALUES = 100_003, 2003, 2**24
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ def trace(model: Callable[..., Any], examples: list[np.ndarray], free_batch: boo
 def _affordable_rows(program: GeneralGraph) -> int:
     shapes = {step.shape for step in program.steps.values() if step.name != "windows"}  # those take no memory
     growing = [shape for shape in shapes if any(isinstance(size, Growing) for size in shape)]
-    rows = _MOST_ROWS
+    loops_over_rows = any(isinstance(step.params.get("length"), Growing) for step in program.steps.values())
+    rows = _MOST_STEPS if loops_over_rows else _MOST_ROWS
     while rows and any(math.prod(_at(shape, rows)) > _MOST_VALUES for shape in growing):
         rows //= 2
     return rows
