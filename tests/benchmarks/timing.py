@@ -1,6 +1,7 @@
 """Timing contestants side by side, after checking that they compute the same thing."""
 
 import ctypes
+import functools
 import math
 import statistics
 import threading
@@ -76,6 +77,7 @@ def _job(workload, contestant):
     return (lambda: contestant.train(x, y, epochs)), epochs * len(x) / batch
 
 
+@functools.cache
 def peak_flops():
     """Measured: independent float32 multiply-adds in registers, on every core at once."""
     target, declarations, chains, turns = native.host(), {}, 12, 30_000_000
@@ -99,4 +101,4 @@ def peak_flops():
         for worker in workers:
             worker.join()
 
-    return 2 * chains * lanes * turns * len(memory) / min(seconds(everywhere) for _ in range(10))
+    return 2 * chains * lanes * turns * len(memory) / min(seconds(everywhere) for _ in range(30))

@@ -160,7 +160,7 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
             each = costs.MULTIPLY_ADD_CYCLES + costs.LOAD_CYCLES / rows
         elif can_stage(kernel, factor, vector):
             each = costs.MULTIPLY_ADD_CYCLES + (1 + costs.TRANSPOSE_CYCLES * lanes) / rows
-        if is_large_weight(factor) and factor.buffer.inner is None:
+        if is_large_weight(factor) and factor.buffer.inner is None and volume(factor.vars) > volume(kernel.outer):
             each += costs.INTERLEAVED_CYCLES / rows
         if _slides(factor, vector):
             each *= 2  # vectors across a sliding window would leave the result in a poor layout for pooling
