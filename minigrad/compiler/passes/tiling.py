@@ -116,7 +116,7 @@ def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
     vector, lanes = kernel.vector, kernel.lanes
     assert vector
     moves = {var: tuple(var in factor.vars for factor in kernel.factors) for var in kernel.outer}
-    loops = [*[var for var in kernel.outer if sum(moves[var]) == 1 and var != vector][-3:], vector]
+    loops = [*[var for var in kernel.outer if sum(moves[var]) == 1 and var != vector][-5:], vector]
     shared, unit = kernel.rows or (None, 0)
     widths = {var: lanes if var == vector else 1 for var in loops}
     sides = [Side(-(-var.size // n), moves[var][0], unit // n if var == shared else 0) for var, n in widths.items()]
