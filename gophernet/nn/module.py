@@ -65,11 +65,6 @@ class Module:
         """Call `hook(module, inputs)` before each `forward`. Anything that it returns replaces the inputs."""
         return Hook(self, hook, before=True)
 
-    def __getattr__(self, name: str) -> Any:
-        if advice := mg.idioms.advice(f"Module.{name}"):
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}. {advice}")
-        return object.__getattribute__(self, name)  # raises Python's own error, or that of a property
-
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
 
@@ -237,6 +232,9 @@ class Module:
                 yield key, repr(x)
             elif is_parameter(x) and not self._built_in:  # a built-in layer's arguments say enough
                 yield key, f"Parameter(shape={x.shape})"
+
+
+mg.idioms.add_hints(Module, "Module.")
 
 
 class Layer(Module):

@@ -16,6 +16,8 @@ from ..hooks.modes import current, no_grad, refuse_cutting
 from ..tensor import NUMBERS, Tensor, apply, as_tensor
 from .indexing import getitem, is_mask
 
+_ARRAYS = (np.ndarray, np.generic)
+
 
 def detach(x: Any) -> Tensor:
     """The same values with no graph behind them."""
@@ -119,10 +121,7 @@ def update(rule: Callable[..., Sequence[Any]], targets: Sequence[Tensor], *other
         raise ValueError(f"The rule gave {len(results)} results for {len(targets)} targets. Return one for each.")
     for target, value in zip(targets, results, strict=True):
         old = target.node
-        fits = isinstance(value, (np.ndarray, np.generic)) and (value.shape, value.dtype) == (
-            target.shape,
-            target.dtype,
-        )
+        fits = isinstance(value, _ARRAYS) and value.shape == old.like.shape and value.dtype == old.like.dtype
         if fits and not (old.op or target.origin or type(target) is Data):  # all that `change` would check
             node = target.node = Node(value, old.requires_grad)
             node.name, node.cell = old.name, old.cell

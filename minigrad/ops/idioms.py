@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -103,6 +103,25 @@ _ADVICE = {
 def advice(name: str) -> str:
     """What to write for PyTorch's `name`, or "" if the table does not know it."""
     return _ADVICE.get(name, "")
+
+
+class Hint:
+    """A class attribute that is missing, and says what to write. A `__getattr__` would slow down every other one."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self.__doc__ = name, text
+
+    def __get__(self, instance: Any, owner: type) -> NoReturn:
+        raise AttributeError(f"{owner.__name__} has no attribute {self.name!r}. {self.__doc__}")
+
+
+def add_hints(kind: Any, prefix: str = "", more: dict[str, str] | None = None) -> None:
+    """Give a class a `Hint` for each name that it lacks, of those in the table after `prefix`, and of `more`."""
+    own = {name.removeprefix(prefix): text for name, text in _ADVICE.items() if name.startswith(prefix)}
+    hints = {name: text for name, text in ((more or {}) | own).items() if "." not in name and not hasattr(kind, name)}
+    for name, text in hints.items():
+        setattr(kind, name, Hint(name, text))
+    kind.__dir__ = lambda self: [name for name in object.__dir__(self) if name not in hints or hasattr(self, name)]
 
 
 def with_hints(function: Function) -> Function:

@@ -16,7 +16,7 @@ from ..hooks.aliases import alias, origin_of
 from ..hooks.modes import current
 from ..tensor import Tensor
 from . import assignment, elementwise, handover, indexing, neural, products, reductions, sequences, shapes
-from .idioms import advice, with_hints
+from .idioms import add_hints, advice, with_hints
 
 
 class Methods(p.Operand):
@@ -69,11 +69,6 @@ class Methods(p.Operand):
     def taken_from(self: Any) -> Tensor | None:
         """The tensor that this is a slice, reshape, `detach()` or `.data` of, if that still exists."""
         return origin_of(self, otherwise=self.owner if isinstance(self, assignment.Data) else None)
-
-    def __getattr__(self, name: str) -> Any:
-        ours = any(name in vars(module) for module in (elementwise, neural, products, reductions, sequences, shapes))
-        hint = advice(name) or (f"Write `mg.{name}(t, ...)`." if ours and not name.startswith("_") else "")
-        raise AttributeError(f"A tensor has no attribute {name!r}. {hint}".strip())
 
     # Shape
 
@@ -187,3 +182,12 @@ for _name, _member in vars(Methods).items():
     if callable(_member) or isinstance(_member, property):
         setattr(Tensor, _name, _member)
 Tensor.backward = with_hints(Tensor.backward)  # type: ignore[method-assign]
+add_hints(
+    Tensor,
+    more={
+        name: f"Write `mg.{name}(t, ...)`."
+        for module in (elementwise, neural, products, reductions, sequences, shapes)
+        for name, function in vars(module).items()
+        if getattr(function, "__module__", None) == module.__name__ and not name.startswith("_")
+    },
+)

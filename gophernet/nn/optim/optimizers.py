@@ -100,8 +100,7 @@ class Optimizer:
         """
         if callable(scale):
             scale, closure = None, scale
-        with mg.enable_grad():
-            loss = None if closure is None else closure()
+        loss = None if closure is None else mg.enable_grad()(closure)()
         states, flags = iter(self._states), tuple([item for item in self.__dict__.items() if type(item[1]) is bool])
         is_built_in = type(self).__module__ == __name__ and getattr(self.rule, "__module__", None) == __name__
         key: Any = (type(self), self.uses, flags) if is_built_in else None  # a user's rule must run at every step
@@ -109,8 +108,8 @@ class Optimizer:
             dtypes = dict.fromkeys(x.dtype for x in group.parameters)
             settings = {dtype: _settings_for(group, dtype, scale) for dtype in dtypes}
             for x, state in zip(group.parameters, states, strict=False):
-                if x.requires_grad and x.grad is not None:
-                    mg.update(self._rule_with_state_first, (x, *state.values()), x.grad, settings[x.dtype], key=key)
+                if x.requires_grad and (gradient := x.grad) is not None:
+                    mg.update(self._rule_with_state_first, (x, *state.values()), gradient, settings[x.dtype], key=key)
         mg.end_step(self)
         return loss
 
