@@ -213,5 +213,5 @@ def test_with_no_llvmlite_or_an_old_one_jit_says_so_and_fit_trains_eagerly(damag
 
 def test_an_unknown_processor_level_is_refused(monkeypatch):
     monkeypatch.setenv("MINIGRAD_CPU", "z80")
-    with pytest.raises(ValueError, match="sse2, avx2"):
+    with pytest.raises(ValueError, match="cannot run MINIGRAD_CPU=z80"):
         mg.jit(mg.sin)(np.ones(2))
