@@ -60,6 +60,13 @@ class Positions(nn.Module):
         return x + self.weight
 
 
+class Pointwise(nn.Conv2d):
+    """With a stride, one input channel and channels last, PyTorch 2.13's own backward pass corrupts the heap."""
+
+    def forward(self, x):
+        return functional.conv2d(x[..., :: self.stride[0], :: self.stride[1]], self.weight, self.bias)
+
+
 def translate(module):
     children, name = {name: translate(child) for name, child in module.named_children()}, type(module).__name__
     if isinstance(module, Composite):
@@ -72,6 +79,8 @@ def translate(module):
             return nn.Sequential(*children.values())
         case "SelfAttention":
             return SelfAttention(module.embed_dim, module.num_heads)
+        case "Conv2d" if module.kernel_size == (1, 1) and module.in_channels < 8:
+            return Pointwise(module.in_channels, module.out_channels, 1, module.stride, bias=module.bias is not None)
         case "Positions":
             return Positions(module.weight.shape)
     arguments = module.arguments() if hasattr(module, "arguments") else {}
