@@ -233,7 +233,7 @@ def chart(results, path):
             lead(times) * times["fit"] / min(times.get(name, np.inf) for name in names) for times in results.values()
         ]
         bars = axes.bar(places + 0.28 * (i - 1), speeds, 0.27, color=colour, label=label)
-        axes.bar_label(bars, [f"{speed:.1f}" for speed in speeds], fontsize=8)
+        axes.bar_label(bars, [f"{speed:.{1 + (speed < 0.1)}f}" for speed in speeds], fontsize=8)
     axes.set_xticks(places, [name.replace("-", "-\n") for name in results])
     axes.set_ylabel("Training speed (fastest peer = 1)")
     axes.spines[["top", "right"]].set_visible(False)
