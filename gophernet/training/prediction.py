@@ -17,7 +17,8 @@ from ..nn.module import Module
 from .inputs import as_inputs, as_tensors, batch_items, count_rows, feed, is_loader, split_batch, takes
 
 # A batch is at most this many rows and input values, which keeps the layers' results small.
-_BATCH_ROWS, _BATCH_VALUES = 1024, 1 << 18
+_BATCH_ROWS, _BATCH_VALUES = 4096, 1 << 18
+_VALUES_IN_A_TOKEN = 32  # an index is likely to become an embedding
 _WHOLE_TILES = 32  # rows
 _MANY_ROWS, _EXPECTED_CALLS = 8192, 1000  # a model that is asked about this many rows is taken to be in service
 
@@ -72,7 +73,8 @@ def _cut(x: Any, batch_size: int | None) -> list[Any]:
     size = None if batch_size is None else whole("batch_size", batch_size)
     if isinstance(x, np.ndarray) and x.ndim < 2:  # a lone vector may be one row
         return [x]
-    rows, values = count_rows("The inputs", x), sum(array.size for array in mg.leaves_of(x))
+    rows = count_rows("The inputs", x)
+    values = sum(array.size * (_VALUES_IN_A_TOKEN if array.dtype.kind == "i" else 1) for array in mg.leaves_of(x))
     if size is None:
         size = min(_BATCH_ROWS, _BATCH_VALUES * rows // values or 1) if values else _BATCH_ROWS
         size = size - size % _WHOLE_TILES or size

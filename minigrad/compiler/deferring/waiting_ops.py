@@ -93,7 +93,9 @@ def defer_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any])
     if form is None:
         return None
     if op in INDEXED:  # a bad index must raise at this line
-        op.function(inputs[0].like, *[x.value for x in inputs[1:]], **params)
+        indexed = inputs[0].like
+        is_wide = op is p.gather and indexed.ndim >= len(inputs)  # then one column will do for the check
+        op.function(indexed[..., :1] if is_wide else indexed, *[x.value for x in inputs[1:]], **params)
     for position, like in form.numbers:
         inputs[position].like = like
     mode, sources = current.mode, tuple(inputs)
