@@ -2,6 +2,7 @@
 
 import io
 import os
+import platform
 import subprocess
 import sys
 import textwrap
@@ -212,6 +213,7 @@ def test_with_no_llvmlite_or_an_old_one_jit_says_so_and_fit_trains_eagerly(damag
 
 
 def test_an_unknown_processor_level_is_refused(monkeypatch):
+    remedy = "use one of sse2, avx2" if platform.machine().lower() in ("x86_64", "amd64") else "unset it"
     monkeypatch.setenv("MINIGRAD_CPU", "z80")
-    with pytest.raises(ValueError, match="cannot run MINIGRAD_CPU=z80"):
+    with pytest.raises(ValueError, match=f"cannot run MINIGRAD_CPU=z80: {remedy}"):
         mg.jit(mg.sin)(np.ones(2))

@@ -87,7 +87,12 @@ def test_changes_that_would_be_lost_or_cut_the_graph_raise():
 def test_no_function_returns_its_argument(same):
     x = mg.Tensor([1.0, 2.0])
     y = same(x)
-    assert y is not x
+    if y.taken_from is None:
+        y += 1
+    else:  # NumPy or PyTorch would share its memory with x
+        with pytest.raises(TypeError, match="would not change"):
+            y += 1
+    assert y is not x and x.tolist() == [1, 2]
 
 
 # .grad
