@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -162,3 +163,9 @@ def build_optimizer(recipe: Recipe, model: nn.Module) -> nn.Optimizer:
         return nn.SGD(model.parameters(), lr=recipe.rate, momentum=momentum, weight_decay=decay)
     kind = nn.AdamW if recipe.optimizer == "adamw" else nn.Adam
     return kind(model.parameters(), lr=recipe.rate, weight_decay=decay)
+
+
+def fit_settings(recipe: Recipe, model: nn.Module) -> dict[str, Any]:
+    """The arguments of `fit` that a recipe decides."""
+    names = "epochs", "batch_size", "shuffle", "schedule"
+    return {"optimizer": build_optimizer(recipe, model), **{name: getattr(recipe, name) for name in names}}

@@ -176,11 +176,7 @@ def _fit(
         x,
         targets,
         loss=loss,
-        optimizer=networks.build_optimizer(recipe, members),
-        epochs=recipe.epochs,
-        batch_size=recipe.batch_size,
-        shuffle=recipe.shuffle,
-        schedule=recipe.schedule,
+        **networks.fit_settings(recipe, members),
         callbacks=[keeper, *probes, keeper.note_total, *watching.callbacks],
         progress=watching.progress,
     )
