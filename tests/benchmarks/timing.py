@@ -66,13 +66,14 @@ def warmed(function, *args, warming=0, units=1):
     while spent - slowest < max(warming, 0.005) and (warming or slowest < 0.1):
         times.append(seconds(function, *args))
         spent, slowest = spent + times[-1], max(slowest, times[-1])
-    repeats = math.ceil(0.03 / min(times[-5:]))
+    start, result = time.perf_counter(), function(*args)  # the only call so far may have compiled
+    repeats = math.ceil(0.03 / min(*times[-4:], time.perf_counter() - start))
 
     def job():
         for _ in range(repeats):
             function(*args)
 
-    return function(*args), (job, repeats * units)
+    return result, (job, repeats * units)
 
 
 def check_agreement(workload, contestants):
