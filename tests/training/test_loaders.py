@@ -112,8 +112,7 @@ def repeaters(monkeypatch):
     return made
 
 
-def test_batches_of_ever_new_shapes_are_not_each_compiled(repeaters, monkeypatch):
-    monkeypatch.setattr("minigrad.compiler.trace.repeater.runs_concurrently", lambda: False)  # other tests' threads
+def test_batches_of_ever_new_shapes_are_not_each_compiled(repeaters, no_other_threads):
     gn.fit(gn.Linear(3, 2), [(A[:n], AMOUNTS[:n]) for n in range(1, 21)], epochs=2)
     assert repeaters[0].traces == 1
 
@@ -203,8 +202,7 @@ def test_predict_does_not_guess_whether_a_batch_ends_in_targets():
 
 
 @pytest.mark.parametrize(("epochs", "programs"), [(10, 1), (11, 2)])
-def test_a_short_last_batch_is_compiled_only_for_a_longer_run(epochs, programs, repeaters, monkeypatch):
-    monkeypatch.setattr("minigrad.compiler.trace.repeater.runs_concurrently", lambda: False)  # other tests' threads
+def test_a_short_last_batch_is_compiled_only_for_a_longer_run(epochs, programs, repeaters, no_other_threads):
     gn.fit(gn.Linear(3, 2), A, AMOUNTS, epochs=epochs, batch_size=8)
     assert repeaters[0].traces == programs
 

@@ -159,10 +159,9 @@ def test_a_resumed_run_with_a_foreign_loader_has_the_same_bits(width, tmp_path):
         ({"metrics": {"log": lambda outputs, y, seen=[]: seen.append(1) or 0}}, 4),
     ],
 )
-def test_a_step_is_traced_again_only_after_user_code(options, traces, monkeypatch):
+def test_a_step_is_traced_again_only_after_user_code(options, traces, monkeypatch, no_other_threads):
     made, repeater = [], mg.Repeater
     monkeypatch.setattr(mg, "Repeater", lambda *args: made.append(repeater(*args)) or made[-1])
-    monkeypatch.setattr("minigrad.compiler.trace.repeater.runs_concurrently", lambda: False)  # other tests' threads
     assert gn.fit(Agent(), X, Y, epochs=4, progress=False, **options).compiled
     assert made[0].traces == traces
 

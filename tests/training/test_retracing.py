@@ -80,8 +80,7 @@ def test_what_the_model_changes_outside_the_traced_step_counts(occasion, change)
 
 
 @pytest.mark.parametrize("validation", [(X, Y), gn.DataLoader(X, Y), [(X, Y)]])
-def test_code_that_only_computes_is_traced_once(validation, repeaters, monkeypatch):
-    monkeypatch.setattr("minigrad.compiler.trace.repeater.runs_concurrently", lambda: False)  # other tests' threads
+def test_code_that_only_computes_is_traced_once(validation, repeaters, no_other_threads):
     metrics = {"spread": lambda outputs, y: np.abs(outputs).mean()}
     gn.fit(Scaled(), X, Y, batch_size=16, epochs=5, validation=validation, metrics=metrics)
     assert repeaters[0].traces == 1
