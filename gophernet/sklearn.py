@@ -18,8 +18,9 @@ from .data.encode.preprocessors import Block, Columns, Feature
 from .data.grouping import group_rows
 from .data.infer.column_kinds import NUMBER, infer_kind
 from .data.infer.roles import Roles, assign_roles
+from .data.read.columns import Column
 from .data.read.formats.columnar import frame_table
-from .data.read.table import Column, Table
+from .data.read.table import Table
 from .experiments.evaluation import probabilities
 from .experiments.learning import Trained, train
 from .experiments.recipes import FIELDS, PRESETS, Recipe

@@ -5,36 +5,34 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from gophernet.schema import restore
 from gophernet.wording import count_of, listing, quote
 
 from . import old_formats
-from .encode.embedding import Arrays, Build, Embedder
+from .encode.embedding import Arrays, Build
 from .encode.features import Category, Number, Target
 from .encode.fitting import with_percent_rule
-from .encode.preprocessors import Block, Columns, Feature
+from .encode.matching import ExpectedColumns
+from .encode.preprocessors import Block, Columns
+from .encode.stored_form import FORMAT, StoredEncoder
 from .encode.text import Text
 from .encode.tokens import Tokens
-from .infer.column_kinds import label_beside_pixels
 from .infer.roles import Roles
 from .listed import read_listed
 from .pictures.folders import is_picture_folder, read_test_pictures
 from .pictures.styles import is_photo_style, read_picture
-from .read.cells import find_names, repeated
+from .read.cells import repeated
+from .read.columns import TextColumn
 from .read.formats import is_data_file, read_tables
 from .read.formats.go_formats import as_prepared
 from .read.notation import Notation, parts_of
 from .read.queries import query_table, row_table
-from .read.table import Hints, Table, TextColumn
-from .read.unpacking import WESTERN
+from .read.table import Hints, Table
 from .sources import DataOptions
-
-_FORMAT = 3
 
 
 class Rows(NamedTuple):
@@ -169,18 +167,18 @@ class Encoder:
 
     def encode_query(self, text: str) -> np.ndarray:
         """One row of inputs from `5.1,3.5,red` or `length=5.1,width=3.5,colour=red`."""
-        return self._encode_row(query_table(text, self._accepted_names(), self.decimal))
+        return self._encode_row(query_table(text, self._expected.names(), self.decimal))
 
     def encode_cells(self, cells: Mapping[str, str]) -> np.ndarray:
         """As `encode_query`, from each column's name and the text of its cell."""
         return self._encode_row(row_table([*cells.values()], [*cells], self.decimal))
 
     def _encode_row(self, table: Table) -> np.ndarray:
-        indices, _ = self._match(table, "query")
+        indices, _ = self._expected.match(table, "query")
         names = dict(zip(indices, self.preprocessor.names, strict=True))
         table = self.as_trained(replace(table, header=[names.get(at, "") for at in range(len(table.columns))]), indices)
         for index in indices if isinstance(self.preprocessor, Block) else self.numeric_columns(indices):
-            table.refuse(index, table.columns[index].words, f"is not {table.expected(index)}. Correct it.")
+            table.refuse(index, table.columns[index].non_numeric, f"is not {table.expected(index)}. Correct it.")
         for feature, index in zip(self.preprocessor.features, indices, strict=False):
             if not isinstance(feature, Number):
                 feature.refuse_unknown(table, index)
@@ -199,7 +197,7 @@ class Encoder:
                 known = part.categories if isinstance(part, Category) else part.spellings
                 columns[index] = columns[index].read_as(Notation(), known)
             elif isinstance(part, Tokens) and not part.words:
-                columns[index] = columns[index].read_as(Notation(), are_codes=True)
+                columns[index] = columns[index].read_as(Notation(), compares_exactly=True)
         table = replace(table, columns=columns)
         for index, trained in _numeric(self.preprocessor, self.target, indices, target).items():
             if self.notations.get(trained.name, Notation()).needs_percent_sign:
@@ -237,7 +235,7 @@ class Encoder:
     def hints(self) -> Hints:
         """What can be expected of a file that is like the training file."""
         return Hints(
-            known=self._accepted_names(),
+            known=self._expected.names(),
             usual_decimal=self.decimal,
             usual_encoding=self.encoding,
             tidy=self.tidy,
@@ -271,7 +269,7 @@ class Encoder:
 
     def encode_table(self, table: Table, *, labelled: bool) -> Rows:
         """As `encode_file`, for a table that has been read."""
-        indices, target = self.match_labelled(table) if labelled else (self._match(table, "file")[0], None)
+        indices, target = self.match_labelled(table) if labelled else (self._expected.match(table, "file")[0], None)
         table = self.as_trained(table, indices, target)
         x, notes = self.preprocessor.encode(table, indices)
         notes = table.notes + table.unreadable(self.numeric_columns(indices, target)) + notes
@@ -294,7 +292,7 @@ class Encoder:
         """For each row of a table to predict whose answer deserves less trust, the reason."""
         if isinstance(self.preprocessor, Block):
             return {}
-        indices, _ = self._match(table, "file")
+        indices, _ = self._expected.match(table, "file")
         table, is_empty = self.as_trained(table, indices), np.ones(len(table), dtype=bool)
         reasons: dict[int, list[str]] = {}
 
@@ -308,7 +306,7 @@ class Encoder:
             note(index, feature.name, unknown, "was not seen in training")
         reasons |= {row: ["every input is missing"] for row in np.flatnonzero(is_empty).tolist()}
         for index in self.numeric_columns(indices):
-            note(index, table.names[index], table.columns[index].words, f"is not {table.expected(index)}")
+            note(index, table.names[index], table.columns[index].non_numeric, f"is not {table.expected(index)}")
         return {row: "; ".join(each) for row, each in reasons.items()}
 
     def write_target_encodings(self, x: np.ndarray, out_of_fold: dict[str, np.ndarray]) -> None:
@@ -336,103 +334,35 @@ class Encoder:
 
     def match_labelled(self, table: Table) -> tuple[list[int], int]:
         """Where a table holds each needed column, and the target."""
-        indices, target = self._match(table, "labelled")
+        indices, target = self._expected.match(table, "labelled")
         assert target is not None
         return indices, target
 
-    def _accepted_names(self) -> list[str]:
-        return list(self.file_columns) or [*self.preprocessor.names, self.target.name]
-
-    def _match(self, table: Table, purpose: str) -> tuple[list[int], int | None]:
-        """Where the table holds each needed column, and the target if it has one."""
-        needed, target = self.preprocessor.names, self.target.name
-        named = isinstance(self.preprocessor, Columns) or bool(self.preprocessor.header)
-        if table.header and named:
-            *found, at = find_names([*needed, target], table.names)
-            absent = [name for name, index in zip(needed, found, strict=True) if index is None]
-            absent += [target] if purpose == "labelled" and at is None else []
-            if not absent:
-                return [index for index in found if index is not None], at
-            if purpose == "query" or not all(name.startswith("column ") for name in needed):
-                raise ValueError(
-                    f"{table.source} lacks {listing(absent)}. It has {listing(table.names)}; add what is missing."
-                )
-        order = self._order_by_count(table, purpose)
-        position = {name: index for index, name in enumerate(order)}
-        return [position[name] for name in needed], position.get(target)
-
-    def _order_by_count(self, table: Table, purpose: str) -> list[str]:
-        """The names that columns given by position stand for."""
-        needed, target, everything = self.preprocessor.names, self.target.name, self._accepted_names()
-        count = len(table.columns)
-        if count == len(needed) + 1 and purpose != "query":
-            at = table.target
-            if at is None and self.image_shape and not self.file_columns:
-                at = label_beside_pixels(table, range(count))
-                if at is None:  # MNIST's CSV has the label first, optdigits has it last
-                    at = 0 if len(needed) == 784 else count - 1
-            if at is not None:
-                return [*needed[:at], target, *needed[at:]]
-        orders = [] if purpose == "labelled" else [needed, [name for name in everything if name != target]]
-        if purpose != "query":
-            used = {*needed, target}
-            orders = [everything, *orders, [name for name in everything if name in used]]
-        for order in orders:
-            if len(order) == count:
-                return order
-        expected = orders[-1] if purpose == "labelled" else needed
-        names = f": {listing(expected)}" if isinstance(self.preprocessor, Columns) else ""
-        raise ValueError(
-            f"{table.source} has {count_of(count, 'value')} a row, but the model needs {len(expected):,}{names}."
-        )
+    @property
+    def _expected(self) -> ExpectedColumns:
+        return ExpectedColumns(self.preprocessor, self.target.name, self.file_columns)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Encoder) and self.to_dict() == other.to_dict()  # arrays have no plain equality
 
     def to_dict(self, arrays: Arrays | None = None) -> dict[str, Any]:
         """The encoder as plain data that `json` can write. Its arrays are put in `arrays`, or else written as text."""
-        keys: dict[int, str] = {}  # several columns share one sentence model
-
-        def describe(array: np.ndarray | Embedder) -> Any:
-            if isinstance(array, Embedder):
-                return array.name, array.arrays
-            if arrays is None:
-                return _InlineArray(array.dtype.name, array.shape, array.tobytes())
-            arrays[key := keys.setdefault(id(array), f"encoder.{len(keys)}")] = array
-            return key
-
-        parts: list[Any] = (
-            [self.preprocessor] if isinstance(self.preprocessor, Block) else list(self.preprocessor.features)
-        )
-        stored = _StoredEncoder(_FORMAT, parts, *(getattr(self, each.name) for each in fields(self)[1:]))
-        return msgspec.to_builtins(stored, enc_hook=describe)
+        parts: list[Any] = list(self.preprocessor.features or [self.preprocessor])  # a block has no features
+        return StoredEncoder(FORMAT, parts, *(getattr(self, each.name) for each in fields(self)[1:])).to_dict(arrays)
 
     @classmethod
     def from_dict(cls, stored: Any, arrays: Arrays | None = None, build: Build | None = None) -> "Encoder":
         """The encoder that `to_dict` described. Raises ValueError if the description is damaged or too new."""
-        embedders: dict[str, Embedder] = {}
-
-        def find(kind: type, described: Any) -> Any:
-            if kind is Embedder:
-                name, found = msgspec.convert(described, tuple[str, Arrays], dec_hook=find)
-                return embedders.setdefault(name, Embedder(name, found, build))
-            if not isinstance(described, str):
-                dtype, shape, data = msgspec.convert(described, _InlineArray)
-                return np.frombuffer(data, dtype).reshape(shape)
-            if (array := (arrays or {}).get(described)) is None or not np.isfinite(array).all():
-                raise ValueError(f"the array {described} is missing or not finite")
-            return array
-
-        record = restore(stored, _StoredEncoder, _FORMAT, "The model's encoder", "Train the model again.", find)
+        record = StoredEncoder.from_dict(stored, arrays, build)
         first, features = record.inputs[0], tuple(part for part in record.inputs if not isinstance(part, Block))
         preprocessor = first if isinstance(first, Block) else Columns(features)
-        if record.format < _FORMAT:
+        if record.format < FORMAT:
             numeric = _numeric(preprocessor, record.target, range(len(features)), len(features)).values()
             record.notations, record.tidy = old_formats.implied_schema(record.format, numeric, record.decimal)
             record.use_metadata = False
         encoder = cls(preprocessor, *msgspec.structs.astuple(record)[2:])  # from the target on, the fields are the same
         names = [*preprocessor.names, record.target.name]
-        if repeated(names) or not set(names) <= set(encoder._accepted_names()):
+        if repeated(names) or not set(names) <= set(encoder._expected.names()):
             raise ValueError("The model's encoder is damaged: its columns disagree. Train the model again.")
         return encoder
 
@@ -460,23 +390,3 @@ def _numeric(
     features = zip(indices, preprocessor.features, strict=False)
     numeric: dict[int, Number | Target] = {index: each for index, each in features if isinstance(each, Number)}
     return numeric if at is None or target.labels else numeric | {at: target}
-
-
-class _InlineArray(NamedTuple):
-    dtype: str
-    shape: tuple[int, ...]
-    data: bytes
-
-
-class _StoredEncoder(msgspec.Struct):
-    format: int
-    inputs: Annotated[list[Feature | Block], msgspec.Meta(min_length=1)]
-    target: Target
-    file_columns: tuple[str, ...]
-    decimal: Annotated[str, msgspec.Meta(pattern="^[.,]$")]
-    encoding: str = WESTERN
-    notations: dict[str, Notation] = {}
-    missing: tuple[str, ...] = ()
-    tidy: bool = True
-    use_metadata: bool = True
-    identifiers: tuple[str, ...] = ()

@@ -8,7 +8,8 @@ import numpy as np
 from .infer.column_kinds import DATE, MOST_ONE_HOT, NUMBER, VALUES, WORDS, column_called
 from .infer.roles import Roles
 from .read.cells import IDENTIFIER, category_key, find_names, is_number
-from .read.table import Column, Table, TextColumn
+from .read.columns import Column, TextColumn
+from .read.table import Table
 
 _BY_CHANCE = 0.05  # equal rows are duplicates only if independent columns would give fewer matches than this
 _MIN_GROUPS = 10
@@ -25,7 +26,9 @@ def cell_values(column: Column) -> np.ndarray:
     """A number for each cell, equal for equal cells."""
     if has_many_texts(column):
         return column.spelled[1]
-    return column.categories[1] if column.words.any() or column.are_codes else np.nan_to_num(column.numbers, nan=np.inf)
+    if column.non_numeric.any() or column.compares_exactly:
+        return column.categories[1]
+    return np.nan_to_num(column.numbers, nan=np.inf)
 
 
 def row_hashes(blocks: Iterable[np.ndarray]) -> np.ndarray:

@@ -9,7 +9,8 @@ from gophernet.wording import count_of, listing, option
 from .infer.column_kinds import column_called, find_target, is_classification
 from .pictures.folders import Classes, PhotoReading, read_classes
 from .pictures.opening import is_picture
-from .read.table import Table, TextColumn
+from .read.columns import TextColumn
+from .read.table import Table
 from .sources import DataOptions
 
 _SAMPLE = 20  # rows that decide whether a column names pictures
@@ -122,7 +123,7 @@ def _locate(table: Table, candidates: list[int]) -> tuple[int, Found] | None:
 
 
 def _is_numeric(table: Table, at: int) -> bool:
-    return not isinstance(table.columns[at], TextColumn) or not table.columns[at].words.any()
+    return not isinstance(table.columns[at], TextColumn) or not table.columns[at].non_numeric.any()
 
 
 def _best(table: Table, found: dict[Path, Found]) -> Found:

@@ -7,8 +7,8 @@ import numpy as np
 from .encode.features import Number, Target
 from .encode.fitting import with_percent_rule
 from .read.cells import clean, is_missing, read_number
+from .read.columns import Column, TextColumn
 from .read.notation import MAGNITUDES, Notation
-from .read.table import Column, TextColumn
 
 
 def implied_schema(version: int, numeric: Iterable[Number | Target], decimal: str) -> tuple[dict[str, Notation], bool]:
@@ -28,7 +28,7 @@ class _RawNumbers(Column):
 
     def __init__(self, values: np.ndarray) -> None:
         super().__init__(values)
-        self.words = np.zeros(len(values), dtype=bool)
+        self.non_numeric = np.zeros(len(values), dtype=bool)
 
 
 def _in_format_1(column: Column) -> Column:
@@ -37,12 +37,12 @@ def _in_format_1(column: Column) -> Column:
         return _RawNumbers(column._values)
     text = TextColumn([], column.written[1])
     text.spellings = [clean(cell) for cell in column.written[0]]
-    text._gaps, text.are_codes = [is_missing(cell) for cell in text.spellings], False
+    text._gaps, text.compares_exactly = [is_missing(cell) for cell in text.spellings], False
     cells = [read_number(cell, column.decimal) for cell in text.spellings]
     values = np.array([np.nan if money.isalpha() else value for value, money, _ in cells])
     old = _RawNumbers(values[text.codes])
     if any(not is_missing(text.spellings[at]) and text.spellings[at] != "-" for at in np.flatnonzero(np.isnan(values))):
-        old.categories, old.are_codes = text.categories, True
+        old.categories, old.compares_exactly = text.categories, True
     return old
 
 

@@ -24,7 +24,8 @@ from .infer.leaks import leak_warnings
 from .infer.roles import Roles, assign_roles
 from .pictures.styles import is_photo_style
 from .read.cells import sorting_key
-from .read.table import Column, Table
+from .read.columns import Column
+from .read.table import Table
 from .splitting import stratified_folds
 
 _MAX_ROWS_TO_RETRAIN = 100_000  # above this, an extra score is not worth a training that nobody asked for
@@ -267,7 +268,7 @@ def _fingerprint(problem: Problem, read: Callable[[Column], Column] | None = Non
         for column in table.columns[start:]:
             if has_many_texts(column):
                 digest.update("\n".join(column.spelled[0]).encode(errors="replace"))
-            elif column.words.any() or column.are_codes:
+            elif column.non_numeric.any() or column.compares_exactly:
                 digest.update(repr([sorting_key(name) for name in column.categories[0]]).encode())
             digest.update(cell_values(column).tobytes())
     return digest.hexdigest()[:16]

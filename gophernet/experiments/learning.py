@@ -14,7 +14,7 @@ import numpy as np
 
 import minigrad as mg
 from gophernet import nn
-from gophernet.data import Problem
+from gophernet.data import Encoder, Problem
 from gophernet.training import DivergenceError, History, fit, predict
 from gophernet.training.trainer import thread_confined
 from gophernet.wording import count_of, option
@@ -114,6 +114,14 @@ def train(
     return Trained(model.eval(), recipe, history, probes[0].result() if probes else None)
 
 
+def train_encoded(
+    recipe: Recipe, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None, encoder: Encoder, **options: Any
+) -> Trained:
+    """`train` on rows that `encoder` made. It knows their classes, image shape and text columns."""
+    classes, shape, logits = len(encoder.labels), encoder.image_shape, encoder.text_scores
+    return train(recipe, x, y, classes=classes, image_shape=shape, groups=groups, logits=logits, **options)
+
+
 def _train_ensemble(
     recipe: Recipe, rows: Folds, monitor: Monitor, earlier: nn.Sequential | None, logits: Sequence[Sequence[int]]
 ) -> Trained:
@@ -170,17 +178,8 @@ def train_run(
     problem, start = problem.scaled_to(recipe.input_range), time.perf_counter()
 
     def train_on(part: Problem, probe: bool = False) -> Trained:
-        return train(
-            recipe,
-            part.x,
-            part.y,
-            classes=len(part.labels),
-            image_shape=part.image_shape,
-            groups=part.groups,
-            logits=part.encoder.text_scores,
-            probe=probe,
-            progress=progress,
-            callbacks=callbacks,
+        return train_encoded(
+            recipe, part.x, part.y, part.groups, part.encoder, probe=probe, progress=progress, callbacks=callbacks
         )
 
     photos, options = None, problem.contents.source.options

@@ -220,4 +220,4 @@ def test_real_files(name, shape, notes):
         pytest.skip(f"GOPHERNET_TEST_DATA has no tables/{name}")
     table = read(path)
     assert ((len(table), len(table.columns)), table.notes) == (shape, notes)
-    assert not any(column.words.any() for column in table.columns[2:])
+    assert not any(column.non_numeric.any() for column in table.columns[2:])

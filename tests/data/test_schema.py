@@ -9,7 +9,8 @@ import pytest
 from gophernet.data import load_problem
 from gophernet.data.encoder import Encoder
 from gophernet.data.infer.roles import assign_roles
-from gophernet.data.read.table import Table, TextColumn
+from gophernet.data.read.columns import TextColumn
+from gophernet.data.read.table import Table
 from gophernet.data.sources import DataOptions
 
 from .samples import text

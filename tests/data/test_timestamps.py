@@ -8,7 +8,8 @@ import pytest
 
 from gophernet.data.encode.datetimes import Datetime
 from gophernet.data.infer.dates import are_dates, read_dates
-from gophernet.data.read.table import Table, TextColumn
+from gophernet.data.read.columns import TextColumn
+from gophernet.data.read.table import Table
 
 from .test_derived_inputs import named, table_of
 

@@ -17,8 +17,9 @@ import numpy as np
 
 from gophernet.data.contents import Contents
 from gophernet.data.problem import Problem
+from gophernet.data.read.columns import TextColumn
 from gophernet.data.read.formats.idx_npz import array_table, parse_idx
-from gophernet.data.read.table import Table, TextColumn
+from gophernet.data.read.table import Table
 from gophernet.data.read.unpacking import read_bytes
 from gophernet.data.sources import Source
 from gophernet.data.splitting import split

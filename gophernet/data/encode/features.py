@@ -156,7 +156,7 @@ class Target(Struct, frozen=True):
             return table.numbers(index)
         positions = positions_in(self.spellings, table, index)
         positions = np.where(positions < 0, positions_in(self.labels, table, index), positions)
-        if self.is_numeric and (words := table.columns[index].words).mean() < 0.5:
+        if self.is_numeric and (words := table.columns[index].non_numeric).mean() < 0.5:
             positions[words] = np.nan
         check_known(positions, table, index, f"label. Use one of {listing(self.labels)}")
         return positions

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from gophernet.data.read.cells import is_missing
-from gophernet.data.read.table import Column
+from gophernet.data.read.columns import Column
 
 Sparse = Any  # a scipy.sparse.csr_array; SciPy is imported where it is first needed
 

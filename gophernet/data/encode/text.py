@@ -5,7 +5,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from gophernet.data.read.table import Column, Table
+from gophernet.data.read.columns import Column
+from gophernet.data.read.table import Table
 from gophernet.data.splitting import stratified_folds
 from gophernet.schema import Pair
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gophernet.data.read.cells import category_key, is_missing
-from gophernet.data.read.table import Column, Table
+from gophernet.data.read.columns import Column
+from gophernet.data.read.table import Table
 from gophernet.data.splitting import stratified_folds
 from gophernet.schema import Finite, Pair
 from gophernet.wording import listing
@@ -51,7 +52,7 @@ class _Bag(NamedTuple):
                 if words:
                     found = [] if is_missing(text) else [*dict.fromkeys([_INTERCEPT, *_WORD.findall(text.casefold())])]
                 else:
-                    found = [text if column.are_codes else category_key(text)]
+                    found = [text if column.compares_exactly else category_key(text)]
                 tokens.extend([seen.setdefault(token, len(seen)) for token in found])
                 lengths.append(len(found))
             cells = np.arange(len(texts), dtype=np.int32).repeat(lengths)

@@ -8,9 +8,10 @@ from itertools import islice
 import numpy as np
 
 from gophernet.data.read.cells import IDENTIFIER, find_names, is_na_marker, is_number, name_key, read_duration
+from gophernet.data.read.columns import Column, TextColumn
 from gophernet.data.read.headers import header_advice
 from gophernet.data.read.limits import MAX_CLASSES
-from gophernet.data.read.table import Column, Table, TextColumn
+from gophernet.data.read.table import Table
 from gophernet.wording import listing, option, quote, spell
 
 from .dates import are_dates
@@ -98,7 +99,7 @@ def _looks_like_classes(column: Column) -> bool:
     if isinstance(column, TextColumn) and len(column.spellings) > 3 * MAX_CLASSES:
         return False
     numbers = column.numbers
-    if 2 * column.words.sum() > len(numbers):
+    if 2 * column.non_numeric.sum() > len(numbers):
         return 2 <= len(column.categories[0]) <= len(numbers) / 2
     distinct = np.unique(numbers[~np.isnan(numbers)])
     if (distinct != np.round(distinct)).any():
@@ -126,13 +127,13 @@ def is_classification(table: Table, target: int, images: bool) -> bool:
 
 def kind_of_values(column: Column) -> str:
     """NUMBER or CATEGORY. A numeric column with a few stray words is still a NUMBER: they become gaps."""
-    words, numbers = int(column.words.sum()), int((~np.isnan(column.numbers)).sum())
-    if column.are_codes:
+    words, numbers = int(column.non_numeric.sum()), int((~np.isnan(column.numbers)).sum())
+    if column.compares_exactly:
         return CATEGORY
     if not words and len(column.units) < 2:
         return NUMBER
     names, codes = column.categories
-    strays = len(np.unique(codes[column.words]))
+    strays = len(np.unique(codes[column.non_numeric]))
     if not words:  # 1st, 2nd and 3rd, or else a mixture of units
         return CATEGORY if len(names) <= _FEW or len(column.units) > 3 else NUMBER
     has_fractions = (column.numbers > np.floor(column.numbers)).any()
@@ -189,7 +190,7 @@ def image_shape_of(table: Table, indices: Sequence[int]) -> tuple[int, ...]:
     if table.image_shape and math.prod(table.image_shape) == len(indices):
         return table.image_shape
     stems = {re.sub(r"[\d\W_]", "", table.names[index]) for index in indices}
-    is_text = (2 * table.columns[index].words.sum() > len(table) for index in indices)
+    is_text = (2 * table.columns[index].non_numeric.sum() > len(table) for index in indices)
     if not is_square(len(indices)) or len(stems) > 1 or any(is_text):
         return ()
     values = table.block(indices)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gophernet.data.read.cells import is_missing
-from gophernet.data.read.table import Column, Table
+from gophernet.data.read.columns import Column
+from gophernet.data.read.table import Table
 from gophernet.wording import listing, option
 
 from .column_kinds import CATEGORY, NUMBER, VALUES

@@ -102,8 +102,8 @@ def _classes(table: Table, at: int, options: DataOptions, images: bool) -> tuple
     column = table.columns[at]
     names, codes = column.categories
     is_declared = options.task or options.labels or at in table.categorical
-    if not is_declared and column.words.any() and column_kinds.kind_of_values(column) == NUMBER:
-        names = [names[code] for code in sorted(set(codes[~column.words]) - {-1})]  # stray words are gaps
+    if not is_declared and column.non_numeric.any() and column_kinds.kind_of_values(column) == NUMBER:
+        names = [names[code] for code in sorted(set(codes[~column.non_numeric]) - {-1})]  # stray words are gaps
     found = tuple(table.labels or names)
     if len(found) > MAX_CLASSES or (len(found) == len(table) > 20 and not options.task):
         raise ValueError(

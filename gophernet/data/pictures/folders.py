@@ -15,8 +15,9 @@ import numpy as np
 
 from gophernet.wording import count_of, counted, listing, option
 
+from ..read.columns import TextColumn
 from ..read.limits import MAX_PHOTO_BYTES, MAX_PICTURES, MAX_VALUES, check_size
-from ..read.table import Table, TextColumn
+from ..read.table import Table
 from .opening import is_picture, open_picture
 from .styles import is_handwriting, is_photo_style, photo_pixels, training_image
 

@@ -12,9 +12,10 @@ import numpy as np
 from gophernet.wording import count_of, listing, option, quote
 
 from .cells import clean, is_na_marker, is_number, read_number, repeated, unquoted
+from .columns import TextColumn
 from .headers import Row, TextLayout, find_layout, header_advice, is_comment, split_rows
 from .limits import MAX_TEXT_CELLS, check_size
-from .table import Hints, Table, TextColumn, numbered
+from .table import Hints, Table, numbered
 from .totals import FOOTER_LABELS, footer_rows, total_rows
 
 _SINGLY_QUOTED = r"(?m)(?:^|(?<=[,;\t|])) ?'((?:[^'\\\n]|''|\\.){0,100000}+)'(?= ?[,;\t|]|$)"
@@ -125,7 +126,8 @@ def _spelling_matters(table: Table, body: list[str], layout: TextLayout) -> bool
     assert table.matrix is not None
     sample = [line for line in body[:: 1 + len(body) // 2000] if not line.isspace()]
     columns = zip(*(cells for _, cells in split_rows(sample, layout.separator, table.source)), strict=True)
-    return bool((np.abs(table.matrix[:100]) >= 2**53).any()) or any(TextColumn.of(cells).are_codes for cells in columns)
+    loses_digits = bool((np.abs(table.matrix[:100]) >= 2**53).any())
+    return loses_digits or any(TextColumn.of(cells).compares_exactly for cells in columns)
 
 
 def _read_cells(body: list[str], layout: TextLayout, source: str, every_row: bool, data_only: bool) -> Table:

@@ -9,7 +9,8 @@ import numpy as np
 from gophernet.wording import listing, quote
 
 from .cells import clean, find_names, is_number, name_key, repeated
-from .table import Column, Table, TextColumn
+from .columns import Column, TextColumn
+from .table import Table
 
 
 def query_table(text: str, names: Sequence[str], decimal: str) -> Table:

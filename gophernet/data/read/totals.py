@@ -5,7 +5,8 @@ import re
 import numpy as np
 
 from .cells import is_number
-from .table import Column, Table, TextColumn
+from .columns import Column, TextColumn
+from .table import Table
 
 _TOTALS = frozenset({"total", "totals", "grand total", "subtotal"})
 _SUMMARIES = frozenset({"sum", "average", "mean"})  # these could be categories too

@@ -51,20 +51,12 @@ RowsByRange = Mapping[tuple[float, float] | None, Validation]
 
 def run_trial(recipe: Recipe, rows: Validation) -> Outcome:
     """Train on the kept rows and score on the held ones."""
-    from gophernet.experiments.learning import finite_outputs, train
+    from gophernet.experiments.learning import finite_outputs, train_encoded
     from gophernet.training import DivergenceError
 
     start, encoder = time.perf_counter(), rows.encoder
     try:
-        trained = train(
-            recipe,
-            rows.x,
-            rows.y,
-            classes=len(encoder.labels),
-            image_shape=encoder.image_shape,
-            groups=rows.groups,
-            logits=encoder.text_scores,
-        )
+        trained = train_encoded(recipe, rows.x, rows.y, rows.groups, encoder)
         scores = evaluation.score(finite_outputs(trained.model, rows.x_held), rows.y_held, encoder)
         score = scores["accuracy" if encoder.labels else "rmse"]
     except DivergenceError:

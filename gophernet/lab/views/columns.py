@@ -37,7 +37,7 @@ def as_points(uploads: Uploads, asked: Choice, job: Job) -> dict[str, Any]:
     if len(numeric) < 2:
         for at, column in enumerate(table.columns):
             if np.isfinite(column.numbers).mean() > 0.5:
-                table.refuse(at, column.words, "is not a number. Correct it, or leave it empty.")
+                table.refuse(at, column.non_numeric, "is not a number. Correct it, or leave it empty.")
         raise ValueError(f"The playground needs two columns of numbers. “Your data” can train on {table.source}.")
     roles = assign_roles(table, DataOptions(target=asked.target or _likely_target(table)))
     target = table.names[roles.target]
@@ -83,7 +83,7 @@ def as_points(uploads: Uploads, asked: Choice, job: Job) -> dict[str, Any]:
 
 
 def _holds_numbers(table: Table, at: int) -> bool:
-    return not table.columns[at].words.any() and bool(np.isfinite(table.columns[at].numbers).any())
+    return not table.columns[at].non_numeric.any() and bool(np.isfinite(table.columns[at].numbers).any())
 
 
 def _likely_target(table: Table) -> str:

@@ -8,9 +8,10 @@ from datetime import datetime
 import numpy as np
 
 from gophernet.data.read.cells import clean, is_missing
+from gophernet.data.read.columns import TextColumn
 from gophernet.data.read.delimited import read_delimited
 from gophernet.data.read.headers import TextLayout
-from gophernet.data.read.table import Hints, Table, TextColumn
+from gophernet.data.read.table import Hints, Table
 from gophernet.wording import count_of
 
 _QUOTED = r"""'(?:[^'\\]|\\.|'')*+'|"(?:[^"\\]|\\.|"")*+\""""
@@ -47,13 +48,13 @@ def read_arff(lines: list[str], source: str, hints: Hints) -> Table | None:
             texts, codes = column.spelled
             pattern = _unquoted(attributes[index][3]) if hints.use_metadata else ""
             table.columns[index] = TextColumn(_iso_dates(texts, pattern), codes)
-        elif kind == "{" or np.isfinite(column.numbers).sum() > column.words.sum():  # digits declared as strings
+        elif kind == "{" or np.isfinite(column.numbers).sum() > column.non_numeric.sum():  # digits declared as strings
             table.categorical.add(index)
             # Each declared value is a category of its own: a and A differ, and NA is no gap.
             values = re.findall(rf"{_QUOTED}|[^\s,{{}}]+", attributes[index].string[attributes[index].end(2) :])
             declared = set(map(_unquoted, values)) - {"", "?"} if hints.use_metadata else set()
             known = [text for text in column.spelled[0] if text in declared or not is_missing(text)]
-            table.columns[index] = column.read_as(column.notation, known, are_codes=True)
+            table.columns[index] = column.read_as(column.notation, known, compares_exactly=True)
     if weighted := sum(weight not in ("", "1", "1.0") for _, weight in rows):
         table.notes.append(f"Ignored the instance weights of {count_of(weighted, 'row')}: every row counts once")
     return table

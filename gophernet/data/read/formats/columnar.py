@@ -10,8 +10,9 @@ from uuid import UUID
 import numpy as np
 
 from gophernet.data.read.cells import clean, repeated
+from gophernet.data.read.columns import Column, TextColumn
 from gophernet.data.read.limits import check_size
-from gophernet.data.read.table import Column, Hints, Table, TextColumn
+from gophernet.data.read.table import Hints, Table
 from gophernet.data.read.unpacking import check_unpacked, reporting_damage
 from gophernet.extras import require
 from gophernet.wording import listing, option

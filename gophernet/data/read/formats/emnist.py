@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gophernet.data.read.table import Table, TextColumn
+from gophernet.data.read.columns import TextColumn
+from gophernet.data.read.table import Table
 
 _MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"  # the other small letters count as their capitals
 _CHARACTERS = {  # of each part of the set, by class number

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gophernet.data.read.cells import clean
+from gophernet.data.read.columns import Column, TextColumn
 from gophernet.data.read.headers import split_rows
 from gophernet.data.read.limits import MAX_CLASSES
-from gophernet.data.read.table import Column, Table, TextColumn
+from gophernet.data.read.table import Table
 from gophernet.wording import count_of, option
 
 
@@ -17,7 +18,7 @@ def as_prepared(table: Table, inputs: int | None, outputs: int | None) -> Table 
     sizes = f"{option('inputs')}, {option('outputs')} or {option('labels')}"
     first = int(table.numbers_its_rows)
     width = len(table.columns) - first
-    if width < 2 or any(2 * column.words.sum() > len(table) for column in table.columns):
+    if width < 2 or any(2 * column.non_numeric.sum() > len(table) for column in table.columns):
         return None
     if inputs and outputs and inputs + outputs != width:
         raise ValueError(

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from gophernet.data.read.columns import Column, TextColumn
 from gophernet.data.read.limits import check_size
-from gophernet.data.read.table import Column, Table, TextColumn
+from gophernet.data.read.table import Table
 from gophernet.data.read.unpacking import read_bytes, reporting_damage
 from gophernet.wording import listing
 
