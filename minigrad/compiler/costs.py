@@ -14,6 +14,7 @@ MAX_EPILOGUE = 150  # expressions; joined stores nest, and the code writer recur
 MAX_TRACES, MAX_PROGRAMS = 16, 128  # kept in memory: traces of one function, and programs in all
 FREE_TRACES, LONGEST_WAIT = 4, 512  # consecutive retraces before `jit` backs off, and its longest back-off in calls
 CACHE_BYTES = 64 << 20  # on disk: a few hundred large programs, or thousands of small ones
+CACHE_TRIMS = 16  # on average, for each CACHE_BYTES written: listing a full cache takes longer than a small compile
 MAX_REPEATED = 6  # plain ops that are done again by each user of a large array, to spare storing it
 FOLD_CYCLES = 3_000  # less constant work than this is quicker to repeat than to keep track of
 MINOR_FRACTION = 0.03  # the smallest kernels, up to this fraction of a step, get short code in place of fast code

@@ -39,7 +39,8 @@ def cached(key: str, make: Callable[[], bytes]) -> bytes:
     content = make()
     with contextlib.suppress(OSError):
         _write(path, _digest(path.name.encode() + content) + content)
-        _trim(folder)
+        if int(path.stem, 16) % (costs.CACHE_BYTES // costs.CACHE_TRIMS) < len(content):  # a digest is a random number
+            _trim(folder)
     return content
 
 
