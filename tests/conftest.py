@@ -1,11 +1,16 @@
+import gc
+import hashlib
 import logging
+import marshal
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from minigrad.compiler.codegen import native
 from tests.browsers import chromium
 
 settings.register_profile(
@@ -14,10 +19,34 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # otherwise every full collection walks all of PyTorch and the collected tests again
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_code_cache(tmp_path_factory):
     """The tests neither use nor fill the user's cache of machine code."""
     os.environ["MINIGRAD_CACHE"] = str(tmp_path_factory.mktemp("machine-code"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_object_code():
+    """Processes with the same GOPHERNET_TEST_OBJECTS folder share LLVM's output, which is most of a compile's time.
+
+    The key is all of LLVM's input, so each process still runs every stage of our own compiler.
+    """
+    folder, machine_code = os.environ.get("GOPHERNET_TEST_OBJECTS"), native.machine_code
+
+    def shared(*args):
+        path = Path(folder, hashlib.sha256(repr((args, native.version())).encode()).hexdigest())
+        if not path.exists():
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+                draft.write(marshal.dumps(machine_code(*args), 4))  # a version that every Python reads
+            os.replace(draft.name, path)
+        return marshal.loads(path.read_bytes())
+
+    if folder:
+        native.machine_code = shared
 
 
 @pytest.fixture(autouse=True)
