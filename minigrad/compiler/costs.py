@@ -17,6 +17,7 @@ CACHE_BYTES = 64 << 20  # on disk: a few hundred large programs, or thousands of
 CACHE_TRIMS = 16  # on average, for each CACHE_BYTES written: listing a full cache takes longer than a small compile
 MAX_REPEATED = 6  # plain ops that are done again by each user of a large array, to spare storing it
 FOLD_CYCLES = 3_000  # less constant work than this is quicker to repeat than to keep track of
+NARROW_FRACTION = 0.5  # of an axis, at most, for the rest to be left out; a small crop would only spoil round sizes
 MINOR_FRACTION = 0.03  # the smallest kernels, up to this fraction of a step, get short code in place of fast code
 
 # Memory, for a modest processor

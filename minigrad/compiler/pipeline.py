@@ -9,6 +9,7 @@ from .kernels import with_bodies
 from .passes.delayed_updates import delay_updates
 from .passes.fuse import fuse
 from .passes.invariants import split_off_invariants, written
+from .passes.narrow import narrow
 from .passes.plan import Plan
 from .passes.recurrences import optimize_loops
 from .passes.regions import parallelize
@@ -30,7 +31,7 @@ def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
     """The graph has been through `prepare` and `split_off_calls`."""
     _check_size(graph)
     # In bfloat16, Winograd's transforms would magnify the rounding, and have only half the time to save.
-    simplified, numbers = (simplify if target.bfloat16 else simplify_with_winograd)(optimize_loops(graph))
+    simplified, numbers = (simplify if target.bfloat16 else simplify_with_winograd)(narrow(optimize_loops(graph)))
     kernels, sources, results = fuse(simplified)
     kernels, lasting = order(kernels), [*sources.values(), *results]
     choose_layouts(kernels, lasting, target)

@@ -21,6 +21,7 @@ import numpy as np
 from ...graph import SOURCES, Graph, Op
 from .. import costs
 from ..kernels import ELEMENTWISE, EXPENSIVE, SUMS
+from .narrow import ALWAYS_RUN
 
 # It is quicker to compute these again than to store and load them.
 CHEAP = {*SOURCES, "reshape", "transpose", "broadcast", "slice", "windows", *ELEMENTWISE} - EXPENSIVE - {"div", "sqrt"}
@@ -54,7 +55,7 @@ def optimize_loops(graph: Graph) -> Graph:
     editor = LoopEditor()
     vertices = editor.read(graph, [])
     results, updates = [vertices[i] for i in graph.results], [(vertices[a], vertices[b]) for a, b in graph.updates]
-    may_fail = [x for x in vertices if x.name in (*SOURCES, "call", "gather", "scatter", "scatter_add")]
+    may_fail = [x for x in vertices if x.name in ALWAYS_RUN]
     roots = [*results, *(value for _, value in updates), *may_fail]
     for loop in editor.loops:
         editor.reuse_earlier_values(loop)
