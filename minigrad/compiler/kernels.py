@@ -78,7 +78,7 @@ def variables(index: Index) -> set[Var]:
 class Buffer:
     """An array in memory. State has memory of its own, a borrowed array stays put, and the rest live in an arena.
 
-    A "table" is a large tensor that is only gathered from, and an "iteration" counts a `Loop`'s steps.
+    A "table" is large state that is read in place and never assigned, and an "iteration" counts a `Loop`'s steps.
     """
 
     name: str
@@ -86,6 +86,7 @@ class Buffer:
     shape: tuple[int, ...]
     dtype: np.dtype
     bordered: bool = False  # part of it is never written, and must stay zero as the arena starts
+    frozen: bool = False  # the program does not change it from call to call
     inner: int | None = None  # the axis whose elements are adjacent, once it is chosen
     strides: tuple[int, ...] = ()  # in elements
     room: int = 0  # elements along `inner`, with padding
@@ -187,6 +188,7 @@ class Kernel:
     whole_vectors: bool = False  # may the last vector spill into padding?
     tile: dict[Var, int] = field(default_factory=dict)  # iterations of each loop that are unrolled together
     packed: Expr | None = None  # a factor that each task first copies into the order in which it is read
+    prepacked: bool = False  # that copy is made ahead of the calls, by a kernel that has `packed` and no term
     paired: Var | None = None  # a summed loop whose terms are taken two at a time, from factors rounded to bfloat16
     chunks: dict[Var, tuple[int, int]] = field(default_factory=dict)  # cut into tasks: at what multiples, how many
     rows: tuple[Var, int] | None = None  # in a chain: the loop that is partitioned, and at what multiples
@@ -231,6 +233,11 @@ class Kernel:
         return next(factor for factor in self.factors if factor is not self.packed)
 
     @property
+    def batch_loops(self) -> list[Var]:
+        """The outer loops that move both factors of a product."""
+        return [var for var in self.outer if var != self.vector and all(var in x.vars for x in self.factors)]
+
+    @property
     def checks(self) -> bool:
         """Can it stop the step, at a bad index or an exception?"""
         stores = [store for kernel in with_bodies([self]) for store in kernel.stores]
@@ -268,7 +275,7 @@ class Kernel:
             [(x.buffer, x.index, x.value, x.adds) for x in self.stores + self.early],
             [(x.shape, x.dtype, x.inner, x.strides, x.room, x.borrowed) for x in buffers],
             [len(self.outer), self.term, self.reducer, self.vector, self.along, self.lanes, self.whole_vectors],
-            [self.tile, self.packed, self.paired, self.chunks, self.rows, self.minor],
+            [self.tile, self.packed, self.prepacked, self.paired, self.chunks, self.rows, self.minor],
         ])  # fmt: skip
 
     def needs(self, other: Kernel) -> bool:

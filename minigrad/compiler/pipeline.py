@@ -5,10 +5,10 @@ from __future__ import annotations
 from ..graph import SOURCES, Graph, Recording, refuse
 from . import costs
 from .codegen.entry_points import STREAMS
-from .kernels import with_bodies
+from .kernels import Region, with_bodies
 from .passes.delayed_updates import delay_updates
 from .passes.fuse import fuse
-from .passes.invariants import split_off_invariants, written
+from .passes.invariants import find_invariants, split_off_packing, worth_folding, written
 from .passes.narrow import narrow
 from .passes.plan import Plan
 from .passes.recurrences import optimize_loops
@@ -34,12 +34,16 @@ def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
     simplified, numbers = (simplify if target.bfloat16 else simplify_with_winograd)(narrow(optimize_loops(graph)))
     kernels, sources, results = fuse(simplified)
     kernels, lasting = order(kernels), [*sources.values(), *results]
+    invariant = find_invariants(kernels)
     choose_layouts(kernels, lasting, target)
+    invariant = worth_folding(invariant)
     tile_all(kernels, target)
-    invariant, kernels = split_off_invariants(kernels)
+    kernels = [kernel for kernel in kernels if kernel not in invariant]
     setup, regions = parallelize(invariant, target, 1), parallelize(kernels, target, threads)
+    packers = split_off_packing(kernels)
+    setup += [Region([kernel]) for kernel in packers]
     used = {buffer for kernel in with_bodies(kernels) for buffer in kernel.buffers}
-    lasting += [buffer for buffer in written(invariant) if buffer in used]
+    lasting += [buffer for buffer in written(invariant + packers) if buffer in used]
     delayed_updates = delay_updates([kernel for region in regions for kernel in region.kernels])
     lasting += [kept for delayed in delayed_updates for kept in delayed.copies.values()]
     header = STREAMS + 8 * sum(buffer.role in ("argument", "result") for buffer in lasting)

@@ -149,3 +149,12 @@ def test_an_unknown_precision_and_a_change_in_mid_trace_are_refused():
         mg.matmul_precision("float16")
     with pytest.raises(mg.TraceError, match="around its call"):
         mg.jit(mg.matmul_precision("bfloat16")(lambda x: x @ x))(np.eye(3))
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_a_large_frozen_weight_is_rounded_even_for_one_row(rows):
+    a, b = normal((rows, 1100), (250, 1100))
+    weight = mg.Tensor(b)
+    with mg.matmul_precision("bfloat16"):
+        assert precision_of(mg.jit(lambda a: mg.linear(a, weight))(a), a, b.T) == "bfloat16"

@@ -101,3 +101,17 @@ def test_functions_that_share_a_program_keep_their_own_constant_work():
     for x in X:
         for forward, w in zip(functions, X, strict=True):
             assert_right(forward(x), x, w)
+
+
+@pytest.mark.parametrize("spec", ["ik,jk->ij", "ik,kj->ij", "bik,bjk->bij"])
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_a_large_frozen_weight_is_packed_once_or_read_in_place(setups, target, spec, rows):
+    sizes, generator = {"b": 2, "i": rows, "k": 1100, "j": 250}, np.random.default_rng(0)
+    x, w = (generator.integers(-9, 10, [sizes[n] for n in term]).astype("f") for term in spec.split("->")[0].split(","))
+    weight = mg.Tensor(w)
+    forward = mg.jit(lambda x: mg.einsum(spec, x, weight))
+    for factor in 1, 1, 2, 2:
+        if factor == 2:
+            weight.assign(w * 2)
+        np.testing.assert_array_equal(forward(x).numpy(), np.einsum(spec, x, w) * factor)
+    assert len(setups) == (0 if rows == 1 else 3)

@@ -14,7 +14,7 @@ from ..passes.tiling import adjacent_loop, unrolling
 from ..passes.vectorize import column_bytes, is_scattered, panel_depth
 from . import bfloat16, prefetch
 from .evaluator import Evaluator, Iteration, Point, Tile
-from .llvm_text import INT64, Function, Register
+from .llvm_text import BYTE, INT64, Function, Register
 from .vector_math import OPERATIONS
 
 Body = Callable[[Tile, list[Register]], list[Register]]
@@ -55,7 +55,10 @@ class KernelWriter(Evaluator):
         if not kernel.packed:
             self.nest(kernel.outer, kernel.tile, {}, self.finish_tile)
             return
-        shared = [var for var in kernel.outer if all(var in factor.vars for factor in kernel.factors)]
+        shared = kernel.batch_loops
+        if not kernel.term:
+            self.nest(shared, {}, {}, lambda tile, _: self.pack(self.panels_in(kernel.stores[0].buffer, tile), tile))
+            return
         room = code.offset("%arena", Register(code, "%thread", INT64) * scratch_bytes + scratch)
         loops = [var for var in kernel.outer if var not in shared]
         rows = [var for var in loops if var in kernel.unpacked.vars]
@@ -66,7 +69,10 @@ class KernelWriter(Evaluator):
             return self.nest([var for var in loops if var not in rows], kernel.tile, tile, self.finish_tile)
 
         def pack_and_multiply(tile: Tile, _: list[Register]) -> list[Register]:
-            self.pack(code.offset(room, self.rounded_bytes), tile)
+            if kernel.packed and kernel.prepacked:
+                self.panels = self.panels_in(kernel.packed.buffer, tile)
+            else:
+                self.pack(code.offset(room, self.rounded_bytes), tile)
             return self.nest(rows, kernel.tile, tile, multiply_rows)
 
         self.nest(shared, {}, {}, pack_and_multiply)
@@ -105,7 +111,14 @@ class KernelWriter(Evaluator):
             carried = inside(Iteration(None, 0), step, carried)
         return inside(Iteration(None, whole), size - whole, carried) if whole < size else carried
 
-    def pack(self, panels: str, outer: Tile) -> None:
+    def panels_in(self, buffer: Buffer, batch: Tile) -> str:
+        """Where a prepacked factor's copy starts, for one iteration of the batch loops."""
+        terms, step = [], buffer.nbytes
+        for var in self.kernel.batch_loops:
+            terms.append((var, step := step // var.size))
+        return self.pointer(self.base(buffer), Affine(0, tuple(terms)), self.points(batch, None)[0], BYTE)
+
+    def pack(self, panels: str, outer: Tile) -> list[Register]:
         kernel, factor, vector = self.kernel, self.kernel.packed, self.kernel.vector
         assert factor and vector
         depth = panel_depth(kernel, factor, vector)
@@ -143,6 +156,7 @@ class KernelWriter(Evaluator):
         loops = [vector] if across else [vector, *depth] if scattered else [*depth, vector]
         self.nest(loops, {vector: kernel.tile[vector]}, outer, in_strips if across else copy)
         self.panels = panels
+        return []
 
     def round_rows(self, copy: str, rows: Tile) -> None:
         """Round a tile's rows of the broadcast factor to bfloat16, once for all the task's columns."""
@@ -167,7 +181,8 @@ class KernelWriter(Evaluator):
         if not kernel.term:
             self.run_stores(self.points(tile, kernel.vector))
         elif kernel.along:
-            self.run_stores(self.points(tile, kernel.vector), [self.across(self.reduce(self.points(tile, None)))])
+            totals = self.reduce(self.points(tile, None), prefetch.for_dot_products(self, tile))
+            self.run_stores(self.points(tile, kernel.vector), [self.across(totals)])
         else:
             rows = math.prod(count for var, (_, count) in tile.items() if var != kernel.vector)
             if kernel.factors and kernel.vector and tile[kernel.vector][1] > self.lanes * rows:

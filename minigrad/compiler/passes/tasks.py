@@ -51,7 +51,7 @@ def tasks_each(cycles: float) -> int:
 
 def packing_bytes(kernel: Kernel) -> int:
     factor, vector = kernel.packed, kernel.vector
-    if not factor or not vector:
+    if not factor or not vector or not kernel.term:
         return 0
     unit, pieces = ({} if kernel.rows else kernel.chunks).get(vector, (kernel.tile[vector], 1))  # rows may come whole
     width = round_up(vector.size, unit * pieces) // pieces
@@ -65,7 +65,10 @@ def _axis(access: Expr | Store, var: Var) -> int | None:
 def _traffic(kernel: Kernel, var: Var) -> float:
     """The bytes that a core must fetch from the others, if the kernel is cut along `var`."""
     total, remote = 0.0, costs.REMOTE_FRACTION
-    for load in {load.buffer: load for load in kernel.loads if load.buffer.role not in ("constant", "table")}.values():
+    moved = [
+        x for x in kernel.loads if x.buffer.role != "constant" and (x.buffer.role != "table" or x in kernel.factors)
+    ]
+    for load in {load.buffer: load for load in moved}.values():
         buffer, axis = load.buffer, _axis(load, var)
         if axis is None:
             total += buffer.nbytes * (1.0 if load is kernel.packed else remote)  # each core packs all of a factor

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .. import costs
 from ..kernels import EXPENSIVE, UNROUNDED, Expr, Kernel, Store, Var, combine, round_up, volume
 from ..processor import Processor
-from .vectorize import can_pack, is_scattered, reuse, vector_factor
+from .vectorize import can_pack, is_scattered, is_streamed, must_prepack, reuse, vector_factor
 
 
 def tile_all(kernels: list[Kernel], target: Processor, in_loop: bool = False) -> None:
@@ -35,9 +35,8 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
             volume(factor.vars) * factor.dtype.itemsize > costs.LARGE_ARRAY_BYTES
             and reuse(kernel, factor) >= costs.PACK_REUSE
         )
-        if is_scattered(factor, vector) or (
-            large and not kernel.in_loop and factor.buffer.room > costs.PACK_VECTORS * kernel.lanes
-        ):
+        wide = large and not kernel.in_loop and factor.buffer.room > costs.PACK_VECTORS * kernel.lanes
+        if wide or is_scattered(factor, vector) or must_prepack(kernel, factor, target):
             kernel.packed = factor
     kernel.whole_vectors = _may_overrun(kernel, accesses)
     _order_loops(kernel, factor)
@@ -66,11 +65,12 @@ def _pair_terms(kernel: Kernel, factor: Expr) -> None:
     other = next(x for x in kernel.factors if x is not factor)
     even = [var for var in kernel.inner if var.size % 2 == 0 and var in factor.vars and var in other.vars]
     is_float32 = kernel.term and kernel.term.params == UNROUNDED and factor.dtype == other.dtype == "float32"
-    if not (is_float32 and even and kernel.lanes == 16 and can_pack(kernel, factor, kernel.vector)) or kernel.minor:
+    if not (is_float32 and even and kernel.lanes == 16 and can_pack(kernel, factor, kernel.vector)):
         return
     paired = max(even, key=lambda var: (not is_scattered(other, var), var.size))
-    is_reused = min(reuse(kernel, factor), reuse(kernel, other)) >= costs.BFLOAT16_REUSE
-    if is_reused and volume(kernel.inner) >= costs.BFLOAT16_TERMS and adjacent_loop(kernel, other, paired):
+    is_reused = reuse(kernel, factor) >= costs.BFLOAT16_REUSE and not kernel.minor
+    pays = (is_reused or is_streamed(factor)) and reuse(kernel, other) >= costs.BFLOAT16_REUSE
+    if pays and volume(kernel.inner) >= costs.BFLOAT16_TERMS and adjacent_loop(kernel, other, paired):
         kernel.packed, kernel.paired = factor, paired
         kernel.inner.sort(key=lambda var: var == paired)
 
@@ -83,7 +83,7 @@ def adjacent_loop(kernel: Kernel, factor: Expr, paired: Var) -> Var | None:
 
 def rounded_layout(kernel: Kernel) -> tuple[dict[Var, int], int]:
     """The strides, in bfloat16s, and the bytes of the copy that holds one tile's rows of the broadcast factor."""
-    if not (paired := kernel.paired):
+    if not (paired := kernel.paired) or not kernel.term:
         return {}, 0
     factor, adjacent = kernel.unpacked, adjacent_loop(kernel, kernel.unpacked, paired)
     loops = sorted((var for var in kernel.inner + kernel.outer if var in factor.vars), key=lambda var: var == adjacent)
@@ -139,6 +139,8 @@ def has_padding(store: Store, vector: Var, lanes: int) -> bool:
 def _order_loops(kernel: Kernel, factor: Expr | None) -> None:
     """Walk memory in order: the loops that take the longest strides go outside."""
     loads = [load for load in kernel.reduction if load.op == "load"]
+    if kernel.packed and kernel.packed.buffer.frozen:  # its copy will follow any order
+        loads = [load for load in loads if load is not kernel.packed]
     largest: Expr | Store = max(loads or kernel.stores, key=lambda access: access.buffer.nbytes)  # type: ignore[assignment]
     kernel.inner.sort(key=lambda var: (var == kernel.along, -stride(largest, var)))
     if factor:

@@ -39,10 +39,12 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Process
         wide = any(expr.dtype == "float64" and expr.vars for expr in kernel.reduction + kernel.epilogue)
         most = target.vector_bytes // (8 if wide else 4)
         options = list(itertools.product([*reversed(kernel.outer), None], [None, *reversed(kernel.inner)]))
-        cycles = [_cycles(kernel, vector, along, _lanes(vector, along, most)) for vector, along in options]
+        cycles = [_cycles(kernel, vector, along, _lanes(vector, along, most), target) for vector, along in options]
         kernel.cycles = min(cycles)
         kernel.vector, kernel.along = options[cycles.index(kernel.cycles)]
         kernel.lanes = _lanes(kernel.vector, kernel.along, most)
+        for factor in filter(is_streamed, kernel.factors):  # memory may be slower than the arithmetic
+            kernel.cycles = max(kernel.cycles, volume(factor.vars) * factor.dtype.itemsize / costs.BYTES_PER_CYCLE)
         for access, var in _accesses(kernel, kernel.vector, kernel.along):
             if access.buffer.inner is None:
                 access.buffer.inner = _own_axis(access, var)
@@ -139,7 +141,25 @@ def column_bytes(kernel: Kernel) -> int:
 
 
 def can_pack(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
-    return reuse(kernel, factor) > 1 and volume(panel_depth(kernel, factor, vector)) * costs.LINE <= costs.PANEL_BYTES
+    pays = reuse(kernel, factor) > 1 or is_prepackable(factor)
+    return pays and volume(panel_depth(kernel, factor, vector)) * costs.LINE <= costs.PANEL_BYTES
+
+
+def is_prepackable(factor: Expr) -> bool:
+    """Would its packed copy be the same at every call?"""
+    large = volume(factor.vars) * factor.dtype.itemsize > costs.BORROWED_BYTES
+    return large and factor.buffer.frozen and not loaded_places(factor.index)
+
+
+def is_streamed(factor: Expr) -> bool:
+    return is_prepackable(factor) and volume(factor.vars) * factor.dtype.itemsize > costs.STREAMED_BYTES
+
+
+def must_prepack(kernel: Kernel, factor: Expr, target: Processor) -> bool:
+    """Is a frozen factor packed whatever its layout? For a single row that pays only if it halves the bytes."""
+    if reuse(kernel, factor) > 1:
+        return is_prepackable(factor) and volume(factor.vars) * factor.dtype.itemsize > costs.LARGE_WEIGHT_BYTES
+    return is_streamed(factor) and target.bfloat16 and factor.dtype == "float32"
 
 
 def is_large_weight(factor: Expr) -> bool:
@@ -158,7 +178,7 @@ def _crosses_rows(kernel: Kernel, vector: Var | None) -> bool:
     return all(any(len(x.index) > 2 and vector and x.index[0].bare == vector for x in accesses) for accesses in ends)
 
 
-def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -> float:
+def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int, target: Processor) -> float:
     outputs = _iterations(kernel.outer, vector, lanes)
     cycles = outputs * _work([*kernel.epilogue, *kernel.stores], vector, lanes)
     bias = 1 if vector in (None, *kernel.outer[-1:]) else costs.OTHER_AXIS[bool(kernel.term)]
@@ -174,9 +194,11 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int) -
             each = costs.DOT_CYCLES[cached and min(reuse(kernel, factor) for factor in kernel.factors) > 1]
     elif factor := vector_factor(kernel, vector):
         rows = reuse(kernel, factor)
+        if must_prepack(kernel, factor, target) and can_pack(kernel, factor, vector):
+            return (cycles + iterations * (costs.MULTIPLY_ADD_CYCLES + costs.LOAD_CYCLES / max(rows, 8))) * bias
         if not is_scattered(factor, vector):
             each = costs.MULTIPLY_ADD_CYCLES + costs.LOAD_CYCLES / rows
-        elif can_pack(kernel, factor, vector):
+        elif rows > 1 and can_pack(kernel, factor, vector):
             each = costs.MULTIPLY_ADD_CYCLES + (1 + costs.TRANSPOSE_CYCLES * lanes) / rows
         if is_large_weight(factor) and factor.buffer.inner is None and volume(factor.vars) > volume(kernel.outer):
             each += costs.INTERLEAVED_CYCLES / rows
