@@ -217,7 +217,7 @@ class Tensor(Methods):
     def numpy(self) -> np.ndarray:
         """The values, as a read-only array."""
         view = np.asarray(self._read(".numpy()")).view()
-        view.flags.writeable = False
+        view.setflags(write=False)
         return view
 
     def item(self) -> Any:

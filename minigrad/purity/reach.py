@@ -13,9 +13,8 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
-from functools import _lru_cache_wrapper, partial
+from functools import _lru_cache_wrapper, cached_property, partial
 from itertools import chain
-from operator import call, is_
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from ..autograd import ancestors
 from ..primitives import Primitive
 from ..tensor import Tensor
 from .allowed import full_name, home, is_library, is_trusted
+from .guard_function import guard_function
 
 PLAIN = (int, float, bool, str, bytes, complex, type(None), range, np.generic, np.dtype)  # these never change
 MISSING = object()
@@ -43,7 +43,7 @@ Content = tuple[str, Callable[[], bytes], bytes]  # a label, how to read a thing
 
 
 class Reach:
-    """Remembers whole objects, without running any of the user's code. Parallel lists let `holds` loop in C."""
+    """Remembers whole objects, without running any of the user's code."""
 
     def __init__(self, suspect: Callable[[str, str, str], None]) -> None:
         self.suspect = suspect  # called with the label, module and name of each object that the profiler would miss
@@ -63,12 +63,14 @@ class Reach:
 
     def watch(self, label: str, get: Callable[[], Any]) -> Any:
         """Guard what `get` gives, and return that."""
+        self._guards_changed()
         self._labels.append(label)
         self._getters.append(get)
         self._values.append(get())
         return self._values[-1]
 
     def watch_items(self, label: str, container: Collection[Any], labels: list[str] | None = None) -> None:
+        self._guards_changed()
         self._containers.append(container)
         self._lengths.append(len(items := list(container)))
         self._items += items
@@ -84,14 +86,13 @@ class Reach:
                 self.watch("requires_grad", partial(getattr, thing, "requires_grad"))
         self.tensors, self.grads = {}, {}
 
-    def holds(self) -> bool:
-        """Is everything as it was? This runs on every call of a compiled function."""
-        return (
-            list(map(len, self._containers)) == self._lengths
-            and all(map(is_, chain.from_iterable(self._containers), self._items))
-            and all(map(is_, map(call, self._getters), self._values))
-            and (not self._arrays or all(get() == content for _, get, content in self._arrays))
-        )
+    @cached_property
+    def holds(self) -> Callable[[], bool]:
+        """`holds()` tells whether everything is as it was. It runs on every call of a compiled function."""
+        return guard_function(self._containers, self._lengths, self._items, self._getters, self._values, self._arrays)
+
+    def _guards_changed(self) -> None:
+        vars(self).pop("holds", None)
 
     def changes(self) -> list[str]:
         """The names of what has another value by now. If none has, equal numbers are adopted, so that it `holds`."""
@@ -103,12 +104,14 @@ class Reach:
             triples += zip(self._item_labels, chain(*items), self._items, strict=False)
         names += [label for label, new, old in triples if new is not old and plain_key(new) != plain_key(old)]
         names += [label for label, get, content in self._generators + self._arrays if get() != content]
-        if not names:
+        if not names and any(new is not old for _, new, old in triples):
             self._values, self._items = values, [*chain(*items)]
+            self._guards_changed()
         return list(dict.fromkeys(names))
 
     def add(self, found: list[Found], names: frozenset[str] = frozenset()) -> None:
         """Guard all that `found` leads to, and whatever was waiting for one of these `names`."""
+        self._guards_changed()
         self.names |= names
         found, self._waiting = found + self._waiting, []
         found += [x for entry in self._modules for x in self._members(*entry)]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from ...graph import Recording, Result
 from ...primitives import Primitive
 from ...tensor import Tensor, wrap
 from ...transforms.pytrees import map_leaves
-from ..codegen.entry_points import CUTOFF, DELAYED, POOL, STREAMS
+from ..codegen.entry_points import CUTOFF, DISPATCH, POOL, STREAMS
 from ..kernels import Buffer
 from ..pipeline import prepare
 from . import threads
@@ -118,8 +116,10 @@ class Binding:
         self.slots = [Slot(holder, plan.sources.get(at), at in written) for at, holder in recording.holders.items()]
         self.assigned = {slot.holder for slot in self.slots if slot.written}
         self.written, self.lock = [slot for slot in self.slots if slot.written], threading.RLock()
-        self.folded = [slot for at, slot in zip(recording.holders, self.slots, strict=True) if at in plan.setup_reads]
-        self.folded_from: Any = None  # the versions of those tensors that the constant work last read
+        self.folded = {slot for at, slot in zip(recording.holders, self.slots, strict=True) if at in plan.setup_reads}
+        # The folded tensors that another program may update in place, each with its count of updates when last read.
+        self.folded_writes: list[tuple[Resident, int]] = []
+        self.is_stale = bool(plan.setup_bytes)  # must the constant work be done again?
         self.carries_grads = recording.carries_grads
         self.returned, self.empty_grads = recording.returned, recording.empty_grads
         self.final_grads = recording.final_grads
@@ -142,6 +142,7 @@ class Binding:
 
     def _place(self, slot: Slot, tensor: Tensor) -> None:
         node, buffer = tensor.node, slot.buffer
+        self.is_stale |= slot in self.folded
         resident = node.storage if isinstance(node, Resident) else None
         if buffer is not None and (resident is None or resident is not slot.storage):
             if buffer.role == "table":
@@ -158,37 +159,40 @@ class Binding:
 
     def _fold(self) -> None:
         """Do the constant work again if a tensor has a new node, or another program has updated it in place."""
-        versions = [(slot.node.serial, getattr(slot.node, "writes", 0)) for slot in self.folded]
-        if versions != self.folded_from:
+        if self.is_stale or any(node.writes != writes for node, writes in self.folded_writes):
+            writes = [(slot.node, slot.node.writes) for slot in self.folded if isinstance(slot.node, Resident)]
             self.program.setup(self.address)
-            self.folded_from = versions
+            self.folded_writes, self.is_stale = writes, False
 
-    def _writing(self, run: Callable[..., Any], *args: Any) -> Any:
+    def _writing(self, span: tuple[int, ...] = ()) -> int:
         """Make a native call. Other threads wait to read what it writes, and whatever was read is then out of date."""
         with self.lock:
             for slot in self.written:
                 slot.node.lock = self.lock
             try:
-                if self.program.plan.setup_bytes:
-                    self._fold()
-                return run(*args)
+                return self._run(span)
             finally:
                 for slot in self.written:
                     slot.node.writes += 1
                     if slot.node.copy is not None and (tensor := slot.tensor).node is slot.node:
                         slot.node = tensor.node = Resident(slot.storage, slot.node, self.lock)
 
-    def _run(self, entry: Callable[..., int], steps: int, *args: int) -> int:
-        tuner, started = self.program.tuner, time.perf_counter()
+    def _run(self, span: tuple[int, ...] = ()) -> int:
+        """Take one step, or a scan's steps from the first in `span` up to the second."""
+        if self.is_stale or self.folded_writes:
+            self._fold()
+        if self.threads == 1 and not span:  # one step on one thread leaves nothing to tune
+            return self.program.once(self.address)
+        entry, steps = (self.program.scan, span[1] - span[0]) if span else (self.program.once, 1)
+        words, tuner, started = self.words, self.program.tuner, time.perf_counter()
         pool = threads.pool(self.threads) if self.threads > 1 and tuner.awake else None
         if pool is None or not pool.taken.acquire(blocking=False):
-            self.words[CUTOFF // 8] = SERIAL
-            done = entry(self.address, *args)
+            words[CUTOFF // 8] = SERIAL
+            done = entry(self.address, *span)
         else:
             try:
-                self.words[POOL // 8 : DELAYED // 8] = pool.address, pool.dispatch, tuner.cutoff
-                with pool:
-                    done = entry(self.address, *args)
+                words[POOL // 8], words[DISPATCH // 8], words[CUTOFF // 8] = pool.address, pool.dispatch, tuner.cutoff
+                done = pool.run(entry, self.address, *span)
             finally:
                 pool.taken.release()
         tuner.observe(steps, time.perf_counter() - started)
@@ -200,9 +204,10 @@ class Binding:
         for i, word in self.borrowed:
             arrays[i] = _plain(arrays[i])
             self.words[word] = arrays[i].ctypes.data
-        once = self.program.once
-        if not (self._writing(once, self.address) if self.threads == 1 else self._writing(self._run, once, 1)):
+        if not (self._writing() if self.written else self._run()):
             raise self.program.callouts.failure(self.words)
+        if type(self.returned) is Result and not self.final_grads:
+            return _tensor(self.results[0].copy(), self.returned)
         return self._deliver([*map(np.ndarray.copy, self.results)])
 
     def scan(self, sequences: list[np.ndarray]) -> Any:
@@ -214,7 +219,7 @@ class Binding:
             if done:
                 self.connect()  # another thread or a signal's handler may have assigned to a tensor
             stop = min(done + self.program.tuner.next_steps, steps)
-            if (done := self._writing(self._run, self.program.scan, stop - done, done, stop)) < stop:
+            if (done := self._writing((done, stop))) < stop:
                 raise self.program.callouts.failure(self.words)
         return self._deliver(results, stacked=True)
 
@@ -223,16 +228,11 @@ class Binding:
             cell.grad = (
                 wrap(Node(results[final][-1].copy() if stacked else results[final])) if type(final) is int else final
             )
-
-        if type(self.returned) is Result:
-            return _fill(results, self.returned)
-        return map_leaves(functools.partial(_fill, results), self.returned)
+        return map_leaves(lambda x: _tensor(results[x.position], x) if type(x) is Result else x, self.returned)
 
 
-def _fill(results: list[np.ndarray], x: Any) -> Any:
-    if type(x) is not Result:
-        return x
-    return wrap(Node(results[x.position], x.requires_grad, COMPILED if x.requires_grad else None))
+def _tensor(value: np.ndarray, result: Result) -> Tensor:
+    return wrap(Node(value, result.requires_grad, COMPILED if result.requires_grad else None))
 
 
 def _suits(storage: np.ndarray, buffer: Buffer) -> bool:

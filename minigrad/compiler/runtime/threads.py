@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import threading
+from collections.abc import Callable
 
 import loky
 import numpy as np
@@ -14,6 +15,7 @@ from .. import costs
 from ..codegen import native, task_queues
 
 WORKER = "minigrad worker"
+_RUNNING = task_queues.RUNNING // 8
 
 
 def thread_count() -> int:
@@ -47,14 +49,19 @@ class Pool:
         serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self.library.address("serve"))
         while self.wanted.wait():
             serve(self.address, thread)
+            self.wanted.clear()
+            if self.words[_RUNNING]:  # a program began meanwhile, and saw no need to wake anyone
+                self.wanted.set()
 
-    def __enter__(self) -> None:
-        self.words[task_queues.RUNNING // 8] = 1
-        self.wanted.set()
-
-    def __exit__(self, *error: object) -> None:
-        self.wanted.clear()
-        self.words[task_queues.RUNNING // 8] = 0
+    def run(self, entry: Callable[..., int], *args: int) -> int:
+        """Call a program with the workers awake. They stay so for a moment, so the next call need not wake them."""
+        try:
+            self.words[_RUNNING] = 1
+            if not self.wanted.is_set():
+                self.wanted.set()
+            return entry(*args)
+        finally:
+            self.words[_RUNNING] = 0
 
 
 pool = functools.cache(Pool)

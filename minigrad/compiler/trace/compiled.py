@@ -46,7 +46,7 @@ class Compiled:
         others: list[Any] = []
         tensors: list[Tensor] = []
         signature = _describe((args, kwargs) if kwargs else args, arrays, others, tensors)
-        if not (is_observed() or is_checking_purity() or (others and _is_differentiated(others))):
+        if not ((mode.observer and is_observed()) or is_checking_purity() or (others and _is_differentiated(others))):
             with self._lock:
                 signature = mode.grad, mode.precision, not kwargs, signature
                 if binding := self._cached(signature):
