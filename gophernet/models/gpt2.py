@@ -15,8 +15,9 @@ from .base import Pretrained
 from .tokenizer import padded, tokenize, tokenizer
 
 PADDING = -1  # GPT-2 has no token for it. As a target, CrossEntropyLoss(ignore_index=-1) leaves it out.
+_TOKENS_TO_COMPILE = 150  # machine code saves about as much time on this many as compiling takes
 
-# One block's keys and values for the tokens so far, so that a new token costs the work of only one.
+# One block's keys and values, so that a new token costs the work of only one. In go the earlier tokens', out the new.
 KeyValueCache = list[mg.Tensor]
 
 
@@ -32,11 +33,13 @@ class Attention(Module):
     def forward(self, x: mg.Tensor, mask: Any, cache: KeyValueCache | None) -> mg.Tensor:
         by_head = (*x.shape[:2], 3 * self.heads, x.shape[2] // self.heads)
         query, key, value = mg.split(self.c_attn(x).reshape(by_head).swapaxes(1, 2), 3, axis=1)
-        if cache:
-            key, value = mg.concatenate([cache[0], key], 2), mg.concatenate([cache[1], value], 2)
-        if cache is not None:
-            cache[:] = key, value
-        attended = scaled_dot_product_attention(query, key, value, mask, self.dropout_p if self.training else 0.0)
+        if cache is None:
+            attended = scaled_dot_product_attention(query, key, value, mask, self.dropout_p if self.training else 0.0)
+        else:  # the same in two parts, since joining the earlier tokens to the new ones would copy them all
+            (keys, values), cache[:] = cache, (key, value)
+            scores = mg.concatenate([query @ keys.swapaxes(2, 3), query @ key.swapaxes(2, 3)], 3) * by_head[3] ** -0.5
+            earlier, new = mg.split(mg.softmax(mg.where(mask, scores, -np.inf)), [keys.shape[2]], axis=3)
+            attended = earlier @ values + new @ value
         return self.c_proj(attended.swapaxes(1, 2).reshape(x.shape))
 
 
@@ -59,6 +62,8 @@ class Block(Module):
 
 class GPT2(Pretrained):
     """Takes tokens, (rows, length), and gives the next token's logits at each position, or with a head each row's."""
+
+    __slots__ = ("_tokens_in_python", "_traces")  # apart from the attributes, so neither guarded nor copied
 
     def __init__(self, config: dict[str, Any], num_classes: int | None = None) -> None:
         super().__init__(config, num_classes)
@@ -132,18 +137,42 @@ class GPT2(Pretrained):
         return (text for token in new_tokens if (text := decoder.step(vocabulary, token)))
 
     def _continuation(self, tokens: np.ndarray, count: int, temperature: float, top_k: int | None) -> Iterator[int]:
-        positions = np.arange(tokens.size)
-        caches: list[KeyValueCache] = [[] for _ in self.h]
-        for _ in range(count):
-            mask = np.tri(tokens.size, dtype=bool) if tokens.size > 1 else None  # the newest token sees all
-            # For one step only: the caller runs between steps. Each step has new shapes, so none is worth compiling.
-            with mg.no_grad(), mg.eagerly(), in_mode(self, training=False):
-                x = self._transform(tokens, positions, mask, caches)
-                token = sample(mg.linear(x[0, -1], self.wte.weight), temperature, top_k).item()
+        heads, positions = self.config["n_head"], np.arange(tokens.size)
+        shape = self.config["n_positions"], len(self.h), 2, heads, self.features // heads
+        cache = np.zeros(shape, self.wte.weight.dtype)  # one size for every text, so that one compiled step serves all
+        for done in range(count):
+            with mg.no_grad():  # for one step only: the caller runs between steps
+                result = done and self._compiled_step((tokens, positions, cache), count - 1 if done == 1 else 0)
+                with mg.eagerly(), in_mode(self, training=False):
+                    logits, rows = result or self._step(tokens, positions, mg.Tensor(cache[: positions[0]], copy=False))
+                    token, cache[positions] = sample(logits, temperature, top_k).item(), rows.numpy()
             if token == self.end_of_text:
                 return
             yield token
             tokens, positions = np.array([[token]]), positions[-1:] + 1
+
+    def _step(self, tokens: Any, positions: Any, cache: mg.Tensor) -> tuple[mg.Tensor, mg.Tensor]:
+        """The next token's logits, and the cache's rows for these tokens. Rows from their positions on are masked."""
+        filled = mg.broadcast_to(np.arange(len(cache)) < positions[0], (len(positions), len(cache)))
+        mask = mg.concatenate([filled, np.tri(len(positions), dtype=bool)], 1)
+        caches = [[cache[None, :, i, j].swapaxes(1, 2) for j in (0, 1)] for i in range(len(self.h))]
+        x = self._transform(tokens, positions, mask, caches)
+        rows = mg.stack([new[0].swapaxes(0, 1) for pair in caches for new in pair], 1)
+        return mg.linear(x[0, -1], self.wte.weight), rows.reshape(-1, *cache.shape[1:])
+
+    def _compiled_step(self, arrays: tuple[np.ndarray, ...], expected: int) -> Any:
+        """`_step` as machine code. None if the user's code must run, or until the past and `expected` tokens pay."""
+        traces, past = getattr(self, "_traces", None), getattr(self, "_tokens_in_python", 0)
+        if traces and (result := traces.run("step", arrays)):
+            return result
+        self._tokens_in_python = past + 1
+        if past + expected >= _TOKENS_TO_COMPILE:
+            self._tokens_in_python, self._traces = 0, (traces := traces or mg.TrustedTraces())
+            if traces.is_allowed():
+                guards = traces.guards(self)
+                with in_mode(self, training=False):
+                    traces.add("step", self._step, arrays, guards)
+        return None
 
     @classmethod
     def read_config(cls, read: Callable[[str], str | None]) -> dict[str, Any]:

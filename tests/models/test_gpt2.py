@@ -1,3 +1,6 @@
+import copy
+import weakref
+
 import numpy as np
 import pytest
 
@@ -191,3 +194,92 @@ def test_a_hook_sees_every_token_once_whatever_the_limit(model):
 
     assert outputs(5).shape == (1, 7, 16)
     np.testing.assert_array_equal(outputs(5), outputs(90))
+
+
+def greedy(model, prompt="Hi", count=12):
+    return list(model._continuation(model.preprocess(prompt), count, 0, None))
+
+
+@pytest.fixture
+def native_calls(monkeypatch):
+    """Makes ten tokens pay for compiling, and lists the program of each native call."""
+    pytest.importorskip("llvmlite")
+    from minigrad.compiler.runtime.binding import Binding
+
+    calls, call = [], Binding.call
+    monkeypatch.setattr("gophernet.models.gpt2._TOKENS_TO_COMPILE", 10)
+    monkeypatch.setattr(Binding, "call", lambda self, arrays: (calls.append(self), call(self, arrays))[1])
+    return calls
+
+
+def test_one_compiled_step_serves_every_length(model, folder, native_calls):
+    assert_matches_transformers(model, folder)
+    for prompt, count in ("", 95), ("x" * 90, 6):
+        native_calls[:] = native_calls[:1]
+        with mg.eagerly():
+            expected = greedy(model, prompt, count)
+        assert len(native_calls) == 1
+        assert greedy(model, prompt, count) == expected
+        assert len(native_calls) >= len(expected) and len(set(native_calls)) == 1
+
+
+def test_short_texts_are_compiled_only_once_they_add_up(model, native_calls):
+    first = greedy(model, count=6)
+    assert not native_calls
+    assert greedy(model, count=6) == first
+    assert native_calls
+
+
+def test_streams_that_take_turns_keep_their_own_texts_and_the_mode(model, native_calls):
+    expected = [greedy(model.train(), prompt) for prompt in TEXTS[:2]]
+    native_calls.clear()
+    streams = [model._continuation(model.preprocess(prompt), 12, 0, None) for prompt in TEXTS[:2]]
+    assert list(zip(*streams, strict=True)) == list(zip(*expected, strict=True))
+    assert native_calls and model.training
+    assert greedy(model.eval()) == expected[1]
+
+
+def fine_tune(model, _):
+    x, loss = model.preprocess("Hi" + "ab" * 8), gn.CrossEntropyLoss(dim=-1)
+    gn.fit(model, x[:, :-1], x[:, 1:], loss=loss, optimizer=gn.Adam(model.parameters(), 0.05), epochs=9, progress=False)
+
+
+class Negated(gn.LayerNorm):
+    def forward(self, x):
+        return -super().forward(x)
+
+
+CHANGES = {
+    "weight": lambda m, _: setattr(m.ln_f.weight, "data", -m.ln_f.weight.data),
+    "fit": fine_tune,
+    "hook": lambda m, _: m.h[1].register_forward_hook(lambda module, inputs, output: -output),
+    "subclass": lambda m, _: setattr(m.ln_f, "__class__", Negated),
+    "replaced": lambda m, _: setattr(m, "ln_f", gn.Tanh()),
+    "patched": lambda _, patch: patch.setattr(gn.GELU, "forward", lambda self, x: -3 * x),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_after_compiling_is_seen(model, native_calls, monkeypatch, change):
+    mg.seed(0)
+    before = greedy(model)
+    assert native_calls
+    CHANGES[change](model, monkeypatch)
+    with mg.eagerly():
+        expected = greedy(model)
+    assert greedy(model) == greedy(model) == expected != before
+
+
+def test_a_hook_added_in_mid_stream_runs_once_for_each_later_token(model, native_calls):
+    stream, seen = model._continuation(model.preprocess("Hi"), 40, 0, None), []
+    assert len([next(stream) for _ in range(5)]) == 5 and native_calls
+    model.ln_f.register_forward_hook(lambda *_: seen.append(1))
+    assert len(list(stream)) == len(seen) == 35
+
+
+def test_a_model_that_has_compiled_is_copied_and_freed_as_any_other(folder, native_calls):
+    model = gn.pretrained(folder)
+    expected, reference = greedy(model), weakref.ref(model)
+    assert greedy(copy.deepcopy(model)) == expected
+    del model
+    assert reference() is None

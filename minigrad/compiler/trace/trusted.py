@@ -9,8 +9,6 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from ...graph import run_recorder
 from ...hooks.modes import current, is_observed, no_grad
 from ...purity import MaybeImpure, PurityCheck, Reach, is_checking_purity
@@ -85,16 +83,19 @@ class TrustedTraces:
         reach.seal()
         return reach
 
-    def add(self, key: Hashable, model: Any, x: np.ndarray, guards: Reach) -> bool:
-        """Trace and compile, if the model gives one tensor with a row for each row of `x`. Returns whether it did."""
+    def add(self, key: Hashable, model: Any, x: Any, guards: Reach) -> bool:
+        """Trace and compile, if the model gives one tensor with a row for each row of `x`. Returns whether it did.
+
+        With a tuple of arrays for `x`, `model` is any method of the model that takes them and gives tensors.
+        """
         # Nobody asked for machine code, so any fault is left for the plain call to report.
         with suppress(MaybeImpure, Exception), postponed_signals(), no_grad():
             check = _TrustedOnly(model)
-            recording = check.run(run_recorder, model, (x,), True)
+            recording = check.run(run_recorder, model, x if type(x) is tuple else (x,), True)
             graph, reach = recording.graph, vars(check).pop("reach")  # a cycle would keep the model's memory in use
             if check.blind or check.effects or check.unseen or reach.changes() or graph.updates:
                 return False
-            if graph.ops[graph.results[recording.returned.position]].shape[:1] != x.shape[:1]:
+            if type(x) is not tuple and graph.ops[graph.results[recording.returned.position]].shape[:1] != x.shape[:1]:
                 return False
             for space, name in check.named.values():
                 guards.watch(name, partial(space.get, name))
@@ -103,7 +104,7 @@ class TrustedTraces:
             return True
         return False
 
-    def run(self, key: Hashable, x: np.ndarray) -> np.ndarray | None:
+    def run(self, key: Hashable, x: Any) -> Any:
         """The output for an array like the traced one. None means that the Python must run."""
         key = key, current.mode.precision
         if (found := self._traces.get(key)) is None or not self.is_allowed():
@@ -114,6 +115,6 @@ class TrustedTraces:
                 self._traces.pop(key, None)
                 return None
             try:
-                return binding.call([x]).node.value  # a new array
+                return binding.call([*x]) if type(x) is tuple else binding.call([x]).node.value  # a new array
             except IndexError:  # a layer explains a bad index better
                 return None
