@@ -19,6 +19,7 @@ MAX_REPEATED = 6  # plain ops that are done again by each user of a large array,
 FOLD_CYCLES = 3_000  # less constant work than this is quicker to repeat than to keep track of
 NARROW_FRACTION = 0.5  # of an axis, at most, for the rest to be left out; a small crop would only spoil round sizes
 MINOR_FRACTION = 0.03  # the smallest kernels, up to this fraction of a step, get short code in place of fast code
+MINOR_CYCLES = 1_000_000  # but none that is longer than this
 
 # Memory, for a modest processor
 LINE = 64  # bytes in a cache line, and in the widest vector
@@ -32,6 +33,7 @@ STREAMED_BYTES = 1 << 20  # a larger frozen weight is not in the L2 cache, so on
 PADDED_FRACTION = 0.5  # of its padded copy that a result must fill, to be stored only there
 PACK_REUSE = 32  # uses of each element that pay for packing a factor which could be read where it is
 BFLOAT16_REUSE, BFLOAT16_TERMS = 32, 32  # the uses of each factor's elements, and a sum's terms, that repay rounding
+BFLOAT16_ODD = 7  # the least odd length of a loop that is paired, since its last pair is half empty
 BORROWED_BYTES = 16 << 10  # copying a larger argument costs more than reading it in place, without padding
 PREFETCH_ITERATIONS = 4  # of a sum, at least, between two rows' prefetches; fewer would stall it
 STACKED_BYTES = 64 << 20  # the most memory that one value of a loop may take by being kept for every step
@@ -54,6 +56,7 @@ LOAD_CYCLES, PLAIN_CYCLES, DIVIDE_CYCLES, SERIES_CYCLES = 0.5, 0.4, 4, 14
 MULTIPLY_ADD_CYCLES = 0.5  # there are two units
 MERGE_CYCLES, ACROSS_CYCLES = 0.3, 5  # to add a term to a total, and to add up a total's lanes
 DOT_CYCLES = (0.95, 0.65)  # a multiply-add that loads both factors: from an outer cache, and from the L1 cache
+ROUNDING_CYCLES = 8  # to load two vectors from an outer cache, and store them as bfloat16 pairs
 LANE_CYCLES = 1.5  # to move one lane by itself
 TRANSPOSE_CYCLES = 0.3  # for each lane, when whole vectors are transposed
 BORROWED_CYCLES = 2  # extra for a load from an argument, which is in no cache yet

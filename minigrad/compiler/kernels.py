@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ COMPARISONS = {"less", "less_equal", "equal"}
 SUMS = {"sum", "matmul", "einsum", "fold", "scatter_add"}  # each kernel chooses the order of their terms
 # The params of an einsum's multiplication. Nothing else sees its result, so it alone may fuse with the addition.
 UNROUNDED = (("rounded", False),)
+BFLOAT16 = np.dtype(np.uint16)  # NumPy has no such type, so a buffer holds its bits
 EXPENSIVE = {
     *("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf"),
     *("sin", "cos", "arctan2", "pow", "mod", "floor_divide"),
@@ -124,7 +125,8 @@ class Buffer:
 class Expr:
     """A value for each point of the loops in `vars`. `op` is an elementwise primitive or one of these:
 
-    "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check".
+    "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check",
+    "bfloat16" (the bits of its rounded operand; loading them as float32 widens them).
     "call" and "loop" stand for whole arrays that a Python function or a `Loop` makes from the buffers in `args`.
     """
 
@@ -258,6 +260,17 @@ class Kernel:
     @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(access.buffer for access in self.accesses))
+
+    def steps(self, var: Var) -> int:
+        """A loop's iterations, in pairs if it is paired. A last term by itself is paired with zero."""
+        return -(-var.size // 2) if var == self.paired else var.size
+
+    def read_from(self, factor: Expr, copy: Buffer) -> None:
+        """Take a product's factor from a copy of its buffer."""
+        assert self.term
+        new = replace(factor, buffer=copy)
+        self.term = replace(self.term, args=tuple(new if x is factor else x for x in self.term.args))
+        self.packed = new if self.packed is factor else self.packed
 
     def pattern(self) -> tuple[Any, ...]:
         """Equal for two kernels that do the same to different buffers, and so can share their code."""

@@ -8,6 +8,7 @@ from .codegen.entry_points import STREAMS
 from .kernels import Region, with_bodies
 from .passes.delayed_updates import delay_updates
 from .passes.fuse import fuse
+from .passes.half_width import store_rounded
 from .passes.invariants import find_invariants, split_off_packing, worth_folding, written
 from .passes.narrow import narrow
 from .passes.plan import Plan
@@ -40,6 +41,7 @@ def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
     tile_all(kernels, target)
     kernels = [kernel for kernel in kernels if kernel not in invariant]
     setup, regions = parallelize(invariant, target, 1), parallelize(kernels, target, threads)
+    store_rounded(invariant + kernels)
     packers = split_off_packing(kernels)
     setup += [Region([kernel]) for kernel in packers]
     used = {buffer for kernel in with_bodies(kernels) for buffer in kernel.buffers}

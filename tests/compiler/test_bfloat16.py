@@ -37,12 +37,40 @@ def precision_of(result, a, b, spec="ik,kj->ij"):
 @pytest.mark.parametrize(
     "spec", ["ik,kj->ij", "ik,jk->ij", "ki,kj->ij", "ki,jk->ij", "bik,bjk->bij", "bik,kj->bij", "bki,bkj->ij"]
 )
-@pytest.mark.parametrize("sizes", [(3, 67, 50, 83), (2, 130, 1000, 200)])
+@pytest.mark.parametrize("sizes", [(3, 67, 50, 83), (3, 67, 49, 83), (2, 130, 1000, 200)])
 def test_a_product_rounds_its_operands_and_sums_in_float32(spec, sizes):
     sizes = dict(zip("bikj", sizes, strict=True))
     a, b = normal(*([sizes[x] for x in term] for term in spec.split("->")[0].split(",")))
     with mg.matmul_precision("bfloat16"):
         assert precision_of(mg.jit(lambda a, b: mg.einsum(spec, a, b))(a, b), a, b, spec) == "bfloat16"
+        assert precision_of(mg.jit(lambda a, b: mg.einsum(spec, -a, -b))(a, b), a, b, spec) == "bfloat16"
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("spec", ["ik,kj->ij", "ik,jk->ij", "ki,kj->ij", "ki,jk->ij"])
+@pytest.mark.parametrize("prepare", [lambda x: x, mg.abs], ids=["argument", "computed"])
+def test_the_last_of_an_odd_number_of_terms_is_paired_with_nothing(spec, prepare):
+    (a, b), terms = normal((64, 64), (64, 64)), spec.split("->")[0].split(",")
+    used = [tuple(slice(49 if x == "k" else None) for x in term) for term in terms]
+    wholes = np.full((2, 64, 64), np.nan, np.float32)
+    wholes[0][used[0]], wholes[1][used[1]] = abs(a[used[0]]), abs(b[used[1]])
+    with mg.matmul_precision("bfloat16"):
+        found = mg.jit(lambda a, b: mg.einsum(spec, prepare(a)[used[0]], prepare(b)[used[1]]))(*wholes)
+    assert precision_of(found, abs(a[used[0]]), abs(b[used[1]]), spec) == "bfloat16"
+
+
+@needs_bfloat16
+def test_an_array_that_a_product_reads_rounded_stays_whole_for_other_readers():
+    a, b = normal((64, 64), (64, 64))
+
+    def both(a, b):
+        return (x := a * 3) @ b, (x @ b) * 0 + x
+
+    with mg.matmul_precision("bfloat16"):
+        assert "rounded_" in mg.stages(both, a, b).kernels
+        product, whole = mg.jit(both)(a, b)
+    assert precision_of(product, a * 3, b) == "bfloat16"
+    np.testing.assert_array_equal(whole.numpy(), a * 3)
 
 
 @needs_bfloat16
@@ -60,7 +88,9 @@ def generator(request, monkeypatch):
     monkeypatch.setenv("MINIGRAD_CACHE", "off")
     monkeypatch.setattr(threads, "thread_count", lambda: 2)
     others = {name: value for name, value in TINY.items() if generator.random() < 0.5}
-    for name, value in (others | {"BFLOAT16_REUSE": 2, "BFLOAT16_TERMS": 2, "MINOR_FRACTION": 0}).items():
+    for name, value in (
+        others | {"BFLOAT16_REUSE": 2, "BFLOAT16_TERMS": 2, "BFLOAT16_ODD": 3, "MINOR_FRACTION": 0}
+    ).items():
         monkeypatch.setattr(costs, name, value)
     yield generator
     executable.compile_graph.cache_clear()
@@ -77,9 +107,16 @@ def test_random_products_of_views_are_exact_on_small_integers(generator):
         ]
         spec, step = "{},{}->{}".format(*terms), int(generator.choice([1, 1, -1]))
         a, b = (generator.integers(-9, 10, [sizes[x] for x in term]).astype(np.float32) for term in terms[:2])
+        computed, frozen = generator.random(2) < 0.5
+        weight = mg.Tensor(b) if frozen else None
+
+        def product(a, b, spec=spec, step=step, computed=computed, weight=weight):
+            return mg.relu(mg.einsum(spec, (-a if computed else a)[::step], (b if weight is None else weight) + 1))
+
         with mg.matmul_precision("bfloat16"):
-            found = mg.jit(lambda a, b, spec, step: mg.relu(mg.einsum(spec, a[::step], b + 1)))(a, b, spec, step)
-        np.testing.assert_array_equal(found.numpy(), np.einsum(spec, a[::step], b + 1).clip(0), spec)
+            found = mg.jit(product)(a, b)
+        expected = np.einsum(spec, (-a if computed else a)[::step], b + 1).clip(0)
+        np.testing.assert_array_equal(found.numpy(), expected, spec)
 
 
 @needs_bfloat16
@@ -131,7 +168,7 @@ def test_a_pending_product_keeps_the_precision_of_its_own_line():
         assert (precision_of(before, a, b), precision_of(inside, a, b)) == ("float32", "bfloat16")
 
 
-@pytest.mark.parametrize(("rows", "terms", "dtype"), [(2, 64, "float32"), (64, 65, "float32"), (64, 64, "float64")])
+@pytest.mark.parametrize(("rows", "terms", "dtype"), [(2, 64, "float32"), (64, 30, "float32"), (64, 64, "float64")])
 def test_other_products_are_not_rounded(rows, terms, dtype):
     a, b = normal((rows, terms), (terms, 64))
     with mg.matmul_precision("bfloat16"):

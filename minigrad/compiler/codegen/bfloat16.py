@@ -4,9 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..kernels import BFLOAT16
 from .llvm_text import Register
 
-BITS, _TYPE = np.dtype(np.uint16), "<32 x bfloat>"
+_TYPE, _WORD = "<32 x bfloat>", np.dtype(np.uint32)
+
+
+def rounded(value: Register) -> Register:
+    """The bits of each lane, rounded to nearest-even."""
+    code, lanes, whole = value.code, value.lanes, value.shuffle([i % value.lanes for i in range(16)])
+    convert = code.declare("llvm.x86.avx512bf16.cvtneps2bf16.512", "<16 x bfloat>", whole.type)
+    bits = code.value(f"bitcast <16 x bfloat> {code.let(f'{convert}({whole})')} to <16 x i16>", BFLOAT16, 16)
+    return bits.shuffle(range(lanes))
+
+
+def widened(bits: Register, shift: int = 16) -> Register:
+    """The float32 of the same value or, with no shift, a pair whose second is zero."""
+    return (bits.convert("zext", _WORD) << shift).convert("bitcast", np.float32)
 
 
 def pairs(first: Register, second: Register, interleave: bool) -> Register:
@@ -14,7 +28,7 @@ def pairs(first: Register, second: Register, interleave: bool) -> Register:
     code = first.code
     convert = code.declare("llvm.x86.avx512bf16.cvtne2ps2bf16.512", _TYPE, first.type, first.type)
     rounded = code.let(f"{convert}({second}, {first})")
-    bits = code.value(f"bitcast {_TYPE} {rounded} to <32 x i16>", BITS, 32)
+    bits = code.value(f"bitcast {_TYPE} {rounded} to <32 x i16>", BFLOAT16, 32)
     bits = bits.shuffle([i // 2 + i % 2 * 16 for i in range(32)]) if interleave else bits
     return code.value(f"bitcast {bits} to {first.type}", first.dtype, first.lanes)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import costs
-from ..kernels import EXPENSIVE, Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
+from ..kernels import BFLOAT16, EXPENSIVE, Affine, Buffer, Expr, Kernel, Store, Var, combine, loaded_places
 from ..passes.tiling import has_padding, rounded_layout
 from ..passes.vectorize import is_scattered, panel_depth
 from . import bfloat16
@@ -132,7 +132,7 @@ class Evaluator:
         terms: list[tuple[Var | Expr, int]] = []
         for var in reversed(panel_depth(self.kernel, factor, vector)):
             terms.insert(0, (var, step // self.unit(var)))
-            step *= var.size // self.unit(var)
+            step *= self.kernel.steps(var)
         within = point.iterations[vector].constant % width
         place = Affine(within - within * (step // width), ((vector, step // width), *terms))
         return self.pointer(panels, place, point, factor.dtype)
@@ -142,7 +142,7 @@ class Evaluator:
         (copy, rows), strides = self.rounded, self.rounded_strides
         row = sum((point.iterations[var].constant - rows[var][0].constant) * strides[var] for var in rows)
         summed = tuple((var, strides[var]) for var in self.kernel.inner if var in strides)
-        return self.pointer(copy, Affine(row, summed), point, bfloat16.BITS)
+        return self.pointer(copy, Affine(row, summed), point, BFLOAT16)
 
     def value(self, expr: Expr, point: Point) -> Register:
         """A vector if the expression varies across the lanes, and otherwise a scalar."""
@@ -167,6 +167,10 @@ class Evaluator:
             return code.load(self.panel_address(self.panels, point), expr.dtype, self.lanes)
         if self.rounded and expr is self.kernel.unpacked:
             return code.load(self.rounded_address(point), expr.dtype)
+        if expr.op == "load" and expr.buffer.dtype != expr.dtype:  # a pair that was rounded ahead
+            if self.is_unpaired(point):
+                return bfloat16.widened(self.load(expr, point), shift=0)
+            return code.load(self.address(expr, point), expr.dtype, align=BFLOAT16.itemsize)
         if expr.op == "load":
             return self.load(expr, point)
         if expr.op == "arange" and point.vector:
@@ -175,6 +179,8 @@ class Evaluator:
             moving, constant = self._split(expr.index[0], point)
             return sum((register * multiple for register, multiple in moving), code.constant(constant))
         args = [self.spread(self.value(arg, point), point) for arg in expr.args]
+        if expr.op == "bfloat16":
+            return bfloat16.rounded(args[0])
         if expr.op == "check":
             return self._check(args[0], point, **dict(expr.params))
         return cast(args[0], expr.dtype) if expr.op == "cast" else OPERATIONS[expr.op](*args)
@@ -215,15 +221,27 @@ class Evaluator:
             return short.shuffle([i % point.valid for i in range(lanes)])
         return code.load(self.address(access, point), dtype, lanes)
 
+    def is_unpaired(self, point: Point) -> bool:
+        """Is this the last term of a paired loop of odd length? `nest` gives it code of its own."""
+        paired = self.kernel.paired
+        return paired is not None and point.iterations[paired] == Iteration(None, paired.size - 1)
+
     def load_to_pack(self, factor: Expr, point: Point) -> Register:
         """A vector of a factor. In bfloat16, each lane holds two consecutive terms."""
         if not (paired := self.kernel.paired):
             return self.load(factor, point)
         lanes, along = self.lanes, point.vector == paired
-        first = second = self.load(factor, point._replace(valid=min(point.valid, lanes)))
-        if valid := max(0, point.valid - lanes) if along else point.valid:
-            following = {**point.iterations, paired: point.iterations[paired].plus(lanes if along else 1)}
-            second = self.load(factor, Point(following, point.vector, valid))
+
+        def terms(offset: int, valid: int) -> Register:
+            if valid <= 0:
+                return self.code.constant(0, factor.dtype, lanes)
+            at = Point({**point.iterations, paired: point.iterations[paired].plus(offset)}, point.vector, valid)
+            value = self.load(factor, at)
+            value = bfloat16.widened(value) if value.dtype == BFLOAT16 else value
+            return self.masked(value, at, 0) if along and valid % 2 else value
+
+        first = terms(0, min(point.valid, lanes))
+        second = terms(lanes, point.valid - lanes) if along else terms(1, 0 if self.is_unpaired(point) else point.valid)
         return bfloat16.pairs(first, second, interleave=not along)
 
     def run_stores(self, points: list[Point], totals: Sequence[Register] = ()) -> None:

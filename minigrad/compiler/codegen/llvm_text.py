@@ -175,11 +175,12 @@ class Function:
             f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {by if isinstance(by, Register) else f'i64 {by}'}"
         )
 
-    def load(self, pointer: str, dtype: np.dtype, lanes: int = 1) -> Register:
+    def load(self, pointer: str, dtype: np.dtype, lanes: int = 1, align: int = 0) -> Register:
         if dtype == BOOL:
             return self.load(pointer, BYTE, lanes).differs(0)
         dtype = dtype if has_arithmetic(dtype) else np.dtype(f"u{dtype.itemsize}")
-        return self.value(f"load {type_name(dtype, lanes)}, ptr {pointer}, align {dtype.itemsize}", dtype, lanes)
+        align = align or dtype.itemsize
+        return self.value(f"load {type_name(dtype, lanes)}, ptr {pointer}, align {align}", dtype, lanes)
 
     def load_pointer(self, base: str, at: int) -> str:
         return self.let(f"load ptr, ptr {self.offset(base, at)}, align 8")

@@ -64,7 +64,7 @@ class KernelWriter(Evaluator):
         rows = [var for var in loops if var in kernel.unpacked.vars]
 
         def multiply_rows(tile: Tile, _: list[Register]) -> list[Register]:
-            if kernel.paired:
+            if self.rounded_bytes:
                 self.round_rows(room, tile)
             return self.nest([var for var in loops if var not in rows], kernel.tile, tile, self.finish_tile)
 

@@ -43,16 +43,16 @@ def split_off_packing(kernels: list[Kernel]) -> list[Kernel]:
     """Kernels that pack the frozen factors. The products, whose tiles must be final, then read those copies."""
     found = []
     for kernel in with_bodies(kernels):
-        factor, vector, term = kernel.packed, kernel.vector, kernel.term
-        if not (factor and vector and term and is_prepackable(factor)):
+        factor, vector = kernel.packed, kernel.vector
+        if not (factor and vector and is_prepackable(factor)):
             continue
         size = volume(kernel.batch_loops) * round_up(vector.size, kernel.tile[vector]) * column_bytes(kernel)
         panels = replace(factor.buffer, name=f"packed_{factor.buffer.name}", role="temporary", nbytes=size)
         stores, depth = [Store(panels, factor.index, factor)], panel_depth(kernel, factor, vector)
         packer = Kernel([*kernel.batch_loops, vector], stores, depth, vector=vector, lanes=kernel.lanes)
         found.append(replace(packer, tile={vector: kernel.tile[vector]}, packed=factor, paired=kernel.paired))
-        kernel.packed, kernel.prepacked = replace(factor, buffer=panels), True
-        kernel.term = replace(term, args=tuple(kernel.packed if x is factor else x for x in term.args))
+        kernel.read_from(factor, panels)
+        kernel.prepacked = True
     return found
 
 

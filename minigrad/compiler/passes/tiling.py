@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from .. import costs
-from ..kernels import EXPENSIVE, UNROUNDED, Expr, Kernel, Store, Var, combine, round_up, volume
+from ..kernels import BFLOAT16, EXPENSIVE, UNROUNDED, Expr, Kernel, Store, Var, combine, round_up, volume
 from ..processor import Processor
 from .vectorize import can_pack, is_scattered, is_streamed, must_prepack, reuse, vector_factor
 
@@ -22,7 +22,9 @@ def tile_all(kernels: list[Kernel], target: Processor, in_loop: bool = False) ->
     sizes = sorted(totals)
     below = dict(zip(sizes, itertools.accumulate(totals[size] for size in sizes), strict=True))
     for kernel in kernels:
-        kernel.minor = below[kernel.cycles] < costs.MINOR_FRACTION * below[sizes[-1]]
+        kernel.minor = (
+            below[kernel.cycles] < costs.MINOR_FRACTION * below[sizes[-1]] and kernel.cycles < costs.MINOR_CYCLES
+        )
         kernel.in_loop = in_loop
         tile_all(kernel.loop.kernels, target, in_loop=True) if kernel.loop else choose_tiles(kernel, target)
 
@@ -41,9 +43,14 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
     kernel.whole_vectors = _may_overrun(kernel, accesses)
     _order_loops(kernel, factor)
     if factor:
-        kernel.tile = _product_tile(kernel, costs.MINOR_REGISTERS if kernel.minor else target.registers)
-        if target.bfloat16:
-            _pair_terms(kernel, factor)
+        paired = _loop_to_pair(kernel, factor) if target.bfloat16 else None
+        other = next(x for x in kernel.factors if x is not factor)
+        rounded = other if paired and is_scattered(other, paired) else None
+        kernel.tile = _product_tile(kernel, costs.MINOR_REGISTERS if kernel.minor else target.registers, rounded)
+        kernel.paired = paired if paired and adjacent_loop(kernel, other, paired) else None
+        if kernel.paired:
+            kernel.packed = factor
+            kernel.inner.sort(key=lambda var: var == paired)
     elif vector:
         cost = sum(
             costs.SERIES_LENGTH // 2 if expr.op in EXPENSIVE else 1 for expr in kernel.reduction or kernel.epilogue
@@ -60,19 +67,19 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
             kernel.tile[kernel.rows[0]] = math.gcd(kernel.tile[kernel.rows[0]], kernel.rows[1])
 
 
-def _pair_terms(kernel: Kernel, factor: Expr) -> None:
+def _loop_to_pair(kernel: Kernel, factor: Expr) -> Var | None:
     """Multiply in bfloat16, if that repays rounding and packing both factors. The instruction takes 16 pairs."""
     other = next(x for x in kernel.factors if x is not factor)
-    even = [var for var in kernel.inner if var.size % 2 == 0 and var in factor.vars and var in other.vars]
+    loops = [var for var in reversed(kernel.inner) if var in factor.vars and var in other.vars]
+    loops = [var for var in loops if var.size % 2 == 0 or var.size >= costs.BFLOAT16_ODD]
     is_float32 = kernel.term and kernel.term.params == UNROUNDED and factor.dtype == other.dtype == "float32"
-    if not (is_float32 and even and kernel.lanes == 16 and can_pack(kernel, factor, kernel.vector)):
-        return
-    paired = max(even, key=lambda var: (not is_scattered(other, var), var.size))
+    if not (is_float32 and kernel.lanes == 16 and can_pack(kernel, factor, kernel.vector)):
+        return None
     is_reused = reuse(kernel, factor) >= costs.BFLOAT16_REUSE and not kernel.minor
     pays = (is_reused or is_streamed(factor)) and reuse(kernel, other) >= costs.BFLOAT16_REUSE
-    if pays and volume(kernel.inner) >= costs.BFLOAT16_TERMS and adjacent_loop(kernel, other, paired):
-        kernel.packed, kernel.paired = factor, paired
-        kernel.inner.sort(key=lambda var: var == paired)
+    if not pays or volume(kernel.inner) < costs.BFLOAT16_TERMS:
+        return None
+    return max(loops, key=lambda var: (not is_scattered(other, var), var.size % 2 == 0, var.size), default=None)
 
 
 def adjacent_loop(kernel: Kernel, factor: Expr, paired: Var) -> Var | None:
@@ -81,16 +88,21 @@ def adjacent_loop(kernel: Kernel, factor: Expr, paired: Var) -> Var | None:
     return next((var for var in loops if var in factor.vars and not is_scattered(factor, var)), None)
 
 
+def is_rounded_ahead(kernel: Kernel) -> bool:
+    """Does the broadcast factor's own buffer hold its pairs?"""
+    return kernel.unpacked.buffer.dtype == BFLOAT16 and not is_scattered(kernel.unpacked, kernel.paired)
+
+
 def rounded_layout(kernel: Kernel) -> tuple[dict[Var, int], int]:
     """The strides, in bfloat16s, and the bytes of the copy that holds one tile's rows of the broadcast factor."""
-    if not (paired := kernel.paired) or not kernel.term:
+    if not (paired := kernel.paired) or not kernel.term or is_rounded_ahead(kernel):
         return {}, 0
     factor, adjacent = kernel.unpacked, adjacent_loop(kernel, kernel.unpacked, paired)
     loops = sorted((var for var in kernel.inner + kernel.outer if var in factor.vars), key=lambda var: var == adjacent)
     strides, pairs = {}, 1
     for var in reversed(loops):
         strides[var] = pairs if var == paired else 2 * pairs
-        count = kernel.tile.get(var, 1) if var in kernel.outer else var.size // (2 if var == paired else 1)
+        count = kernel.tile.get(var, 1) if var in kernel.outer else kernel.steps(var)
         pairs *= round_up(count, kernel.lanes) if var == paired == adjacent else count
     return strides, round_up(4 * pairs, costs.LINE) + costs.LINE  # the last vector may spill
 
@@ -154,8 +166,11 @@ def _order_loops(kernel: Kernel, factor: Expr | None) -> None:
         kernel.outer.sort(key=lambda var: (var == kernel.vector, -stride(largest, var)))
 
 
-def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
-    """The tile runs over the vector loop, and up to two others that move one factor only."""
+def _product_tile(kernel: Kernel, registers: int, rounded: Expr | None) -> dict[Var, int]:
+    """The tile runs over the vector loop, and up to two others that move one factor only.
+
+    A `rounded` factor is read in vectors along one of those, so a short side wastes most of each vector.
+    """
     vector, lanes = kernel.vector, kernel.lanes
     assert vector
     moves = {var: tuple(var in factor.vars for factor in kernel.factors) for var in kernel.outer}
@@ -163,7 +178,8 @@ def _product_tile(kernel: Kernel, registers: int) -> dict[Var, int]:
     shared, unit = kernel.rows or (None, 0)
     widths = {var: lanes if var == vector else 1 for var in loops}
     sides = [Side(-(-var.size // n), moves[var][0], unit // n if var == shared else 0) for var, n in widths.items()]
-    best = _best_tile(tuple(sides), volume(kernel.inner), lanes, registers)
+    adjacent = [i for i, var in enumerate(loops) if rounded and var in rounded.vars and not is_scattered(rounded, var)]
+    best = _best_tile(tuple(sides), volume(kernel.inner), lanes, registers, *adjacent[-1:])
     return {loops[i]: n * widths[loops[i]] for i, n in best.items()}
 
 
@@ -176,7 +192,7 @@ class Side(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _best_tile(sides: tuple[Side, ...], depth: int, lanes: int, registers: int) -> dict[int, int]:
+def _best_tile(sides: tuple[Side, ...], depth: int, lanes: int, registers: int, adjacent: int = -1) -> dict[int, int]:
     """Try the tiles, by the numbers of their sides, and take the one that needs the fewest cycles."""
     vector = len(sides) - 1
 
@@ -195,6 +211,8 @@ def _best_tile(sides: tuple[Side, ...], depth: int, lanes: int, registers: int) 
             each = max(sums / 2, operands / 2, costs.LATENCY_CYCLES)
             each += costs.OPERAND_CYCLES * operands + costs.TILE_CYCLES / depth
             each += costs.L2_CYCLES * wide * (depth * wide * lanes * 4 > costs.L1_TILE_BYTES)
+            if adjacent >= 0:  # once for all of a task's columns
+                each += costs.ROUNDING_CYCLES * sums / sizes.get(adjacent, 1) / min(sides[vector].iterations, lanes)
             total, variants = total + each * math.prod([times for _, times in choice]), variants + 1
         # Each variant is more code to compile, and rows from an outer loop lie far apart.
         far = sum(vector - 1 - i for i, n in tile.items() if i != vector and n > 1)

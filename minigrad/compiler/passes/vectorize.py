@@ -7,6 +7,7 @@ of the buffers that it is first to touch. So weights end up transposed and image
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 from .. import costs
@@ -136,8 +137,8 @@ def panel_depth(kernel: Kernel, factor: Expr, vector: Var | None) -> list[Var]:
 def column_bytes(kernel: Kernel) -> int:
     """The size of the packed copy, for each iteration of the vector loop."""
     assert kernel.packed
-    itemsize = 2 if kernel.paired else kernel.packed.dtype.itemsize
-    return volume(panel_depth(kernel, kernel.packed, kernel.vector)) * itemsize
+    depth = panel_depth(kernel, kernel.packed, kernel.vector)
+    return math.prod(map(kernel.steps, depth)) * kernel.packed.dtype.itemsize
 
 
 def can_pack(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
