@@ -35,6 +35,7 @@ PACK_REUSE = 32  # uses of each element that pay for packing a factor which coul
 BFLOAT16_REUSE, BFLOAT16_TERMS = 32, 32  # the uses of each factor's elements, and a sum's terms, that repay rounding
 BFLOAT16_ODD = 7  # the least odd length of a loop that is paired, since its last pair is half empty
 BORROWED_BYTES = 16 << 10  # copying a larger argument costs more than reading it in place, without padding
+PREFETCH_BYTES, PREFETCH_REUSE = 16 << 10, 64  # how far ahead a packed weight is fetched; more uses hide the wait
 PREFETCH_ITERATIONS = 4  # of a sum, at least, between two rows' prefetches; fewer would stall it
 STACKED_BYTES = 64 << 20  # the most memory that one value of a loop may take by being kept for every step
 

@@ -188,7 +188,8 @@ class KernelWriter(Evaluator):
             if kernel.factors and kernel.vector and tile[kernel.vector][1] > self.lanes * rows:
                 tile = dict(reversed(tile.items()))  # hold the fewer operands in registers, and stream the others
             points = self.points(tile, kernel.vector)
-            self.finish_sums(tile, points, self.reduce(points, prefetch.for_epilogue(self, tile, len(points))))
+            ahead = prefetch.for_panels(self, tile) or prefetch.for_epilogue(self, tile, len(points))
+            self.finish_sums(tile, points, self.reduce(points, ahead))
         return []
 
     def reduce(self, points: list[Point], at_each_iteration: Callable[[Tile], None] | None = None) -> list[Register]:

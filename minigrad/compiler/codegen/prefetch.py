@@ -8,7 +8,7 @@ from collections.abc import Callable
 from .. import costs
 from ..kernels import Affine, combine
 from ..passes.tiling import stride, unrolling
-from ..passes.vectorize import is_scattered, is_streamed
+from ..passes.vectorize import is_scattered, is_streamed, reuse
 from .evaluator import Evaluator, Iteration, Tile
 
 
@@ -27,6 +27,22 @@ def for_dot_products(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | 
             start = writer.pointer(writer.base(weight.buffer), ahead, point, weight.dtype)
             for offset in range(0, rows * writer.lanes * weight.dtype.itemsize, costs.LINE):
                 code.prefetch(code.offset(start, offset))
+
+    return at_each_iteration
+
+
+def for_panels(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | None:
+    """The first rows to meet a large prepacked weight fetch it from memory, and multiply too slowly to run ahead."""
+    kernel, code, panels, weight = writer.kernel, writer.code, writer.panels, writer.kernel.packed
+    if not (kernel.prepacked and weight and panels and is_streamed(weight)):
+        return None
+    if reuse(kernel, weight) > costs.PREFETCH_REUSE:
+        return None
+    columns = {var: tile[var] if var == kernel.vector else (tile[var][0], 1) for var in tile}
+
+    def at_each_iteration(inner: Tile) -> None:
+        for point in writer.points(columns | inner, kernel.vector):
+            code.prefetch(code.offset(writer.panel_address(panels, point), costs.PREFETCH_BYTES))
 
     return at_each_iteration
 
