@@ -141,11 +141,12 @@ class GPT2(Pretrained):
         shape = self.config["n_positions"], len(self.h), 2, heads, self.features // heads
         cache = np.zeros(shape, self.wte.weight.dtype)  # one size for every text, so that one compiled step serves all
         for done in range(count):
-            with mg.no_grad():  # for one step only: the caller runs between steps
-                result = done and self._compiled_step((tokens, positions, cache), count - 1 if done == 1 else 0)
-                with mg.eagerly(), in_mode(self, training=False):
-                    logits, rows = result or self._step(tokens, positions, mg.Tensor(cache[: positions[0]], copy=False))
-                    token, cache[positions] = sample(logits, temperature, top_k).item(), rows.numpy()
+            result = done and self._compiled_step((tokens, positions, cache), count - 1 if done == 1 else 0)
+            if not result:  # the modes are for one step only: the caller runs between steps
+                with mg.no_grad(), mg.eagerly(), in_mode(self, training=False):
+                    result = self._step(tokens, positions, mg.Tensor(cache[: positions[0]], copy=False))
+            with mg.eagerly():
+                token, cache[positions] = sample(result[0], temperature, top_k).item(), result[1].numpy()
             if token == self.end_of_text:
                 return
             yield token

@@ -78,9 +78,9 @@ def generating(what):
         return warmed(lambda: tokenizer.decode(twin.generate(**inputs, do_sample=False, **settings)[0]), units=TOKENS)
 
     entrants = {
-        OURS: lambda: warmed(in_float32, warming=WARMING / 2, units=TOKENS),
+        OURS: lambda: warmed(in_float32, warming=WARMING, units=TOKENS),
         "PyTorch": partial(peer, torch.float32),
-        OURS_BFLOAT16: lambda: warmed(in_bfloat16, warming=WARMING / 2, units=TOKENS),
+        OURS_BFLOAT16: lambda: warmed(in_bfloat16, warming=WARMING, units=TOKENS),
         TORCH_BFLOAT16: partial(peer, torch.bfloat16),
     }
     return checked_race(what, usable(entrants))
