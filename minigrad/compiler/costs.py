@@ -38,6 +38,7 @@ BORROWED_BYTES = 16 << 10  # copying a larger argument costs more than reading i
 PREFETCH_BYTES, PREFETCH_REUSE = 16 << 10, 64  # how far ahead a packed weight is fetched; more uses hide the wait
 PREFETCH_ITERATIONS = 4  # of a sum, at least, between two rows' prefetches; fewer would stall it
 STACKED_BYTES = 64 << 20  # the most memory that one value of a loop may take by being kept for every step
+HOISTED_BYTES, STEP_ROWS = 4 << 20, 64  # a larger product moves into the loop that reads it, if a step has so many rows
 
 # Sums
 LONG_SUM = 1024  # terms; a longer sum is taken in parts, which stay in cache, run in parallel and round less

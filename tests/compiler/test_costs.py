@@ -25,6 +25,8 @@ TINY = {
     "STREAMED_BYTES": 128,
     "PACK_REUSE": 2,
     "FOLD_CYCLES": 0,
+    "HOISTED_BYTES": 0,
+    "STEP_ROWS": 1,
     "LONG_SUM": 8,
     "SHORTEST_PART": 2,
     "LONGEST_PART": 64,
@@ -56,6 +58,19 @@ def assert_loops(program):
     assert_agree(program, mg.jit(both)(*program.inputs), both(*program.inputs), 1e-8)
 
 
+def assert_loops_over_a_product(program):
+    """Each step of a loop reads a row of a product, which is made from the program's last value."""
+
+    def states(*inputs):
+        x = program.run(*inputs)[-1].astype("float64")
+        x = x.reshape(-1, *x.shape[1:] or [1]) if x.size else mg.ones((2, 2))
+        weight = mg.sin(mg.arange(3.0 * x.shape[-1])).reshape(-1, 3)
+        rows = (mg.stack([x, x * x, -x]) @ weight + weight.sum(0)) * 0.5
+        return mg.loop(lambda h, row: (mg.tanh(h + row), h * row), mg.zeros(rows.shape[1:]), rows)
+
+    assert_agree(program, mg.jit(states)(*program.inputs), states(*map(mg.Tensor, program.inputs)), 1e-8)
+
+
 def assert_follows_assignments(program):
     """One input is the argument. The rest are state, whose work is folded, and each is assigned in turn."""
     state = [mg.Tensor(x, requires_grad=True) for x in program.inputs]
@@ -72,7 +87,8 @@ def assert_follows_assignments(program):
             x.assign(x * 0.5)
 
 
-CHECKS = [assert_compiles_with_gradients, assert_compiles_with_updates, assert_loops, assert_follows_assignments]
+CHECKS = [assert_compiles_with_gradients, assert_compiles_with_updates, assert_follows_assignments]
+CHECKS += [assert_loops, assert_loops_over_a_product]
 
 
 @pytest.mark.parametrize("check", CHECKS)

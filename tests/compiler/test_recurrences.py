@@ -104,3 +104,18 @@ def test_an_lstm_keeps_one_product_in_each_loop_and_its_cores_meet_once(one_afte
     assert (sum("einsum" in line for line in inside), sum("sigmoid" in line for line in inside)) == (2, 3)
     assert listings[0].kernels.count("their own rows") == 2
     assert len(listings[1].llvm) < 1.5 * len(listings[0].llvm)
+
+
+@pytest.mark.parametrize("kind", [gn.LSTM, gn.GRU])
+def test_a_large_input_product_is_formed_a_step_at_a_time(kind):
+    layer, x = kind(5, 21, batch_first=True, bidirectional=True, dtype=np.float64), normal(70, 130, 5)
+    whole = f"float64[130, 70, {layer.weight_ih_l0.shape[0]}]"
+
+    def states(x):
+        with mg.no_grad():
+            return layer(x)[0]
+
+    stages = mg.stages(states, x)
+    assert whole in stages.traced and whole not in stages.simplified
+    assert_compiles(states, x, roundings=1000)
+    assert_compiles(mg.grad(lambda x: layer(x)[0].sum()), x, roundings=1000)

@@ -60,6 +60,7 @@ def optimize_loops(graph: Graph) -> Graph:
     for loop in editor.loops:
         editor.reuse_earlier_values(loop)
     editor.sink_sums(_needed(roots))
+    _compute_rows_inside(_needed(roots))
     return _write(vertices, results, updates, _needed(roots))[0]
 
 
@@ -77,8 +78,38 @@ def _length(loop: Vertex) -> int:
     return dict(loop.params)["length"]
 
 
+def _bytes(vertex: Vertex) -> int:
+    return math.prod(vertex.shape) * vertex.dtype.itemsize
+
+
 def _fits(loop: Vertex, vertex: Vertex) -> bool:
-    return _length(loop) * math.prod(vertex.shape) * vertex.dtype.itemsize <= costs.STACKED_BYTES
+    return _length(loop) * _bytes(vertex) <= costs.STACKED_BYTES
+
+
+def _compute_rows_inside(uses: Counter[Vertex]) -> None:
+    """A large product that only a loop reads is formed a step at a time, so that it never leaves the cache."""
+
+    def source(name: str, given: Vertex) -> Vertex:
+        return Vertex(name, (), (), given.shape[name == "argument" :], given.dtype, given)
+
+    def one_step(whole: Vertex) -> Vertex | None:
+        if uses[whole] > 1 or whole.name not in ("einsum", *ELEMENTWISE) or len(whole.shape) < 3:
+            return None
+        rows, *others = whole.inputs
+        if any(len(x.shape) >= len(whole.shape) or _bytes(x) > costs.PACK_BYTES for x in others):
+            return None
+        first, params = one_step(rows) if rows.shape == whole.shape else None, whole.params
+        if whole.name == "einsum":
+            left, right, output = dict(params)["terms"]
+            by_step = left[0] == output[0] and left[0] not in right and whole.shape[1] >= costs.STEP_ROWS
+            first, params = source("argument", rows) if by_step else None, (("terms", (left[1:], right, output[1:])),)
+        constants = [source("constant", x) for x in others]
+        return first and Vertex(whole.name, (first, *constants), params, whole.shape[1:], whole.dtype)
+
+    for row in uses:
+        is_large = row.name == "argument" and row.given and _bytes(row.given) > costs.HOISTED_BYTES
+        if is_large and row.given and (inside := one_step(row.given)):
+            row.become(inside)
 
 
 class LoopEditor:
