@@ -24,6 +24,7 @@ MINOR_CYCLES = 1_000_000  # but none that is longer than this
 # Memory, for a modest processor
 LINE = 64  # bytes in a cache line, and in the widest vector
 L1_BYTES = 32 << 10
+CACHE_WAY_BYTES = 1 << 10  # rows that are a multiple of this apart would crowd a few cache sets
 LARGE_ARRAY_BYTES = 2 * L1_BYTES  # a larger array is not in the L1 cache, so it is worth packing or prefetching
 LARGE_WEIGHT_BYTES = 4 * L1_BYTES  # beyond this, a weight is better kept in parts, one in each core's cache
 PACK_BYTES = 256 << 10  # a packed copy must stay in about half of a small L2 cache
@@ -49,9 +50,11 @@ SHORTEST_ROW = 32  # terms from each row of a batch that pay for a subtotal of i
 SPARSE = 4  # a scatter is sparse if its table has this many rows for each index, and they are at least this long
 
 # Winograd convolution
-WINOGRAD_CHANNELS = 128  # in and out; with fewer, transforming the images costs more than the products save
-WINOGRAD_TILES = 128  # in a batch; with fewer, transforming the filters does
-WINOGRAD_FILL = 0.75  # of the tiles that the result must fill, since an odd size wastes part of the last ones
+WINOGRAD_SIDES = (4, 6)  # of an input tile; larger ones round too badly
+WINOGRAD_CHANNELS = 32  # in and out; with fewer, the products are too short to run at full speed
+WINOGRAD_PIXEL, WINOGRAD_FILTER = 14, 40  # multiply-adds that take as long as one transformed element of each kind
+WINOGRAD_BLOCK = 64  # terms in a subtotal, so that the rounding error does not grow with the channels
+WINOGRAD_GAIN = 1.25  # the least that pays for longer compiling and more rounding
 
 # One vector's worth of work
 LOAD_CYCLES, PLAIN_CYCLES, DIVIDE_CYCLES, SERIES_CYCLES = 0.5, 0.4, 4, 14

@@ -94,6 +94,7 @@ class Buffer:
     nbytes: int = 0
     cut: int | None = None  # the axis along which it is partitioned between the cores' caches
     copies: int = 1  # if more, each thread has its own
+    local: bool = False  # if so, a thread's copy holds only the rows of its present task
     offset: int = 0  # in the arena: of the data, or of the pointer to data that lives elsewhere
 
     @property
@@ -127,6 +128,7 @@ class Expr:
 
     "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check",
     "bfloat16" (the bits of its rounded operand; loading them as float32 widens them).
+    A "combination" is the sum of its `args`, weighted by row `index` of the matrix in `params`.
     "call" and "loop" stand for whole arrays that a Python function or a `Loop` makes from the buffers in `args`.
     """
 
@@ -180,6 +182,8 @@ class Kernel:
     inner: list[Var] = field(default_factory=list)
     term: Expr | None = None
     reducer: str = "add"
+    guess: Expr | None = None  # stands for the reduction wherever it is finite
+    unrolled: list[Var] = field(default_factory=list)  # the loops that pick a combination's row
     early: list[Store] = field(default_factory=list)  # carried out at each point of the reduction
     after: dict[Kernel, None] = field(default_factory=dict)  # the kernels that must run first, as an ordered set
 
@@ -225,9 +229,13 @@ class Kernel:
     def factors(self) -> tuple[Expr, ...]:
         """The two operands, if this is a product of matrices or a convolution."""
         term = self.term
-        if term and term.op == "mul" and self.reducer == "add" and all(x.op == "load" for x in term.args):
-            return term.args
-        return ()
+        is_product = term and term.op == "mul" and self.reducer == "add" and not self.guess
+        return term.args if term and is_product and all(x.op == "load" for x in term.args) else ()
+
+    @property
+    def is_transformed(self) -> bool:
+        """Is this a product in Winograd's method, which magnifies its rounding errors?"""
+        return bool(self.factors) and any(kernel.unrolled for kernel in self.after)
 
     @property
     def unpacked(self) -> Expr:
@@ -286,8 +294,9 @@ class Kernel:
             [var.size for var in loops],
             [(x.op, x.dtype, x.args, x.buffer, x.index, None if x.op == "total" else x.params) for x in exprs],
             [(x.buffer, x.index, x.value, x.adds) for x in self.stores + self.early],
-            [(x.shape, x.dtype, x.inner, x.strides, x.room, x.borrowed) for x in buffers],
+            [(x.shape, x.dtype, x.inner, x.strides, x.room, x.borrowed, x.local) for x in buffers],
             [len(self.outer), self.term, self.reducer, self.vector, self.along, self.lanes, self.whole_vectors],
+            [self.is_transformed, self.guess],
             [self.tile, self.packed, self.prepacked, self.paired, self.chunks, self.rows, self.minor],
         ])  # fmt: skip
 

@@ -16,7 +16,6 @@ from .passes.recurrences import optimize_loops
 from .passes.regions import parallelize
 from .passes.repeated_sums import merge_repeated_sums
 from .passes.schedule import allocate, order
-from .passes.simplify import simplify
 from .passes.tiling import tile_all
 from .passes.vectorize import choose_layouts
 from .passes.winograd import simplify_with_winograd
@@ -31,8 +30,7 @@ def prepare(recording: Recording) -> Graph:
 def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
     """The graph has been through `prepare` and `split_off_calls`."""
     _check_size(graph)
-    # In bfloat16, Winograd's transforms would magnify the rounding, and have only half the time to save.
-    simplified, numbers = (simplify if target.bfloat16 else simplify_with_winograd)(narrow(optimize_loops(graph)))
+    simplified, numbers = simplify_with_winograd(narrow(optimize_loops(graph)), target.bfloat16)
     kernels, sources, results = fuse(simplified)
     kernels, lasting = order(kernels), [*sources.values(), *results]
     invariant = find_invariants(kernels)
@@ -49,7 +47,7 @@ def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
     delayed_updates = delay_updates([kernel for region in regions for kernel in region.kernels])
     lasting += [kept for delayed in delayed_updates for kept in delayed.copies.values()]
     header = STREAMS + 8 * sum(buffer.role in ("argument", "result") for buffer in lasting)
-    end = allocate(setup + regions, lasting, header)
+    end = allocate(setup + regions, lasting, header, threads)
     traced = [position for position, op in enumerate(graph.ops) if op.name in SOURCES]
     sources = {traced[numbers[i]]: buffer for i, buffer in sources.items()}
     return Plan(simplified, regions, delayed_updates, sources, results, target, threads, end, setup)

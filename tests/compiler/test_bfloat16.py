@@ -6,12 +6,9 @@ import pytest
 import minigrad as mg
 from gophernet import nn
 from minigrad.compiler import costs
-from minigrad.compiler.codegen import native
 from minigrad.compiler.runtime import executable, threads
 
-from .test_costs import TINY
-
-needs_bfloat16 = pytest.mark.skipif("+avx512bf16" not in native.host().features, reason="no bfloat16 products")
+from .test_costs import BFLOAT16, TINY, needs_bfloat16
 
 
 def rounded(x):
@@ -88,9 +85,7 @@ def generator(request, monkeypatch):
     monkeypatch.setenv("MINIGRAD_CACHE", "off")
     monkeypatch.setattr(threads, "thread_count", lambda: 2)
     others = {name: value for name, value in TINY.items() if generator.random() < 0.5}
-    for name, value in (
-        others | {"BFLOAT16_REUSE": 2, "BFLOAT16_TERMS": 2, "BFLOAT16_ODD": 3, "MINOR_FRACTION": 0}
-    ).items():
+    for name, value in (others | BFLOAT16).items():
         monkeypatch.setattr(costs, name, value)
     yield generator
     executable.compile_graph.cache_clear()

@@ -1,14 +1,19 @@
 """No threshold may change a result. With tiny ones, small random programs meet the rules meant for large ones."""
 
+import contextlib
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad.compiler import costs
+from minigrad.compiler.codegen import bfloat16, native
 from minigrad.compiler.runtime import executable, threads
 
 from ..engine.checks import quiet
+from ..engine.expressions import OPS
 from ..engine.test_random_graphs import (
     assert_agree,
     assert_compiles_with_gradients,
@@ -37,7 +42,11 @@ TINY = {
     "DISPATCH_CYCLES": 0,
     "TASK_CYCLES": 30,
     "CUTOFFS": (0,),
+    "WINOGRAD_BLOCK": 2,
 }
+WINOGRAD = {"WINOGRAD_CHANNELS": 1, "WINOGRAD_GAIN": 0}
+BFLOAT16 = {"BFLOAT16_REUSE": 2, "BFLOAT16_TERMS": 2, "BFLOAT16_ODD": 3, "MINOR_FRACTION": 0}
+needs_bfloat16 = pytest.mark.skipif("+avx512bf16" not in native.host().features, reason="no bfloat16 products")
 
 
 def assert_loops(program):
@@ -91,16 +100,46 @@ CHECKS = [assert_compiles_with_gradients, assert_compiles_with_updates, assert_f
 CHECKS += [assert_loops, assert_loops_over_a_product]
 
 
+@contextlib.contextmanager
+def tiny_thresholds(rng, **forced):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MINIGRAD_CACHE", "off")
+        patch.setattr(threads, "thread_count", lambda: 2)
+        for name, value in [*rng.sample(sorted(TINY.items()), len(TINY) - 3), *forced.items()]:
+            patch.setattr(costs, name, value)
+        try:
+            yield
+        finally:
+            executable.compile_graph.cache_clear()
+
+
 @pytest.mark.parametrize("check", CHECKS)
 @settings(max_examples=15)
 @given(rng=generators, steps=st.integers(2, 8))
 def test_random_programs_equal_eager_under_tiny_thresholds(check, rng, steps):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MINIGRAD_CACHE", "off")
-        patch.setattr(threads, "thread_count", lambda: 2)
-        for name in rng.sample(sorted(TINY), len(TINY) - 3):
-            patch.setattr(costs, name, TINY[name])
-        try:
-            check(awkward_program(rng, steps, dtypes=("float64",)))
-        finally:
-            executable.compile_graph.cache_clear()
+    with tiny_thresholds(rng):
+        check(awkward_program(rng, steps, dtypes=("float64",)))
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@settings(max_examples=6)
+@given(rng=generators, steps=st.integers(2, 5))
+def test_random_programs_equal_eager_with_winograd(check, rng, steps):
+    special = check is assert_compiles_with_gradients
+    with tiny_thresholds(rng, **WINOGRAD, WINOGRAD_SIDES=rng.choice([(4, 6), (6,)])):
+        check(awkward_program(rng, steps, dtypes=("float64",), special=special, only=OPS + ["convolve"] * len(OPS)))
+
+
+@needs_bfloat16
+def test_random_programs_are_close_to_eager_in_bfloat16(monkeypatch):
+    """The programs have no kinks, since rounding could move a value across one."""
+    ops = [x for x in OPS if x not in ("make_kink", "make_choice", "make_extreme")]
+    ops += ["make_matmul", "make_linear", "make_einsum", "convolve"] * 4
+    rounding, multiply_add = set(), bfloat16.multiply_add
+    monkeypatch.setattr(bfloat16, "multiply_add", lambda *args: rounding.add(seed) or multiply_add(*args))
+    for seed in range(12):
+        rng = random.Random(seed)
+        with tiny_thresholds(rng, **BFLOAT16), mg.matmul_precision("bfloat16"):
+            program = awkward_program(rng, 4, sizes=(2, 10, 17, 18, 34), dtypes=("float32",), limit=9000, only=ops)
+            assert_compiles_with_gradients(program, precision=0.03)
+    assert len(rounding) >= 4

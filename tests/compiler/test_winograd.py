@@ -1,5 +1,7 @@
 """Winograd convolution against NumPy's direct sums, with its thresholds lowered so that small images take it."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,9 +12,9 @@ from minigrad.compiler import costs
 from minigrad.compiler.runtime import executable, threads
 
 from ..engine.checks import quiet
+from .test_costs import WINOGRAD
 
 pytestmark = quiet
-FORCED = {"WINOGRAD_CHANNELS": 1, "WINOGRAD_TILES": 1, "WINOGRAD_FILL": 0}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -20,7 +22,7 @@ def forced():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINIGRAD_CACHE", "off")
         patch.setattr(threads, "thread_count", lambda: 2)
-        for name, value in FORCED.items():
+        for name, value in (WINOGRAD | {"WINOGRAD_SIDES": (6,)}).items():
             patch.setattr(costs, name, value)
         executable.compile_graph.cache_clear()
         yield
@@ -54,25 +56,30 @@ def test_random_convolutions_and_their_gradients_equal_eager(rng):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-9, atol=1e-9)
 
 
-def test_all_three_products_are_rewritten_and_round_well(target):
+@pytest.mark.parametrize("side", [4, 6])
+def test_all_three_products_are_rewritten_and_round_well(target, monkeypatch, side):
+    monkeypatch.setattr(costs, "WINOGRAD_SIDES", (side,))
+    executable.compile_graph.cache_clear()
     arrays = normal((3, 128, 9, 10), (130, 128, 3, 3), (3, 130, 9, 10), dtype=np.float32)
     products = [line for line in mg.stages(with_gradients, *arrays).simplified.splitlines() if "einsum" in line]
     assert len(products) == 3
-    assert all("4, 4" in line for line in products)
+    assert all(f"{side}, {side}" in line for line in products)
     exact = with_gradients(*(x.astype(np.float64) for x in arrays))
     for ours, theirs in zip(mg.jit(with_gradients)(*arrays), exact, strict=True):
         assert ours.dtype == np.float32
         assert np.abs(ours.numpy() - theirs.numpy()).max() < 2e-6 * np.abs(theirs.numpy()).max()
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_bad_pixel_reaches_only_the_windows_that_hold_it(value):
+@pytest.mark.parametrize("value", [np.nan, np.inf, 2e38])
+def test_a_bad_pixel_or_tap_reaches_only_the_sums_that_hold_it(value):
     fast = mg.jit(with_gradients)
-    for row, column in np.ndindex(5, 6):
-        x, w, g = normal((2, 2, 5, 6), (3, 2, 3, 3), (2, 3, 5, 6))
-        x[0, 1, row, column] = g[1, 2, row, column] = value
-        for ours, theirs in zip(fast(x, w, g)[:2], with_gradients(x, w, g)[:2], strict=True):
+    for which, (row, column) in itertools.product(range(3), np.ndindex(5, 6)):
+        arrays = [x / 8 for x in normal((2, 2, 5, 6), (3, 2, 3, 3), (2, 3, 5, 6), dtype=np.float32)]
+        arrays[which][1, 1, row % arrays[which].shape[2], column % arrays[which].shape[3]] = value
+        for ours, theirs in zip(fast(*arrays), with_gradients(*arrays), strict=True):
             np.testing.assert_array_equal(np.isfinite(ours.numpy()), np.isfinite(theirs.numpy()))
+            if not np.isfinite(value):
+                np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
 
 
 def test_training_updates_the_filters_as_eager_does():

@@ -60,12 +60,13 @@ SMOOTH = [
 
 
 class Program:
-    def __init__(self, rng, steps, sizes=SMALL, dtypes=("float64",), limit=200, special=False, extreme=False):
+    def __init__(self, rng, steps, sizes=SMALL, dtypes=("float64",), limit=200, special=False, extreme=False, only=()):
+        """`only` names the ops to choose from, if not all those whose names start with "make_"."""
         self.rng, self.sizes, self.dtypes, self.limit, self.special = rng, sizes, dtypes, limit, special
         self.numbers = np.random.default_rng(rng.getrandbits(32))
         self.inputs, self.values, self.steps = [], [], []
         self.fresh(self.shape())
-        makers = [getattr(self, name) for name in sorted(vars(Program)) if name.startswith("make_")]
+        makers = [getattr(self, name) for name in only or OPS]
         makers += [self.magnify] * (len(makers) // 2 if extreme else 0)
         while len(self.steps) - len(self.inputs) < steps:
             before = len(self.inputs), len(self.steps)
@@ -254,6 +255,19 @@ class Program:
         stride = self.rng.choice([size, tuple(self.rng.randint(1, 3) for _ in size)])
         return [lambda x: windows(x, size, stride)]
 
+    def convolve(self, x):
+        need(2 <= x.ndim <= 4 and x.size)
+        shape, taps = (1, 1, *x.shape)[-4:], 3
+        widths = [(0, 0), (0, 0), *self.numbers.integers(0, 3, (2, 2)).tolist()]
+        need(all(size + sum(width) >= taps for size, width in zip(shape[2:], widths[2:], strict=True)))
+        filters = self.fresh((self.rng.choice(self.sizes), shape[1], taps, taps), (shape[1] * taps**2) ** -0.5)
+
+        def convolved(x, filters):
+            patches = windows(np.pad(x.reshape(shape), widths), (taps, taps), (1, 1))
+            return np.einsum("nchwij,ocij->nohw", patches, filters)
+
+        return convolved, filters
+
     def make_matmul(self, x):
         need(x.ndim)
         if x.ndim > 1 and self.rng.random() < 0.2:
@@ -276,3 +290,6 @@ class Program:
         need(terms * math.prod(sizes[letter] for letter in out) <= 100 * self.limit)
         other = self.fresh([sizes[letter] for letter in right], (1 + terms) ** -0.5)
         return lambda x, y: np.einsum(f"{left},{right}->{out}", x, y), other
+
+
+OPS = [name for name in sorted(vars(Program)) if name.startswith("make_")]

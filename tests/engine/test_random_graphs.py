@@ -22,7 +22,7 @@ def awkward_program(rng, steps, **options):
 
 def assert_agree(program, actual, expected, precision=1e-10):
     """To the precision of the narrowest dtype in use. Sums may be taken in any order."""
-    precision = 2e-3 if "float32" in program.dtypes else precision
+    precision = max(precision, 2e-3) if "float32" in program.dtypes else precision
     for ours, theirs in zip(leaves_of(actual), leaves_of(expected), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), program
         tolerance = precision * np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
@@ -60,13 +60,13 @@ def test_backward_gives_each_leaf_a_gradient_of_its_own(rng, steps):
     assert not any(np.shares_memory(x, y) for i, x in enumerate(found) for y in arrays[i + 1 :])
 
 
-def assert_compiles_with_gradients(program):
+def assert_compiles_with_gradients(program, precision=1e-10):
     def both(*inputs):
         return program.outputs(*inputs), gradients_of(program)(*inputs)
 
     fast = mg.jit(both)
     fast(*map(np.ones_like, program.inputs))
-    assert_agree(program, fast(*program.inputs), both(*map(mg.Tensor, program.inputs)))
+    assert_agree(program, fast(*program.inputs), both(*map(mg.Tensor, program.inputs)), precision)
 
 
 @settings(max_examples=40)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from ..kernels import Buffer, Kernel, Loop, Region
@@ -118,9 +119,13 @@ class ModuleWriter:
                     code.do(f"call void @{self.names[kernel]}(ptr %arena, i64 {task}, i64 %thread)")
         self.kernels.append(code.finish())
         with self.parallel_or(name, len(region.partitions), region.cycles):
+            by_task = any(buffer.local for kernel in region.kernels for buffer in kernel.buffers)
             for kernel in region.kernels:
                 self.define(kernel, self.names[kernel])
-                self.run_serially(kernel, self.names[kernel])
+                if not by_task:
+                    self.run_serially(kernel, self.names[kernel])
+            if by_task:
+                self.run_serially(replace(region.kernels[0], rows=None), name)
 
     def call_out(self, kernel: Kernel) -> None:
         """The call counts as failed until Python says otherwise."""

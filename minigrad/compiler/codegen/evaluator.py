@@ -178,6 +178,11 @@ class Evaluator:
         if expr.op == "arange":
             moving, constant = self._split(expr.index[0], point)
             return sum((register * multiple for register, multiple in moving), code.constant(constant))
+        if expr.op == "combination":
+            row = expr.params[self._split(expr.index[0], point)[1]]
+            terms = [(self.spread(self.value(x, point), point), by) for x, by in zip(expr.args, row, strict=True) if by]
+            (first, by), *others = sorted(terms, key=lambda term: term[1] != 1)
+            return functools.reduce(lambda total, x: x[0].multiply_add(x[1], total), others, first * by)
         args = [self.spread(self.value(arg, point), point) for arg in expr.args]
         if expr.op == "bfloat16":
             return bfloat16.rounded(args[0])

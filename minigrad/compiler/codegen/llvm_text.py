@@ -218,7 +218,7 @@ class Function:
         self.enter(before)
         self.do(f'br {condition}, label %{inside}, label %{after}, !prof !{{!"branch_weights", i32 1, i32 100000}}')
         self.enter(inside)
-        rare = write()
+        rare, inside = write(), self.block
         self.do(f"br label %{after}")
         self.enter(after)
         either = self.let(f"phi {usual.type} [{usual.name}, %{before}], [{rare.name}, %{inside}]")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import costs
-from ..kernels import EXPENSIVE, UNROUNDED, Affine, Buffer, Expr, Kernel, Store, Var, round_up
+from ..kernels import EXPENSIVE, UNROUNDED, Affine, Buffer, Expr, Kernel, Store, Var, round_up, volume
 from ..passes.regions import WHOLE
 from ..passes.tiling import adjacent_loop, unrolling
 from ..passes.vectorize import column_bytes, is_scattered, panel_depth
@@ -46,8 +46,10 @@ class KernelWriter(Evaluator):
             self.ranges[var] = (
                 (whole.choose(0, start), whole.choose(count * unit, stop)) if kernel.rows else (start, stop)
             )
-        for access in kernel.accesses:
-            self.base(access.buffer)
+        for buffer in kernel.buffers:
+            base = self.base(buffer)
+            if buffer.local and kernel.rows:
+                self.known[buffer] = code.offset(base, self.ranges[kernel.rows[0]][0] * -buffer.byte_strides[0])
         for expr in kernel.reduction + kernel.epilogue:
             if expr.op == "load" and not expr.vars:
                 self.spread(self.value(expr, Point({})), Point({}, kernel.vector))
@@ -180,6 +182,9 @@ class KernelWriter(Evaluator):
         kernel = self.kernel
         if not kernel.term:
             self.run_stores(self.points(tile, kernel.vector))
+        elif kernel.guess:
+            points = self.points(tile, kernel.vector)
+            self.run_stores(points, [self.mended(kernel.guess, point) for point in points])
         elif kernel.along:
             totals = self.reduce(self.points(tile, None), prefetch.for_dot_products(self, tile))
             self.run_stores(self.points(tile, kernel.vector), [self.across(totals)])
@@ -191,6 +196,17 @@ class KernelWriter(Evaluator):
             ahead = prefetch.for_panels(self, tile) or prefetch.for_epilogue(self, tile, len(points))
             self.finish_sums(tile, points, self.reduce(points, ahead))
         return []
+
+    def mended(self, guess: Expr, point: Point) -> Register:
+        """The guess in the lanes where it is finite, and the reduction in the others."""
+        value = self.spread(self.value(guess, point), point)
+        failed = self.masked((value - value).differs(0), point, False)
+
+        def reduced() -> Register:
+            with self.branch():
+                return failed.choose(self.reduce([point])[0], value)
+
+        return self.code.rarely(failed.fold("or"), reduced, value)
 
     def reduce(self, points: list[Point], at_each_iteration: Callable[[Tile], None] | None = None) -> list[Register]:
         """The reduction at each point, with all the running totals held in registers."""
@@ -217,7 +233,20 @@ class KernelWriter(Evaluator):
                     self.store_all(kernel.early, here)
             return totals
 
-        totals = self.nest(kernel.inner, steps, {}, accumulate, [start] * (len(points) * copies))
+        def by_block(tile: Tile, totals: list[Register]) -> list[Register]:
+            """A block's terms are added to each other first, which rounds less."""
+            first, block = tile[last][0], Var(-1, tile[last][1])
+
+            def within(at: Tile, subtotals: list[Register]) -> list[Register]:
+                return accumulate({last: (first.add(at[block][0]), at[block][1])}, subtotals)
+
+            return list(map(merge, totals, self.nest([block], {block: copies}, {}, within, starts)))
+
+        starts, last = [start] * (len(points) * copies), kernel.inner[-1]
+        if kernel.is_transformed and volume(kernel.inner) == last.size > costs.WINOGRAD_BLOCK and not along:
+            totals = self.nest([last], {last: costs.WINOGRAD_BLOCK}, {}, by_block, starts)
+        else:
+            totals = self.nest(kernel.inner, steps, {}, accumulate, starts)
         for i in reversed(range(len(points), len(totals))):
             totals[i - len(points)] = merge(totals[i - len(points)], totals[i])
         return totals[: len(points)]

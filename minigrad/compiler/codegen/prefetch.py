@@ -68,6 +68,7 @@ def for_epilogue(writer: Evaluator, tile: Tile, totals: int) -> Callable[[Tile],
 
     rows = max((var for var in tile if var != vector), key=lambda var: tile[var][1], default=None)
     is_plain_loop = len(kernel.inner) == 1 and unrolling(kernel, totals)[0] == {summed: 1}
+    is_plain_loop &= not kernel.is_transformed
     if not (loads and rows and is_plain_loop and 1 < tile[rows][1] <= summed.size // costs.PREFETCH_ITERATIONS):
         emit_prefetches(tile)
         return None

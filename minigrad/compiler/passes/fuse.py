@@ -135,8 +135,19 @@ class Fuser:
             return self.value(op.inputs[0], _through_view(op, index, self.ops[op.inputs[0]].shape))
         if op.name == "gather":
             return self.value(op.inputs[0], self.picked(op, index, len(self.ops[op.inputs[0]].shape)))
+        if op.name == "transform":
+            return self.transformed(op, index, dict(op.params)["axes"])
         operands = {x: self.broadcast(x, index) for x in dict.fromkeys(op.inputs)}  # x * x must not build x twice
         return self.expr(op.name, op.dtype, tuple(map(operands.__getitem__, op.inputs)), params=op.params)
+
+    def transformed(self, op: Op, index: Index, axes: tuple[int, ...]) -> Expr:
+        """The op's input, multiplied by a small constant matrix along each of `axes`."""
+        if not axes:
+            return self.value(op.inputs[0], index)
+        axis, matrix = axes[-1], dict(op.params)["matrix"]
+        places = ((*index[:axis], Affine(n), *index[axis + 1 :]) for n in range(len(matrix[0])))
+        args = tuple(self.transformed(op, place, axes[:-1]) for place in places)
+        return self.expr("combination", op.dtype, args, index=(index[axis],), params=matrix)
 
     def picked(self, op: Op, index: Index, rank: int) -> Index:
         """Where in a table of `rank` axes a gather reads, or a scatter writes."""
@@ -155,7 +166,8 @@ class Fuser:
             case "sum" | "max":
                 index = self.loops(shape)
                 kept = tuple(at for axis, at in enumerate(index) if axis not in params["axis"])
-                self.reduce(buffer, kept, index, self.value(x, index), "add" if op.name == "sum" else "maximum")
+                reducer, guess = "add" if op.name == "sum" else "maximum", [self.value(y, kept) for y in op.inputs[1:]]
+                self.reduce(buffer, kept, index, self.value(x, index), reducer, *guess)
             case "einsum":
                 *terms, output = params["terms"]
                 sizes = dict(zip("".join(terms), shape + self.ops[op.inputs[1]].shape, strict=True))
@@ -179,6 +191,11 @@ class Fuser:
             case "scatter" | "scatter_add":
                 self.clear(buffer, x)
                 self.copy(x, buffer, lambda index: self.picked(op, index, len(op.shape)), adds=op.name != "scatter")
+            case "transform":
+                index = self.loops(op.shape)
+                store = Store(buffer, index, self.value(i, index))
+                self.whole[buffer] = self.start(index, store), store
+                self.kernels[-1].unrolled = [var for axis in params["axes"] if (var := index[axis].bare)]
             case "check":
                 index = self.loops(op.shape)
                 self.start(index, Store(buffer, index, self.value(i, index)))
@@ -235,9 +252,10 @@ class Fuser:
         self.opaque("loop", loop, dict.fromkeys(body.carries + read), body.carries + stacks)
         return {"last": body.carries, "stacked": stacks}
 
-    def reduce(self, buffer: Buffer, kept: Index, everything: Index, term: Expr, reducer: str) -> None:
-        store = Store(buffer, kept, self.expr("total", buffer.dtype, index=kept, params=buffer.name))
+    def reduce(self, buffer: Buffer, kept: Index, everything: Index, term: Expr, reducer: str, *guess: Expr) -> None:
+        store = Store(buffer, kept, self.expr("total", buffer.dtype, guess, index=kept, params=buffer.name))
         kernel = self.start(kept, store)
+        kernel.guess = guess[0] if guess else None
         kernel.inner, kernel.term, kernel.reducer = sorted(variables(everything) - variables(kept)), term, reducer
         kernel.after.update(self.producers(walk([term])))
         self.whole[buffer] = kernel, store

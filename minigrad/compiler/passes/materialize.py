@@ -23,16 +23,20 @@ def stored_ops(graph: Graph) -> set[int]:
     cheap, depth, stored = _cheaper_than_memory(ops, users), [0] * len(ops), set()
     # An op's elements are each wanted by several users, many times by one user, or inside a reduction.
     shared, repeated, reduced = ([False] * len(ops) for _ in range(3))
+    usual = {*graph.results, *(value for _, value in graph.updates)}  # wanted other than where a guess fails
     for i, op in reversed(list(enumerate(ops))):
         again = shared[i] or repeated[i] or users[i] > 1
         free = op.name in (*VIEWS, "literal", "arange") or _takes_rows(ops, op)
         free |= not repeated[i] and (i in cheap or (op.name in COMPARISONS and not shared[i]))
+        rare = i not in usual and op.name in (*INLINE, *VIEWS)
+        free |= rare
+        usual.update(() if rare else op.inputs[-1:] if op.name == "sum" else op.inputs)
         awkward = depth[i] > costs.MAX_DEPTH or (reduced[i] and op.name in EXPENSIVE)
         if not free and (op.name not in INLINE or again or awkward):
             stored.add(i)
         for position, x in enumerate(op.inputs):
             spread = math.prod(ops[x].shape) < math.prod(op.shape) and op.name in (*INLINE, "broadcast", "windows")
-            by_product = op.name in ("einsum", "loop") or (op.name, position) == ("gather", 0)
+            by_product = op.name in ("einsum", "transform", "loop") or (op.name, position) == ("gather", 0)
             shared[x] |= free and again
             repeated[x] |= spread or by_product or (free and repeated[i])
             reduced[x] |= op.name in ("sum", "max") or (reduced[i] and i not in stored)

@@ -13,7 +13,7 @@ from ..kernels import Buffer, Expr, Kernel, Loop, Region, Var, round_up, variabl
 from ..processor import Processor
 from .tasks import choose_tasks, is_separable, packing_bytes, tasks_each
 from .tiling import choose_tiles
-from .vectorize import panel_depth
+from .vectorize import panel_depth, reuse
 
 Reads = dict[Buffer, list[tuple[Expr, Var]]]  # a chain's loads, each with its kernel's loop over the rows
 WHOLE = -1  # as a chained kernel's task: all of its rows
@@ -98,7 +98,14 @@ def _row_loops(kernel: Kernel) -> list[Var]:
     enough = [var for var in kernel.outer if var.size > costs.FEWEST_ROWS or (var in first and _is_deep(kernel, var))]
     large = [x for x in kernel.accesses if x.buffer.nbytes > costs.LARGE_WEIGHT_BYTES]
     interleaved = variables(tuple(x.index[x.buffer.inner or 0] for x in large))  # cores would share lines
+    enough = [var for var in enough if not _streams_a_factor(kernel, var)]
     return [var for var in enough if is_separable(kernel, var) and var not in packed and var not in interleaved]
+
+
+def _streams_a_factor(kernel: Kernel, var: Var) -> bool:
+    """Would each image read all of a factor that no core's cache holds, only to use each element a few times?"""
+    large = [x for x in kernel.factors if var not in x.vars and x.buffer.nbytes > costs.PANEL_BYTES]
+    return _is_deep(kernel, var) and any(reuse(kernel, x) < costs.PACK_REUSE * var.size for x in large)
 
 
 def _grow(waiting: dict[Kernel, None], seed: Var, lanes_too: bool = True) -> tuple[list[Kernel], dict[Kernel, Var]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Container
 
 from .. import costs
@@ -49,7 +50,19 @@ def _write_later(kernel: Kernel, store: Store) -> Kernel:
     return Kernel(list(kernel.outer), [Store(state, store.index, value)], after={kernel: None})
 
 
-def allocate(regions: list[Region], lasting: list[Buffer], end: int) -> int:
+def _localize(regions: list[Region], lasting: list[Buffer], threads: int) -> None:
+    """A large array that only one chain uses needs room for just one task's rows, which then stay in the cache."""
+    users = Counter(x for region in regions for x in {x for kernel in region.kernels for x in kernel.buffers})
+    for region in regions:
+        if len(region.partitions) > threads and region.kernels[0].rows:
+            (var, unit), tasks = region.kernels[0].rows, len(region.partitions)
+            for x in {store.buffer for kernel in region.kernels for store in kernel.stores}.difference(lasting):
+                if users[x] == 1 and x.cut == 0 != x.inner and x.nbytes > costs.LARGE_ARRAY_BYTES:
+                    x.local, x.copies = True, threads
+                    x.nbytes = round_up(var.size, unit * tasks) // tasks * x.byte_strides[0]
+
+
+def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: int = 1) -> int:
     """Set each buffer's offset in the arena, from `end` on, and return the new end.
 
     A temporary takes over a dead one only if that has the same size and was partitioned between cores in the same way.
@@ -61,23 +74,32 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int) -> int:
         buffer.offset = round_up(end, costs.LINE if size > 8 else 8)
         return buffer.offset + size
 
+    if threads > 1:
+        _localize(regions, lasting, threads)
     for buffer in sorted(lasting, key=lambda buffer: (not buffer.outside, buffer.nbytes)):
         end = append(buffer)
     end = round_up(end, costs.LINE)
-    last_use = {x.buffer: n for n, region in enumerate(regions) for kernel in region.kernels for x in kernel.loads}
-    ending: dict[int, list[Buffer]] = {}  # by the number of the last region that uses them
-    dead: dict[tuple[int, int | None], list[int]] = {}
-    for number, region in enumerate(regions):
-        for buffer in (store.buffer for kernel in region.kernels for store in kernel.stores):
-            if buffer.role == "temporary" and not buffer.offset:
-                if (spare := dead.get((buffer.nbytes, buffer.cut))) and not buffer.bordered:
-                    buffer.offset = spare.pop()
-                else:
-                    end = append(buffer)
-                if not buffer.bordered:
-                    ending.setdefault(last_use.get(buffer, number), []).append(buffer)
-        for buffer in ending.pop(number, []):  # not sooner: within a region, one core may be ahead of another
-            dead.setdefault((buffer.nbytes, buffer.cut), []).append(buffer.offset)
+    last_reader = {x.buffer: kernel for region in regions for kernel in region.kernels for x in kernel.loads}
+    ending: dict[Kernel, list[Buffer]] = {}  # by the last kernel that uses them
+    dead: defaultdict[tuple[int, int | None, bool], list[int]] = defaultdict(list)
+
+    def spares(buffer: Buffer) -> list[int]:
+        return [] if buffer.bordered else dead[buffer.nbytes, buffer.cut, buffer.local]
+
+    for region in regions:
+        shared = []
+        for kernel in region.kernels:
+            for buffer in (store.buffer for store in kernel.stores):
+                if buffer.role == "temporary" and not buffer.offset:
+                    if spares(buffer):
+                        buffer.offset = spares(buffer).pop()
+                    else:
+                        end = append(buffer)
+                    ending.setdefault(last_reader.get(buffer, kernel), []).append(buffer)
+            for buffer in ending.pop(kernel, []):
+                spares(buffer).append(buffer.offset) if buffer.local else shared.append(buffer)
+        for buffer in shared:  # not sooner: within a region, one core may be ahead of another
+            spares(buffer).append(buffer.offset)
     for loop in filter(None, (region.kernels[0].loop for region in regions)):
         end = allocate(loop.regions, [loop.iteration], end)
     return round_up(end, costs.LINE)

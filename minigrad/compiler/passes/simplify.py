@@ -11,6 +11,7 @@ import itertools
 import math
 import string
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,9 @@ def nbytes(op: Op) -> int:
     return math.prod(op.shape) * op.dtype.itemsize
 
 
-def simplify(graph: Graph) -> tuple[Graph, dict[int, int]]:
+def simplify(graph: Graph, rewriter: Rewriter | None = None) -> tuple[Graph, dict[int, int]]:
     """Returns the new graph, and for each source op in it, the number of sources before it in the old one."""
-    rewriter = Rewriter()
+    rewriter = rewriter or Rewriter()
     new: list[int] = []
     uses = Counter(i for op in graph.ops for i in op.inputs)
     for op in graph.ops:
@@ -240,7 +241,13 @@ class Rewriter:
         whole = [range(size) for size in self.shape(x)]
         end = len(whole[axis]) // parts * parts
         pieces = [(*whole[:axis], piece, *whole[axis + 1 :]) for piece in (whole[axis][:end], whole[axis][end:])]
-        return [self.add("slice", [x], map(len, ranges), ranges=ranges) for ranges in pieces]
+        return [self.sliced(x, ranges) for ranges in pieces]
+
+    def sliced(self, x: int, ranges: Iterable[range]) -> int:
+        ranges = tuple(ranges)
+        return (
+            x if ranges == tuple(map(range, self.shape(x))) else self.add("slice", [x], map(len, ranges), ranges=ranges)
+        )
 
     def reduce(self, name: str, x: int, axes: Any) -> int:
         """The result may lack axes of size 1."""

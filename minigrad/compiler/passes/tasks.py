@@ -83,4 +83,4 @@ def _traffic(kernel: Kernel, var: Var) -> float:
 def is_separable(kernel: Kernel, var: Var) -> bool:
     """Do different iterations of this loop write to different places, in any order?"""
     overlapping = [store for store in kernel.stores if store.adds or loaded_places(store.index)]
-    return all(any(at.bare == var for at in store.index) for store in overlapping)
+    return var not in kernel.unrolled and all(any(at.bare == var for at in store.index) for store in overlapping)

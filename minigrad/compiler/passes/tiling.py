@@ -43,7 +43,7 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
     kernel.whole_vectors = _may_overrun(kernel, accesses)
     _order_loops(kernel, factor)
     if factor:
-        paired = _loop_to_pair(kernel, factor) if target.bfloat16 else None
+        paired = _loop_to_pair(kernel, factor) if target.bfloat16 and not kernel.is_transformed else None
         other = next(x for x in kernel.factors if x is not factor)
         rounded = other if paired and is_scattered(other, paired) else None
         kernel.tile = _product_tile(kernel, costs.MINOR_REGISTERS if kernel.minor else target.registers, rounded)
@@ -51,6 +51,8 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
         if kernel.paired:
             kernel.packed = factor
             kernel.inner.sort(key=lambda var: var == paired)
+    elif kernel.unrolled or kernel.guess:
+        kernel.tile = {var: var.size for var in kernel.unrolled} | ({vector: kernel.lanes} if vector else {})
     elif vector:
         cost = sum(
             costs.SERIES_LENGTH // 2 if expr.op in EXPENSIVE else 1 for expr in kernel.reduction or kernel.epilogue
@@ -112,6 +114,8 @@ def unrolling(kernel: Kernel, totals: int) -> tuple[dict[Var, int], int]:
 
     With too few totals, each would wait on its own last addition. With many, there is no register left to unroll into.
     """
+    if kernel.guess:  # it seldom runs
+        return {}, 1
     iterations = {var: -(-var.size // kernel.lanes) if var == kernel.along else var.size for var in kernel.inner}
     last, size = kernel.inner[-1], totals * max(1, len(kernel.reduction) - 2)
     copies = max(1, min(costs.BUSY_ACCUMULATORS // totals, iterations[last] // costs.TERMS_PER_COPY, costs.MAX_COPIES))
@@ -134,7 +138,7 @@ def stride(access: Expr | Store, var: Var) -> int:
 def _may_overrun(kernel: Kernel, accesses: list[Expr | Store]) -> bool:
     """Can the vector loop be rounded up to whole vectors? Stray lanes must land in padding and mean nothing."""
     vector = kernel.vector
-    if not vector or kernel.along or kernel.checks:
+    if not vector or kernel.along or kernel.checks or kernel.guess:
         return False
     if any(is_scattered(access, vector) or (access.buffer.borrowed and stride(access, vector)) for access in accesses):
         return False
@@ -150,7 +154,7 @@ def has_padding(store: Store, vector: Var, lanes: int) -> bool:
 
 def _order_loops(kernel: Kernel, factor: Expr | None) -> None:
     """Walk memory in order: the loops that take the longest strides go outside."""
-    loads = [load for load in kernel.reduction if load.op == "load"]
+    loads = [load for load in kernel.reduction if load.op == "load" and not kernel.guess]
     if kernel.packed and kernel.packed.buffer.frozen:  # its copy will follow any order
         loads = [load for load in loads if load is not kernel.packed]
     largest: Expr | Store = max(loads or kernel.stores, key=lambda access: access.buffer.nbytes)  # type: ignore[assignment]

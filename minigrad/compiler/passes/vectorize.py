@@ -39,7 +39,8 @@ def choose_layouts(kernels: list[Kernel], lasting: list[Buffer], target: Process
     for kernel in sorted(kernels, key=lambda kernel: not kernel.loads):
         wide = any(expr.dtype == "float64" and expr.vars for expr in kernel.reduction + kernel.epilogue)
         most = target.vector_bytes // (8 if wide else 4)
-        options = list(itertools.product([*reversed(kernel.outer), None], [None, *reversed(kernel.inner)]))
+        vectors = [var for var in reversed(kernel.outer) if var not in kernel.unrolled]
+        options = list(itertools.product([*vectors, None], [None, *([] if kernel.guess else reversed(kernel.inner))]))
         cycles = [_cycles(kernel, vector, along, _lanes(vector, along, most), target) for vector, along in options]
         kernel.cycles = min(cycles)
         kernel.vector, kernel.along = options[cycles.index(kernel.cycles)]
@@ -184,8 +185,8 @@ def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int, t
     cycles = outputs * _work([*kernel.epilogue, *kernel.stores], vector, lanes)
     bias = 1 if vector in (None, *kernel.outer[-1:]) else costs.OTHER_AXIS[bool(kernel.term)]
     bias *= costs.ACROSS_ROWS if _crosses_rows(kernel, vector) else 1
-    if not kernel.term:
-        return cycles * bias
+    if not kernel.term or kernel.guess:
+        return cycles * bias / math.sqrt(volume(kernel.unrolled))  # unrolled iterations share their loads
     iterations = _iterations(kernel.outer + kernel.inner, along or vector, lanes)
     each = _work([*kernel.reduction], along or vector, lanes) + costs.MERGE_CYCLES
     if along:
@@ -221,5 +222,7 @@ def _set_strides(buffer: Buffer, target: Processor) -> None:
             buffer.room = max(buffer.room, (lines + (lines % 8 == 0)) * costs.LINE // itemsize)
     strides, step = [1] * len(buffer.shape), buffer.room
     for axis in reversed(others):
+        if buffer.role == "temporary" and step * itemsize % costs.CACHE_WAY_BYTES == 0:
+            step += costs.LINE // itemsize
         strides[axis], step = step, step * buffer.shape[axis]
     buffer.strides, buffer.nbytes = tuple(strides), step * itemsize

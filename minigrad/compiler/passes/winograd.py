@@ -1,184 +1,182 @@
-"""Winograd's method F(2×2, 3×3) for large convolutions and their gradients (Lavin and Gray, 2016).
+"""Winograd's method for large convolutions and their gradients (Lavin and Gray, 2016).
 
-Along one axis, two results of a filter `w` on four inputs `x` are `OUTPUT @ ((WEIGHT @ w) * (INPUT @ x))`. A 2×2 tile
-thus takes 16 products for each pair of channels, not 36. Larger tiles would save more, but they round worse, and spread
-a NaN to results whose windows do not hold it.
+Along one axis, a filter `w` on a tile of inputs `x` gives `OUTPUT @ ((FILTER @ w) * (INPUT @ x))`. A 3×3 filter on a
+6×6 tile thus takes 36 products for each pair of channels, not 144. The gradients are the same steps, transposed.
+
+The transforms spread a NaN or an infinity over a whole tile. So each result is only a *guess* for the direct sum, which
+is formed wherever the guess is not finite.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...graph import SOURCES, Graph, Op
+from ...graph import Graph, Op
 from .. import costs
+from ..kernels import round_up
 from .simplify import BOOL, INDEX, Rewriter, Shape, simplify
 
-INPUT = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, -1, 0, 1]])
-WEIGHT = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-OUTPUT = np.array([[1, 1, 1, 0], [0, 1, -1, 1]])
-FLIPPED = [3, 1, 2, 0]  # a reversed filter has the same transform, in this order
+# Where the polynomials are evaluated, by the tile's side. The textbook's 0, ±1, ±2 give twice the error of these.
+POINTS = {4: (0, 1, -1), 6: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
 WINDOWS, FILTERS, RESULT = "nchwij", "ocij", "nohw"
 
 
-def simplify_with_winograd(graph: Graph) -> tuple[Graph, dict[int, int]]:
-    """As `simplify`. That would cut a convolution's sum into parts, so it sees each one as a single op."""
-    ops = tuple(_as_convolution(graph.ops, op) or op for op in graph.ops)
-    simple, numbers = simplify(graph._replace(ops=ops))
-    if ops == graph.ops:
-        return simple, numbers
-    rewriter = _Winograd()
-    new: list[int] = []
-    for op in simple.ops:
-        inputs = [new[i] for i in op.inputs]
-        expand = _EXPANSIONS.get(op.name)
-        new.append(
-            expand(rewriter, *inputs, op) if expand else rewriter.add(op.name, inputs, *op[3:], **dict(op.params))
-        )
-    updates = tuple((new[state], new[value]) for state, value in simple.updates)
-    expanded = Graph(tuple(rewriter.ops), tuple(new[i] for i in simple.results), updates)
-    return expanded, {new[i]: numbers[i] for i, op in enumerate(simple.ops) if op.name in SOURCES}
+def simplify_with_winograd(graph: Graph, bfloat16: bool) -> tuple[Graph, dict[int, int]]:
+    """The method stays in float32, so it must gain twice as much over a direct sum in bfloat16."""
+    gain = costs.WINOGRAD_GAIN * (2 if bfloat16 else 1)
+    ops = tuple(_as_convolution(graph.ops, op, gain) or op for op in graph.ops)
+    return simplify(graph._replace(ops=ops), _Winograd())
 
 
-def _as_convolution(ops: tuple[Op, ...], op: Op) -> Op | None:
-    """One of `_EXPANSIONS`, if the op is a convolution that gains, or one of its two gradients."""
+def _as_convolution(ops: tuple[Op, ...], op: Op, gain: float) -> Op | None:
+    """A single op, if this is a convolution that gains, or one of its two gradients."""
     whole = ops[op.inputs[0]] if op.name == "slice" else op  # padding's gradient, which drops the border
-    if whole.name == "fold" and dict(whole.params)["stride"] == (1, 1):
+    if whole.name == "fold" and dict(whole.params)["stride"] == (1, 1) and op.shape[:2] == whole.shape[:2]:
         ranges = dict(op.params).get("ranges", tuple(map(range, op.shape)))
-        inside = all(
-            at.step == 1 and at.start <= 2 and at.stop + 2 >= n for at, n in zip(ranges, whole.shape, strict=True)
-        )
-        product = ops[whole.inputs[0]]
-        if inside and op.shape[:2] == whole.shape[:2] and (found := _operands(ops, product, RESULT, FILTERS, WINDOWS)):
-            return op._replace(name="input_gradient", inputs=found, params=(("starts", (ranges[2][0], ranges[3][0])),))
-    for name, other, result in ("convolution", FILTERS, RESULT), ("weight_gradient", RESULT, FILTERS):
-        if found := _operands(ops, op, WINDOWS, other, result):
-            windows = ops[found[0]]
-            if windows.name == "windows" and dict(windows.params)["stride"] == (1, 1):
-                return op._replace(name=name, inputs=(windows.inputs[0], found[1]), params=())
+        inputs, side = _operands(ops, ops[whole.inputs[0]], gain, RESULT, FILTERS, WINDOWS)
+        if side and all(at and at.step == 1 for at in ranges):
+            return op._replace(name="input_gradient", inputs=inputs, params=(("side", side), ("ranges", ranges)))
+    for name, other, result in ("convolution", FILTERS, RESULT), ("filter_gradient", RESULT, FILTERS):
+        inputs, side = _operands(ops, op, gain, WINDOWS, other, result)
+        if side and (windows := ops[inputs[0]]).name == "windows" and dict(windows.params)["stride"] == (1, 1):
+            return op._replace(name=name, inputs=(windows.inputs[0], inputs[1]), params=(("side", side),))
     return None
 
 
-def _operands(ops: tuple[Op, ...], op: Op, *wanted: str) -> tuple[int, ...] | None:
-    """The inputs of a large einsum in the order of `wanted`, if it has those terms under any letters."""
+def _operands(ops: tuple[Op, ...], op: Op, gain: float, *wanted: str) -> tuple[tuple[int, ...], int]:
+    """An einsum's inputs in the order of `wanted`, if it has those terms under any letters, and its tiles' side."""
     if op.name != "einsum" or op.dtype.kind != "f" or any(ops[x].dtype != op.dtype for x in op.inputs):
-        return None
+        return (), 0
     *terms, result = dict(op.params)["terms"]
     for step in 1, -1:
         inputs, given, ours = op.inputs[::step], ",".join([*terms[::step], result]), ",".join(wanted)
         if list(map(given.index, given)) == list(map(ours.index, ours)):
             pairs = set(zip("".join(wanted), ops[inputs[0]].shape + ops[inputs[1]].shape + op.shape, strict=True))
             sizes = dict(pairs)
-            return inputs if len(sizes) == len(pairs) and _gains(**sizes) else None  # no axis is broadcast
-    return None
+            return inputs, _best_side(gain, **sizes) if len(sizes) == len(pairs) else 0  # no axis is broadcast
+    return (), 0
 
 
-def _gains(n: int, c: int, o: int, h: int, w: int, i: int, j: int) -> bool:
-    tiles = n * -(-h // 2) * -(-w // 2)
-    large = min(c, o) >= costs.WINOGRAD_CHANNELS and tiles >= costs.WINOGRAD_TILES
-    return i == j == 3 and large and n * h * w >= costs.WINOGRAD_FILL * 4 * tiles
+def _best_side(gain: float, n: int, c: int, o: int, h: int, w: int, i: int, j: int) -> int:
+    """The side of the quickest tiles, or 0 if the direct sum is about as quick. Larger filters round too badly."""
+    work = {0: i * j * c * o * (n * h * w + costs.WINOGRAD_FILTER / 2)}
+    if i == j == 3 and n * h * w > 1 and min(c, o) >= costs.WINOGRAD_CHANNELS:
+        for side in costs.WINOGRAD_SIDES:
+            tiles = n * math.ceil(h / (side - 2)) * math.ceil(w / (side - 2))
+            each = tiles * (c * o + costs.WINOGRAD_PIXEL * (c + o)) + costs.WINOGRAD_FILTER * c * o
+            work[side] = gain * side**2 * each
+    return min(work, key=work.__getitem__)
+
+
+@functools.cache
+def _matrices(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """INPUT, FILTER and OUTPUT. They interpolate and evaluate polynomials, at `POINTS` and at infinity."""
+
+    def powers(count: int) -> np.ndarray:
+        return np.vstack([np.vander(POINTS[side], count, increasing=True), np.eye(count)[-1]])
+
+    inverse = np.linalg.inv(powers(side)).T
+    return inverse * (abs(inverse) > 1e-9), powers(3), powers(side - 2).T
 
 
 class _Winograd(Rewriter):
-    def convolution(self, x: int, filters: int, op: Op) -> int:
-        return self.filtered(x, filters, ("nchabw", "coab", "nohabw"), [0, 1, 2, 3], op.shape)
+    """In the products, a and b are the place within a tile, and t counts an image's tiles."""
 
-    def input_gradient(self, g: int, filters: int, op: Op) -> int:
-        """The convolution of the padded gradient with the reversed filters."""
-        g = self.padded(g, [2 - start for start in dict(op.params)["starts"]], [size + 2 for size in op.shape[2:]])
-        return self.filtered(g, filters, ("nohabw", "coab", "nchabw"), FLIPPED, op.shape)
+    def rewrite(self, op: Op, inputs: list[int]) -> int:
+        if op.name not in ("convolution", "input_gradient", "filter_gradient"):
+            return super().rewrite(op, inputs)
+        self.side, self.ranges = dict(op.params)["side"], dict(op.params).get("ranges", tuple(map(range, op.shape)))
+        self.step, (self.input, self.filter, self.output) = self.side - 2, _matrices(self.side)
+        return getattr(self, op.name)(*inputs, op.shape)
 
-    def weight_gradient(self, x: int, g: int, op: Op) -> int:
-        """The forward steps, transposed. The padding is the usual one of `input_gradient`, so that both share it."""
-        shape = self.shape(g)
-        g = self.padded(g, [1, 1], [size + 2 for size in shape[2:]])
-        operands = self.tiles(x, INPUT, shape), self.tiles(g, np.pad(OUTPUT.T, [(0, 0), (1, 0)]), shape)
-        summed = self.einsum(*operands, terms=("nchabw", "nohabw", "coab"), shape=(op.shape[1], op.shape[0], 4, 4))
-        return self.transpose(self.transform(summed, WEIGHT.T, (0, 0), (3, 3)), (1, 0, 2, 3))
+    def convolution(self, x: int, filters: int, shape: Shape) -> int:
+        n, o, *sizes = shape
+        x, tiles = self.filtered(x, filters, (self.input, self.output), sizes, "nabtc,abco,nabto")
+        guess = self.reshape(tiles, (n, *(round_up(size, self.step) for size in sizes), o))
+        terms = self.terms((self.windows(x, 3), WINDOWS), (filters, FILTERS))
+        return self.mended(self.transpose(guess, (0, 3, 1, 2)), terms, RESULT)
 
-    def padded(self, x: int, starts: list[int], sizes: list[int]) -> int:
-        shape = self.shape(x)
-        place = tuple(range(start, start + size) for start, size in zip([0, 0, *starts], shape, strict=True))
-        return self.add("assemble", [x], (*shape[:2], *sizes), places=(place,))
+    def input_gradient(self, g: int, filters: int, shape: Shape) -> int:
+        (n, o, *sizes), step, dtype = self.shape(g), self.step, self.ops[g].dtype
+        g, tiles = self.filtered(g, filters, (self.output.T, self.input.T), sizes, "nabto,abco,nabtc")
+        canvas = (*shape[:2], *(round_up(size, step) + 2 for size in sizes))
+        guess = self.fold(self.transpose(tiles, (0, 5, 1, 3, 2, 4)), (step, step), canvas)
+        (row, has_row), (column, has_column) = map(self.reached, self.ranges[2:], sizes, (0, 1))
+        found = self.add("gather", [self.transpose(g, (2, 3, 0, 1)), row, column], (*shape[2:], 3, 3, n, o))
+        terms = self.terms((self.transpose(found, (4, 5, 0, 1, 2, 3)), "nohwij"), (filters, FILTERS))
+        for inside in has_row, has_column:
+            terms = self.elementwise("where", [inside, terms, self.literal(0, dtype)], dtype)
+        return self.mended(guess, terms, "nchw")
 
-    def tiles(self, x: int, matrix: np.ndarray, result: Shape) -> int:
-        """Four by four numbers for each tile of the result."""
-        rows, columns = (-(-size // 2) for size in result[2:])
-        tiles = self.transform(x, matrix, (2, 2), (4 * rows, 4 * columns), by_column=True)
-        return self.reshape(tiles, (*self.shape(x)[:2], rows, 4, 4, columns))
+    def filter_gradient(self, x: int, g: int, shape: Shape) -> int:
+        sizes = self.shape(g)[2:]
+        (g, right), (x, left) = self.tiles(g, self.output.T, sizes), self.tiles(x, self.input, sizes)
+        products = self.einsum(left, right, terms=("nabtc", "nabto", "abco"), shape=(*[self.side] * 2, *shape[1::-1]))
+        guess = self.transpose(self.transform(products, self.filter.T, (0, 1)), (3, 2, 0, 1))
+        return self.mended(guess, self.terms((self.windows(x, 3), WINDOWS), (g, RESULT)), FILTERS)
 
-    def filtered(self, x: int, filters: int, terms: tuple[str, ...], order: list[int], shape: Shape) -> int:
-        # The filters come first, so that a core can then take its images through all three steps.
-        filters = self.transform(self.transpose(filters, (1, 0, 2, 3)), WEIGHT, (0, 0), (4, 4))
-        tiles = self.tiles(x, INPUT[order], shape)
-        rows, _, _, columns = self.shape(tiles)[2:]
-        products = self.einsum(tiles, filters, terms=terms, shape=(*shape[:2], 4 * rows, 4 * columns))
-        return self.transform(products, OUTPUT[:, order], (4, 1), shape[2:], dilation=columns)
+    def filtered(
+        self, x: int, filters: int, matrices: Sequence[np.ndarray], sizes: Sequence[int], terms: str
+    ) -> tuple[int, int]:
+        """As `tiles`, but gives the result's tiles, by image, row, row within it, column, column within it, channel."""
+        # The filters come first, so that a core can then take its images through all the other steps.
+        filters = self.transform(self.transpose(filters, (2, 3, 1, 0)), self.filter, (0, 1))
+        x, tiles = self.tiles(x, matrices[0], sizes)
+        shape = (*self.shape(tiles)[:3], *(-(-size // self.step) for size in sizes))
+        shape += (self.shape(filters)["abco".index(terms[-1])],)
+        products = self.einsum(tiles, filters, terms=tuple(terms.split(",")), shape=shape)
+        return x, self.transform(self.transpose(products, (0, 3, 1, 4, 2, 5)), matrices[1], (2, 4))
 
-    def transform(
-        self, x: int, matrix: np.ndarray, stride: Shape, sizes: Shape, dilation: int = 1, by_column: bool = False
-    ) -> int:
-        """`matrix @ window @ matrix.T` for windows `stride` apart, side by side and cut to `sizes`.
+    def tiles(self, x: int, matrix: np.ndarray, result: Sequence[int]) -> tuple[int, int]:
+        """`x` as it lies in a copy that is padded to whole tiles, and those tiles transformed."""
+        (n, c, *_), width, step = self.shape(x), matrix.shape[1], self.step
+        whole = self.padded(x, [(size - 1) // step * step + width for size in result])
+        tiles = self.transform(self.transpose(self.windows(whole, width, step), (0, 4, 5, 2, 3, 1)), matrix, (1, 2))
+        count = math.prod(self.shape(tiles)[3:5])
+        return self.sliced(whole, map(range, self.shape(x))), self.reshape(tiles, (n, self.side, self.side, count, c))
 
-        A window's columns are `dilation` apart. With `by_column`, the first columns of all results come first, and so
-        on, which gives each of the 16 products long runs of memory.
-        It is one elementwise expression with a term for each nonzero entry, so it takes one pass and fuses.
-        """
-        shape, dtype = self.shape(x), self.ops[x].dtype
-        table = self.transpose(x, (2, 3, 0, 1))
-        rows = self.terms(matrix, stride[0], 1, False, sizes[0], shape[2], dtype)
-        columns = self.terms(matrix, stride[1], dilation, by_column, sizes[1], shape[3], dtype)
+    def reached(self, pixels: range, size: int, axis: int) -> tuple[int, int]:
+        """Along one axis, the nearest result to the one that each pixel reaches by each tap, and whether it is that."""
+        places = [
+            self.reshape(self.add("arange", [], [count], INDEX), (count, *[1] * (after - axis)))
+            for count, after in ((len(pixels), 3), (3, 1))
+        ]
+        exact = self.elementwise("sub", places, INDEX)
+        exact = nearest = self.elementwise("add", [exact, self.literal(pixels.start, INDEX)], INDEX)
+        for name, end in ("maximum", 0), ("minimum", size - 1):
+            nearest = self.elementwise(name, [nearest, self.literal(end, INDEX)], INDEX)
+        return nearest, self.elementwise("equal", [nearest, exact], BOOL)
 
-        def picked(row: int, column: int) -> int:
-            found = self.add("gather", [table, self.reshape(row, (sizes[0], 1)), column], (*sizes, *shape[:2]))
-            return self.transpose(found, (2, 3, 0, 1))
+    def transform(self, x: int, matrix: np.ndarray, axes: tuple[int, int]) -> int:
+        """`matrix @ x @ matrix.T` over two axes."""
+        shape = [len(matrix) if axis in axes else size for axis, size in enumerate(self.shape(x))]
+        return self.add("transform", [x], shape, axes=axes, matrix=tuple(map(tuple, matrix.tolist())))
 
-        def total(terms: list[tuple[int, int | None]], spread: Shape) -> int:
-            scaled = [
-                y if by is None else self.elementwise("mul", [y, self.reshape(by, spread)], dtype) for y, by in terms
-            ]
-            return functools.reduce(lambda a, b: self.elementwise("add", [a, b], dtype), scaled)
+    def padded(self, x: int, sizes: Sequence[int]) -> int:
+        """With zeros at the ends of its last two axes. An array that is already padded gets a wider border."""
+        shape, op = self.shape(x), self.ops[x]
+        if shape[-2:] == tuple(sizes):
+            return x
+        if op.name == "assemble":
+            return self.add("assemble", list(op.inputs), (*shape[:-2], *sizes), **dict(op.params))
+        return self.add("assemble", [x], (*shape[:-2], *sizes), places=(tuple(map(range, shape)),))
 
-        across = [(total([(picked(row, at), by) for at, by in columns], sizes[1:]), factor) for row, factor in rows]
-        return total(across, (sizes[0], 1))
+    def windows(self, x: int, size: int, step: int = 1) -> int:
+        counts = [(length - size) // step + 1 for length in self.shape(x)[-2:]]
+        return self.add("windows", [x], (*self.shape(x)[:-2], *counts, size, size), stride=(step, step))
 
-    def terms(
-        self, matrix: np.ndarray, stride: int, dilation: int, by_column: bool, size: int, end: int, dtype: np.dtype
-    ) -> list[tuple[int, int | None]]:
-        """Along one axis, where each term reads for each of `size` results, and its factors unless all are 1."""
+    def terms(self, *factors: tuple[int, str]) -> int:
+        """The direct sum's terms, with the axes nochwij."""
+        spread = []
+        for x, letters in factors:
+            sizes = dict(zip(letters, self.shape(x), strict=True))
+            spread.append(self.reshape(x, [sizes.get(letter, 1) for letter in "nochwij"]))
+        return self.elementwise("mul", spread, self.ops[x].dtype)
 
-        def with_number(name: str, x: int, number: int) -> int:
-            return self.elementwise(name, [x, self.literal(number, INDEX)], BOOL if name == "equal" else INDEX)
-
-        def by_row(values: Sequence[float], dtype: np.dtype) -> int:
-            result = self.literal(values[0], dtype)
-            for n, value in enumerate(values[1:], 1):
-                choices = [self.literal(value, dtype), result]
-                result = self.elementwise("where", [with_number("equal", row, n), *choices], dtype)
-            return result
-
-        period = size // len(matrix) if by_column else len(matrix)
-        places, terms = self.add("arange", [], [size], INDEX), []
-        window, row = self.divided(places, period)[:: -1 if by_column else 1]
-        nonzero = [sorted(np.flatnonzero(entries).tolist(), key=lambda at: entries[at] != 1) for entries in matrix]
-        for k in range(max(map(len, nonzero))):
-            # A row with no term left reads its first again, so that no other element's NaN reaches it.
-            offsets = [dilation * ats[k if k < len(ats) else 0] for ats in nonzero]
-            factors = [float(matrix[n, ats[k]]) if k < len(ats) else 0.0 for n, ats in enumerate(nonzero)]
-            index = self.elementwise("add", [with_number("mul", window, stride), by_row(offsets, INDEX)], INDEX)
-            index = with_number("minimum", index, end - 1)  # an odd size's last tile reaches past the edge
-            terms.append((index, None if set(factors) == {1} else by_row(factors, dtype)))
-        return terms
-
-    def divided(self, places: int, divisor: int) -> list[int]:
-        """The quotient and remainder. Generated code has no integer division."""
-        wide, by = np.dtype(np.float64), self.literal(divisor, INDEX)
-        quotient = self.cast(self.elementwise("div", [places, by], wide), INDEX)
-        return [quotient, self.elementwise("sub", [places, self.elementwise("mul", [quotient, by], INDEX)], INDEX)]
-
-
-_EXPANSIONS: dict[str, Callable[..., int]] = {
-    x.__name__: x for x in (_Winograd.convolution, _Winograd.input_gradient, _Winograd.weight_gradient)
-}
+    def mended(self, guess: int, terms: int, kept: str) -> int:
+        axes = tuple(axis for axis, letter in enumerate("nochwij") if letter not in kept)
+        return self.add("sum", [terms, self.sliced(guess, self.ranges)], map(len, self.ranges), axis=axes)
