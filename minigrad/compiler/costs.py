@@ -18,6 +18,7 @@ CACHE_TRIMS = 16  # on average, for each CACHE_BYTES written: listing a full cac
 MAX_REPEATED = 6  # plain ops that are done again by each user of a large array, to spare storing it
 FOLD_CYCLES = 3_000  # less constant work than this is quicker to repeat than to keep track of
 NARROW_FRACTION = 0.5  # of an axis, at most, for the rest to be left out; a small crop would only spoil round sizes
+FREE_FOLDS, RUNS_PER_FOLD = 16, 8  # changes in quick succession that end folding; runs that make up for one
 MINOR_FRACTION = 0.03  # the smallest kernels, up to this fraction of a step, get short code in place of fast code
 MINOR_CYCLES = 1_000_000  # but none that is longer than this
 
@@ -34,6 +35,7 @@ STREAMED_BYTES = 1 << 20  # a larger frozen weight is not in the L2 cache, so on
 PADDED_FRACTION = 0.5  # of its padded copy that a result must fill, to be stored only there
 PACK_REUSE = 32  # uses of each element that pay for packing a factor which could be read where it is
 BFLOAT16_REUSE, BFLOAT16_TERMS = 32, 32  # the uses of each factor's elements, and a sum's terms, that repay rounding
+WIDENED_REUSE = 2  # with more uses of each weight, arithmetic is the limit, and widening bfloat16 only adds to it
 BFLOAT16_ODD = 7  # the least odd length of a loop that is paired, since its last pair is half empty
 BORROWED_BYTES = 16 << 10  # copying a larger argument costs more than reading it in place, without padding
 PREFETCH_BYTES, PREFETCH_REUSE = 16 << 10, 64  # how far ahead a packed weight is fetched; more uses hide the wait

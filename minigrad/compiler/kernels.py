@@ -196,6 +196,7 @@ class Kernel:
     packed: Expr | None = None  # a factor that each task first copies into the order in which it is read
     prepacked: bool = False  # that copy is made ahead of the calls, by a kernel that has `packed` and no term
     paired: Var | None = None  # a summed loop whose terms are taken two at a time, from factors rounded to bfloat16
+    widens: bool = False  # with no instruction for that, only the packed factor is rounded, and each term is widened
     chunks: dict[Var, tuple[int, int]] = field(default_factory=dict)  # cut into tasks: at what multiples, how many
     rows: tuple[Var, int] | None = None  # in a chain: the loop that is partitioned, and at what multiples
     parallel: bool = False
@@ -297,7 +298,7 @@ class Kernel:
             [(x.shape, x.dtype, x.inner, x.strides, x.room, x.borrowed, x.local) for x in buffers],
             [len(self.outer), self.term, self.reducer, self.vector, self.along, self.lanes, self.whole_vectors],
             [self.is_transformed, self.guess],
-            [self.tile, self.packed, self.prepacked, self.paired, self.chunks, self.rows, self.minor],
+            [self.tile, self.packed, self.prepacked, self.paired, self.widens, self.chunks, self.rows, self.minor],
         ])  # fmt: skip
 
     def needs(self, other: Kernel) -> bool:

@@ -27,13 +27,13 @@ def prepare(recording: Recording) -> Graph:
     return merge_repeated_sums(recording.graph, recording.values)
 
 
-def make_plan(graph: Graph, target: Processor, threads: int) -> Plan:
+def make_plan(graph: Graph, target: Processor, threads: int, folding: bool = True) -> Plan:
     """The graph has been through `prepare` and `split_off_calls`."""
     _check_size(graph)
     simplified, numbers = simplify_with_winograd(narrow(optimize_loops(graph)), target.bfloat16)
     kernels, sources, results = fuse(simplified)
     kernels, lasting = order(kernels), [*sources.values(), *results]
-    invariant = find_invariants(kernels)
+    invariant = find_invariants(kernels) if folding else []
     choose_layouts(kernels, lasting, target)
     invariant = worth_folding(invariant)
     tile_all(kernels, target)

@@ -9,7 +9,12 @@ class Processor(NamedTuple):
     features: str
     vector_bytes: int
     registers: int  # vector registers
-    bfloat16: bool = False  # it has bfloat16 products, and they were asked for
+    may_round: bool = False  # bfloat16 was asked for
+
+    @property
+    def bfloat16(self) -> bool:
+        """Were bfloat16 products asked for, and has it the instruction?"""
+        return self.may_round and "+avx512bf16" in self.features
 
     @property
     def is_x86(self) -> bool:

@@ -183,10 +183,22 @@ def test_an_unknown_precision_and_a_change_in_mid_trace_are_refused():
         mg.jit(mg.matmul_precision("bfloat16")(lambda x: x @ x))(np.eye(3))
 
 
-@needs_bfloat16
-@pytest.mark.parametrize("rows", [1, 3, 40])
-def test_a_large_frozen_weight_is_rounded_even_for_one_row(rows):
-    a, b = normal((rows, 1100), (250, 1100))
-    weight = mg.Tensor(b)
+@pytest.mark.parametrize("spec", ["ik,jk->ij", "ik,kj->ij"])
+@pytest.mark.parametrize(("rows", "terms"), [(1, 1100), (2, 1009), (40, 1100)])
+def test_a_large_frozen_weight_is_rounded_for_a_row_or_two_on_any_processor(target, spec, rows, terms):
+    a, b = normal((rows, terms), (270, terms) if "jk" in spec else (terms, 270))
+    a, weight = rounded(a).astype(np.float32), mg.Tensor(b)  # only the instruction rounds the rows
     with mg.matmul_precision("bfloat16"):
-        assert precision_of(mg.jit(lambda a: mg.linear(a, weight))(a), a, b.T) == "bfloat16"
+        found = mg.jit(lambda a: mg.einsum(spec, a, weight))(a)
+    assert precision_of(found, a, b, spec) == (
+        "bfloat16" if rows < 3 or "+avx512bf16" in target.features else "float32"
+    )
+
+
+def test_a_half_width_weight_rounds_ties_to_even_and_keeps_infinity_and_nan(target):
+    w = np.zeros((600, 600), np.float32)
+    w[:4, 5] = 1 + 2**-8, 1 + 3 * 2**-8, np.inf, np.array(0x7FFFFFFF, np.uint32).view(np.float32)
+    weight = mg.Tensor(w)
+    with mg.matmul_precision("bfloat16"):
+        found = mg.jit(lambda a: mg.linear(a, weight))(np.ones(600, np.float32))
+    np.testing.assert_array_equal(found.numpy()[:5], [1, 1 + 2**-6, np.inf, np.nan, 0])

@@ -115,3 +115,22 @@ def test_a_large_frozen_weight_is_packed_once_or_read_in_place(setups, target, s
             weight.assign(w * 2)
         np.testing.assert_array_equal(forward(x).numpy(), np.einsum(spec, x, w) * factor)
     assert len(setups) == (0 if rows == 1 else 3)
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_weight_that_keeps_changing_is_no_longer_taken_as_frozen(setups, rows):
+    generator = np.random.default_rng(0)
+    x, w = (generator.integers(-9, 10, shape).astype("f") for shape in [(rows, 600), (500, 600)])
+    weight, calls, offset = mg.Tensor(w), mg.Tensor(0), np.arange(500, dtype="f")
+    train = mg.jit(lambda: weight.assign(weight + 1))
+
+    @mg.jit
+    def forward(x):
+        calls.assign(calls + 1)
+        return mg.linear(x, weight) + offset
+
+    for step in range(1, 41):
+        train()
+        np.testing.assert_array_equal(forward(x).numpy(), x @ (w + step).T + offset)
+    assert calls.item() == 40
+    assert len(setups) == (0 if rows == 1 else 19)

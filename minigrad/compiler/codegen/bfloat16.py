@@ -1,4 +1,4 @@
-"""AVX-512's bfloat16 instructions. Two bfloat16s travel as the bits of one float32, so no other code sees the type."""
+"""Arithmetic on bfloat16. Two bfloat16s travel as the bits of one float32, so no other code sees the type."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from ..kernels import BFLOAT16
 from .llvm_text import Register
 
 _TYPE, _WORD = "<32 x bfloat>", np.dtype(np.uint32)
+_HIGH, _NAN = 0xFFFF0000, 0x7FC00000
 
 
 def rounded(value: Register) -> Register:
@@ -39,3 +40,20 @@ def multiply_add(left: Register, right: Register, total: Register) -> Register:
     a, b = (f"{_TYPE} {code.let(f'bitcast {x} to {_TYPE}')}" for x in (left, right))
     dot = code.declare("llvm.x86.avx512bf16.dpbf16ps.512", total.type, total.type, _TYPE, _TYPE)
     return code.value(f"{dot}({total}, {a}, {b})", total.dtype, total.lanes)
+
+
+def portable_pairs(first: Register, second: Register, interleave: bool) -> Register:
+    """`pairs` for any processor, in integer arithmetic."""
+    if not interleave:
+        first, second = (first.shuffle(range(start, 2 * first.lanes, 2), second) for start in (0, 1))
+
+    def high_half(value: Register) -> Register:
+        bits = value.convert("bitcast", _WORD)
+        return value.equals(value).choose(bits + 0x7FFF + (bits >> 16 & 1), _NAN) & _HIGH
+
+    return (high_half(first) >> 16 | high_half(second)).convert("bitcast", np.float32)
+
+
+def unpaired(pair: Register) -> tuple[Register, Register]:
+    bits = pair.convert("bitcast", _WORD)
+    return (bits << 16).convert("bitcast", np.float32), (bits & _HIGH).convert("bitcast", np.float32)

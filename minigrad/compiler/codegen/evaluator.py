@@ -45,9 +45,12 @@ class Point(NamedTuple):
     vector: Var | None = None
     valid: int = 1
 
+    def moved(self, var: Var, by: int) -> Point:
+        return self._replace(iterations={**self.iterations, var: self.iterations[var].plus(by)})
+
     def lane(self, position: int) -> Point:
         assert self.vector
-        return Point({**self.iterations, self.vector: self.iterations[self.vector].plus(position)})
+        return Point(self.moved(self.vector, position).iterations)
 
 
 def locate(code: Function, buffer: Buffer) -> str:
@@ -240,14 +243,14 @@ class Evaluator:
         def terms(offset: int, valid: int) -> Register:
             if valid <= 0:
                 return self.code.constant(0, factor.dtype, lanes)
-            at = Point({**point.iterations, paired: point.iterations[paired].plus(offset)}, point.vector, valid)
+            at = point.moved(paired, offset)._replace(valid=valid)
             value = self.load(factor, at)
             value = bfloat16.widened(value) if value.dtype == BFLOAT16 else value
             return self.masked(value, at, 0) if along and valid % 2 else value
 
         first = terms(0, min(point.valid, lanes))
         second = terms(lanes, point.valid - lanes) if along else terms(1, 0 if self.is_unpaired(point) else point.valid)
-        return bfloat16.pairs(first, second, interleave=not along)
+        return (bfloat16.portable_pairs if self.kernel.widens else bfloat16.pairs)(first, second, interleave=not along)
 
     def run_stores(self, points: list[Point], totals: Sequence[Register] = ()) -> None:
         """Finish some points. Their long chains of steps are interleaved, so that the processor can overlap them."""

@@ -216,6 +216,12 @@ class KernelWriter(Evaluator):
         start = code.constant(_identity(kernel.reducer, term.dtype), term.dtype, self.lanes)
 
         def with_term(total: Register, point: Point) -> Register:
+            if kernel.widens and kernel.packed and kernel.paired:
+                halves = bfloat16.unpaired(self.value(kernel.packed, point))
+                for i, half in enumerate(halves[: 1 if self.is_unpaired(point) else 2]):
+                    other = self.value(kernel.unpacked, point.moved(kernel.paired, i))
+                    total = half.multiply_add(self.spread(other, point), total)
+                return total
             if term.params == UNROUNDED and term.dtype.kind == "f":
                 left, right = (self.spread(self.value(factor, point), point) for factor in term.args)
                 return (bfloat16.multiply_add if kernel.paired else Register.multiply_add)(left, right, total)

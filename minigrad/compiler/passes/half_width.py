@@ -21,9 +21,7 @@ def store_rounded(kernels: list[Kernel]) -> None:
     for buffer, stores in writers.items():
         if buffer.role != "temporary" or any(kernel.loop or kernel.call or store.adds for kernel, store in stores):
             continue
-        products = [
-            (x, load) for x, load in readers[buffer] if x.paired and load in x.factors and load not in x.epilogue
-        ]
+        products = [(x, load) for x, load in readers[buffer] if _rounds(x, load)]
         in_place = any(load is not x.packed and not is_scattered(load, x.paired) for x, load in products)
         only_products = len(products) == len(readers[buffer])
         if not (products and (in_place or only_products)):
@@ -35,3 +33,7 @@ def store_rounded(kernels: list[Kernel]) -> None:
             kernel.stores.append(Store(rounded, store.index, value))
         for kernel, load in products:
             kernel.read_from(load, rounded)
+
+
+def _rounds(kernel: Kernel, load: Expr) -> bool:
+    return bool(kernel.paired) and not kernel.widens and load in kernel.factors and load not in kernel.epilogue

@@ -50,7 +50,9 @@ def split_off_packing(kernels: list[Kernel]) -> list[Kernel]:
         panels = replace(factor.buffer, name=f"packed_{factor.buffer.name}", role="temporary", nbytes=size)
         stores, depth = [Store(panels, factor.index, factor)], panel_depth(kernel, factor, vector)
         packer = Kernel([*kernel.batch_loops, vector], stores, depth, vector=vector, lanes=kernel.lanes)
-        found.append(replace(packer, tile={vector: kernel.tile[vector]}, packed=factor, paired=kernel.paired))
+        packer.tile, packer.packed = {vector: kernel.tile[vector]}, factor
+        packer.paired, packer.widens = kernel.paired, kernel.widens
+        found.append(packer)
         kernel.read_from(factor, panels)
         kernel.prepacked = True
     return found

@@ -43,11 +43,13 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
     kernel.whole_vectors = _may_overrun(kernel, accesses)
     _order_loops(kernel, factor)
     if factor:
-        paired = _loop_to_pair(kernel, factor) if target.bfloat16 and not kernel.is_transformed else None
+        paired = _loop_to_pair(kernel, factor, target) if target.may_round and not kernel.is_transformed else None
+        kernel.widens = bool(paired) and not target.bfloat16
         other = next(x for x in kernel.factors if x is not factor)
         rounded = other if paired and is_scattered(other, paired) else None
-        kernel.tile = _product_tile(kernel, costs.MINOR_REGISTERS if kernel.minor else target.registers, rounded)
-        kernel.paired = paired if paired and adjacent_loop(kernel, other, paired) else None
+        registers = costs.MINOR_REGISTERS if kernel.minor else target.registers // (2 if kernel.widens else 1)
+        kernel.tile = _product_tile(kernel, registers, rounded)
+        kernel.paired = paired if paired and (kernel.widens or adjacent_loop(kernel, other, paired)) else None
         if kernel.paired:
             kernel.packed = factor
             kernel.inner.sort(key=lambda var: var == paired)
@@ -69,13 +71,15 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
             kernel.tile[kernel.rows[0]] = math.gcd(kernel.tile[kernel.rows[0]], kernel.rows[1])
 
 
-def _loop_to_pair(kernel: Kernel, factor: Expr) -> Var | None:
-    """Multiply in bfloat16, if that repays rounding and packing both factors. The instruction takes 16 pairs."""
+def _loop_to_pair(kernel: Kernel, factor: Expr, target: Processor) -> Var | None:
+    """Multiply in bfloat16, if that repays rounding. Without the instruction it does only where memory is the limit."""
     other = next(x for x in kernel.factors if x is not factor)
     loops = [var for var in reversed(kernel.inner) if var in factor.vars and var in other.vars]
     loops = [var for var in loops if var.size % 2 == 0 or var.size >= costs.BFLOAT16_ODD]
     is_float32 = kernel.term and kernel.term.params == UNROUNDED and factor.dtype == other.dtype == "float32"
-    if not (is_float32 and kernel.lanes == 16 and can_pack(kernel, factor, kernel.vector)):
+    if not (is_float32 and kernel.lanes * 4 == target.vector_bytes and can_pack(kernel, factor, kernel.vector)):
+        return None
+    if not target.bfloat16 and not (is_streamed(factor) and reuse(kernel, factor) <= costs.WIDENED_REUSE):
         return None
     is_reused = reuse(kernel, factor) >= costs.BFLOAT16_REUSE and not kernel.minor
     pays = (is_reused or is_streamed(factor)) and reuse(kernel, other) >= costs.BFLOAT16_REUSE
@@ -97,7 +101,7 @@ def is_rounded_ahead(kernel: Kernel) -> bool:
 
 def rounded_layout(kernel: Kernel) -> tuple[dict[Var, int], int]:
     """The strides, in bfloat16s, and the bytes of the copy that holds one tile's rows of the broadcast factor."""
-    if not (paired := kernel.paired) or not kernel.term or is_rounded_ahead(kernel):
+    if not (paired := kernel.paired) or not kernel.term or kernel.widens or is_rounded_ahead(kernel):
         return {}, 0
     factor, adjacent = kernel.unpacked, adjacent_loop(kernel, kernel.unpacked, paired)
     loops = sorted((var for var in kernel.inner + kernel.outer if var in factor.vars), key=lambda var: var == adjacent)

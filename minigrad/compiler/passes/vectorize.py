@@ -161,7 +161,7 @@ def must_prepack(kernel: Kernel, factor: Expr, target: Processor) -> bool:
     """Is a frozen factor packed whatever its layout? For a single row that pays only if it halves the bytes."""
     if reuse(kernel, factor) > 1:
         return is_prepackable(factor) and volume(factor.vars) * factor.dtype.itemsize > costs.LARGE_WEIGHT_BYTES
-    return is_streamed(factor) and target.bfloat16 and factor.dtype == "float32"
+    return is_streamed(factor) and target.may_round and factor.dtype == "float32"
 
 
 def is_large_weight(factor: Expr) -> bool:

@@ -14,6 +14,7 @@ from ...graph import Recording, Result
 from ...primitives import Primitive
 from ...tensor import Tensor, wrap
 from ...transforms.pytrees import map_leaves
+from .. import costs
 from ..codegen.entry_points import CUTOFF, DISPATCH, POOL, STREAMS
 from ..kernels import Buffer
 from ..pipeline import prepare
@@ -81,10 +82,11 @@ class Resident(Node):
 class Slot:
     """One tensor that the function reads without being given it."""
 
-    __slots__ = ("buffer", "holder", "kind", "node", "storage", "written")
+    __slots__ = ("buffer", "holder", "kind", "node", "position", "storage", "written")
 
-    def __init__(self, holder: Tensor | GradCell, buffer: Buffer | None, written: bool) -> None:
-        self.holder, self.buffer, self.written = holder, buffer, written
+    def __init__(self, holder: Tensor | GradCell, position: int, written: bool) -> None:
+        self.holder, self.position, self.written = holder, position, written
+        self.buffer: Buffer | None = None
         self.node: Any = None  # the node whose value the program can see
         self.storage: Any = None
         self.kind = _kind(self.tensor.node)
@@ -101,28 +103,35 @@ def _kind(node: Node) -> tuple[Any, ...]:
 
 class Binding:
     def __init__(self, recording: Recording) -> None:
-        self.program = compile_graph(prepare(recording), *machine())
+        self.graph, self.machine = prepare(recording), machine()
+        written = {state for state, _ in recording.graph.updates}
+        self.slots = [Slot(holder, at, at in written) for at, holder in recording.holders.items()]
+        self.assigned = {slot.holder for slot in self.slots if slot.written}
+        self.written, self.lock = [slot for slot in self.slots if slot.written], threading.RLock()
+        self.carries_grads = recording.carries_grads
+        self.returned, self.empty_grads = recording.returned, recording.empty_grads
+        self.final_grads = recording.final_grads
+        self._load(recording.values, folding=True)
+
+    def _load(self, values: dict[int, Any], folding: bool) -> None:
+        self.program = compile_graph(self.graph, *self.machine, folding)
         plan = self.program.plan
         self.arena = self.program.new_arena()
         self.words, self.address = self.arena.view(np.int64), self.arena.ctypes.data
         self.threads = plan.threads
-        for position, buffer in plan.sources.items():
-            if buffer.role == "constant":
-                _view(self.arena, buffer.offset, buffer)[...] = recording.values[position]
+        self.constants = {at: _view(self.arena, x.offset, x) for at, x in plan.placed if x.role == "constant"}
+        for position, home in self.constants.items():
+            home[...] = values[position]
         self.copied = [(i, _view(self.arena, x.offset, x)) for i, x in enumerate(plan.arguments) if not x.borrowed]
         self.borrowed = [(i, x.offset // 8) for i, x in enumerate(plan.arguments) if x.borrowed]
         self.results = [_view(self.arena, buffer.offset, buffer) for buffer in plan.results]
-        written = {state for state, _ in recording.graph.updates}
-        self.slots = [Slot(holder, plan.sources.get(at), at in written) for at, holder in recording.holders.items()]
-        self.assigned = {slot.holder for slot in self.slots if slot.written}
-        self.written, self.lock = [slot for slot in self.slots if slot.written], threading.RLock()
-        self.folded = {slot for at, slot in zip(recording.holders, self.slots, strict=True) if at in plan.setup_reads}
+        for slot in self.slots:
+            slot.buffer, slot.node, slot.storage = plan.sources.get(slot.position), None, None
+        self.folded = {slot for slot in self.slots if slot.position in plan.setup_reads}
         # The folded tensors that another program may update in place, each with its count of updates when last read.
         self.folded_writes: list[tuple[Resident, int]] = []
         self.is_stale = bool(plan.setup_bytes)  # must the constant work be done again?
-        self.carries_grads = recording.carries_grads
-        self.returned, self.empty_grads = recording.returned, recording.empty_grads
-        self.final_grads = recording.final_grads
+        self.runs, self.folds_left = 0, float(costs.FREE_FOLDS)  # the runs since it was last done
 
     def connect(self) -> bool:
         """Point the program at each tensor's current value. Returns False if the trace no longer applies."""
@@ -161,8 +170,10 @@ class Binding:
         """Do the constant work again if a tensor has a new node, or another program has updated it in place."""
         if self.is_stale or any(node.writes != writes for node, writes in self.folded_writes):
             writes = [(slot.node, slot.node.writes) for slot in self.folded if isinstance(slot.node, Resident)]
-            self.program.setup(self.address)
+            if self.program.plan.setup_bytes:
+                self.program.setup(self.address)
             self.folded_writes, self.is_stale = writes, False
+            self.runs, self.folds_left = 0, min(costs.FREE_FOLDS, self.folds_left + self.runs / costs.RUNS_PER_FOLD) - 1
 
     def _writing(self, span: tuple[int, ...] = ()) -> int:
         """Make a native call. Other threads wait to read what it writes, and whatever was read is then out of date."""
@@ -179,6 +190,7 @@ class Binding:
 
     def _run(self, span: tuple[int, ...] = ()) -> int:
         """Take one step, or a scan's steps from the first in `span` up to the second."""
+        self.runs += 1
         if self.is_stale or self.folded_writes:
             self._fold()
         if self.threads == 1 and not span:  # one step on one thread leaves nothing to tune
@@ -199,6 +211,9 @@ class Binding:
         return done
 
     def call(self, arrays: list[Any]) -> Any:
+        if self.folds_left < 0 and self.program.plan.freezes_weights:  # other code is training them
+            self._load(self.constants, folding=False)
+            self.connect()
         for i, home in self.copied:
             home[...] = arrays[i]
         for i, word in self.borrowed:

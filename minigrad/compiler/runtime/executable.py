@@ -28,8 +28,7 @@ from .tuner import CutoffTuner
 def machine() -> tuple[Processor, int]:
     """The processor, with the precision that it may use, and the number of threads."""
     target = native.host()
-    bfloat16 = current.mode.precision == "bfloat16" and "+avx512bf16" in target.features
-    return target._replace(bfloat16=bfloat16), pools.thread_count()
+    return target._replace(may_round=current.mode.precision == "bfloat16"), pools.thread_count()
 
 
 @dataclass
@@ -45,7 +44,8 @@ class PlanSummary:
     cycles: float
     needs: list[str]  # functions of the C library
     setup_bytes: int  # of the machine code for constant work, which comes first
-    setup_reads: list[int]  # the positions of the sources that it reads
+    setup_reads: list[int]  # the positions of the sources that it reads, and of the weights that are read in place
+    freezes_weights: bool  # does a product gain from its weight's staying the same?
 
     @functools.cached_property
     def sources(self) -> dict[int, Buffer]:
@@ -59,10 +59,10 @@ class PlanSummary:
 class Executable:
     """Machine code for one graph. It holds no values, so any number of functions and threads can share it."""
 
-    def __init__(self, graph: Graph, target: Processor, threads: int) -> None:
+    def __init__(self, graph: Graph, target: Processor, threads: int, folding: bool = True) -> None:
         graph, callees = split_off_calls(graph)
-        key = repr((_described(graph), target, threads, native.version(), np.__version__))
-        header, _, code = disk_cache.cached(key, lambda: _compile(graph, target, threads)).partition(b"\n")
+        key = repr((_described(graph), target, threads, folding, native.version(), np.__version__))
+        header, _, code = disk_cache.cached(key, lambda: _compile(graph, target, threads, folding)).partition(b"\n")
         self.plan = plan = PlanSummary(*json.loads(header, object_hook=_read_buffer))
         self.library = native.Library(code[plan.setup_bytes :], plan.needs, target)
         word, pointer = ctypes.c_int64, ctypes.c_void_p
@@ -86,13 +86,15 @@ def _described(graph: Graph) -> Any:
     return ops, graph.results, graph.updates
 
 
-def _compile(graph: Graph, target: Processor, threads: int) -> bytes:
+def _compile(graph: Graph, target: Processor, threads: int, folding: bool) -> bytes:
     """The summary as a line of JSON, and then the machine code."""
-    plan = make_plan(graph, target, threads)
+    plan = make_plan(graph, target, threads, folding)
     code, needs = native.machine_code(module_text(plan), target)
     setup, more = native.machine_code(module_text(plan.setup), target) if plan.setup_regions else (b"", [])
-    read = {load.buffer for kernel in plan.setup.kernels for load in kernel.loads}
-    folded = len(setup), [position for position, buffer in plan.sources.items() if buffer in read]
+    in_place = {x.buffer for kernel in plan.kernels for x in kernel.factors if x.buffer.role == "table"}
+    read = in_place | {load.buffer for kernel in plan.setup.kernels for load in kernel.loads}
+    freezes = folding and bool(in_place or any(kernel.prepacked for kernel in plan.kernels))
+    folded = len(setup), [position for position, buffer in plan.sources.items() if buffer in read], freezes
     stores = [kernel.stores[0] for kernel in plan.kernels if kernel.call]
     calls = [(dict(x.value.params)["callee"], [load.buffer for load in x.value.args], x.buffer) for x in stores]
     cycles = costs.CALL_CYCLES + sum(region.cycles + costs.CALL_CYCLES for region in plan.steady_regions)
