@@ -186,8 +186,7 @@ class KernelWriter(Evaluator):
             points = self.points(tile, kernel.vector)
             self.run_stores(points, [self.mended(kernel.guess, point) for point in points])
         elif kernel.along:
-            totals = self.reduce(self.points(tile, None), prefetch.for_dot_products(self, tile))
-            self.run_stores(self.points(tile, kernel.vector), [self.across(totals)])
+            self.run_stores(self.points(tile, kernel.vector), [self.across(self.reduce(self.points(tile, None)))])
         else:
             rows = math.prod(count for var, (_, count) in tile.items() if var != kernel.vector)
             if kernel.factors and kernel.vector and tile[kernel.vector][1] > self.lanes * rows:

@@ -6,29 +6,9 @@ import itertools
 from collections.abc import Callable
 
 from .. import costs
-from ..kernels import Affine, combine
-from ..passes.tiling import stride, unrolling
+from ..passes.tiling import unrolling
 from ..passes.vectorize import is_scattered, is_streamed, reuse
 from .evaluator import Evaluator, Iteration, Tile
-
-
-def for_dot_products(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | None:
-    """A tile reads more rows of a weight at once than the processor can follow. Prefetch the next tile's, in order."""
-    kernel, code, vector, rows = writer.kernel, writer.code, writer.kernel.vector, writer.lanes
-    weight = next((x for x in kernel.factors if is_streamed(x) and vector in x.vars), None)
-    if not weight or not vector:
-        return None
-    place, row = combine(weight.index, weight.buffer.strides), stride(weight, vector)
-    ahead = Affine(place.constant + rows * row, tuple((var, n * rows if n < row else n) for var, n in place.terms))
-
-    def at_each_iteration(inner: Tile) -> None:
-        for step in writer.points(inner, kernel.along):
-            point = step._replace(iterations={var: start for var, (start, _) in tile.items()} | step.iterations)
-            start = writer.pointer(writer.base(weight.buffer), ahead, point, weight.dtype)
-            for offset in range(0, rows * writer.lanes * weight.dtype.itemsize, costs.LINE):
-                code.prefetch(code.offset(start, offset))
-
-    return at_each_iteration
 
 
 def for_panels(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | None:
