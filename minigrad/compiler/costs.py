@@ -16,6 +16,7 @@ FREE_TRACES, LONGEST_WAIT = 4, 512  # consecutive retraces before `jit` backs of
 CACHE_BYTES = 64 << 20  # on disk: a few hundred large programs, or thousands of small ones
 CACHE_TRIMS = 16  # on average, for each CACHE_BYTES written: listing a full cache takes longer than a small compile
 MAX_REPEATED = 6  # plain ops that are done again by each user of a large array, to spare storing it
+SMALL_OVERLAP = 3  # windows that hold each element at most this often count as a few more users
 FOLD_CYCLES = 3_000  # less constant work than this is quicker to repeat than to keep track of
 NARROW_FRACTION = 0.5  # of an axis, at most, for the rest to be left out; a small crop would only spoil round sizes
 FREE_FOLDS, RUNS_PER_FOLD = 16, 8  # changes in quick succession that end folding; runs that make up for one

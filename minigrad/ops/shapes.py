@@ -230,7 +230,8 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: floa
     padded = apply(p.unslice, (x,), params)
     if constant_values == 0:
         return padded
-    return padded + np.pad(np.zeros(x.shape, x.dtype), widths, constant_values=constant_values)
+    inside = np.zeros([size if any(width) else 1 for size, width in zip(x.shape, widths, strict=True)], x.dtype)
+    return padded + np.pad(inside, widths, constant_values=constant_values)
 
 
 def windows(x: Any, size: tuple[int, ...], stride: tuple[int, ...] | None = None) -> Tensor:

@@ -131,15 +131,17 @@ class BatchNorm(Layer):
         if x.ndim not in self._ranks or x.shape[1] != self.num_features:
             raise self._wrong_shape(x, self._layout.format(self.num_features))
         per_channel, others = (-1,) + (1,) * (x.ndim - 2), (0, *range(2, x.ndim))
-        by_batch = self.training or self.running_mean is None
-        mean = x.mean(others) if by_batch else self.running_mean
-        centred = x - mean.reshape(per_channel)
-        variance = (centred**2).mean(others) if by_batch else self.running_var
-        if by_batch:
+        if self.training or self.running_mean is None:
+            mean = x.mean(others)
+            # `rest` is zero, but carries the mean's derivative, which then needs no sum of its own over the batch.
+            centred, rest = x - mean.detach().reshape(per_channel), mean - mean.detach()
+            variance = (centred**2).mean(others) - rest**2
             self._track(mean, variance, x.size // self.num_features)
+        else:
+            centred, rest, variance = x - self.running_mean.reshape(per_channel), 0, self.running_var
         scale = (1 if self.weight is None else self.weight) / mg.sqrt(variance + self.eps)
-        out = centred * scale.reshape(per_channel)
-        return out if self.bias is None else out + self.bias.reshape(per_channel)
+        shift = (0 if self.bias is None else self.bias) - rest * scale
+        return centred * scale.reshape(per_channel) + shift.reshape(per_channel)
 
     def _track(self, mean: mg.Tensor, variance: mg.Tensor, count: int) -> None:
         if count < 2:

@@ -37,8 +37,9 @@ def stored_ops(graph: Graph) -> set[int]:
         for position, x in enumerate(op.inputs):
             spread = math.prod(ops[x].shape) < math.prod(op.shape) and op.name in (*INLINE, "broadcast", "windows")
             by_product = op.name in ("einsum", "transform", "loop") or (op.name, position) == ("gather", 0)
-            shared[x] |= free and again
-            repeated[x] |= spread or by_product or (free and repeated[i])
+            overlaps = spread and op.name == "windows" and nbytes(op) <= costs.SMALL_OVERLAP * nbytes(ops[x])
+            shared[x] |= overlaps or (free and again)
+            repeated[x] |= (spread and not overlaps) or by_product or (free and repeated[i])
             reduced[x] |= op.name in ("sum", "max") or (reduced[i] and i not in stored)
             depth[x] = max(depth[x], 1 if i in stored else depth[i] + 1)
         if free and op.inputs and depth[i] > costs.MAX_VIEW_DEPTH:
@@ -74,7 +75,8 @@ def _cheaper_than_memory(ops: tuple[Op, ...], users: Counter[int]) -> set[int]:
         if op.name in PLAIN and nbytes(op) > costs.LARGE_ARRAY_BYTES:
             large = {x for x in op.inputs if nbytes(ops[x]) > costs.LARGE_ARRAY_BYTES}
             arrays, steps[i] = set().union(*(reads.get(x, {x}) for x in large)), 1 + sum(steps[x] for x in large)
-            kept = all(users[x] > 1 and ops[x].name != "state" for x in arrays)  # state may be replaced meanwhile
+            # State may be replaced meanwhile.
+            kept = all((users[x] > 1 and ops[x].name != "state") or ops[x].name == "assemble" for x in arrays)
             # Storing it reads the arrays once and writes it, which costs as two reads; then each user reads it.
             if kept and steps[i] <= costs.MAX_REPEATED and len(arrays) * users[i] <= len(arrays) + 2 + users[i]:
                 reads[i] = arrays
