@@ -176,8 +176,8 @@ def _slides(factor: Expr, vector: Var | None) -> bool:
 
 def _crosses_rows(kernel: Kernel, vector: Var | None) -> bool:
     """Would the lanes hold different images or sequences of a batch? Cores could then not take whole ones."""
-    ends: list[list[Any]] = [kernel.loads, kernel.stores]
-    return all(any(len(x.index) > 2 and vector and x.index[0].bare == vector for x in accesses) for accesses in ends)
+    ends: list[tuple[list[Any], int]] = [(kernel.loads, 2), (kernel.stores, 3)]  # tokens come with only two axes
+    return all(any(len(x.index) >= rank and vector and x.index[0].bare == vector for x in xs) for xs, rank in ends)
 
 
 def _cycles(kernel: Kernel, vector: Var | None, along: Var | None, lanes: int, target: Processor) -> float:
