@@ -230,7 +230,7 @@ class Recorder(Tracer[int]):
 
 
 def counts_up(x: Any) -> bool:
-    return x.ndim == 1 and x.dtype == np.int64 and len(x) > 1 and np.array_equal(x, np.arange(len(x)))
+    return x.ndim == 1 and x.dtype == np.int64 and len(x) > 1 and x.tobytes() == np.arange(len(x)).tobytes()
 
 
 def typed_number(number: float, operands: tuple[Any, ...], result: np.dtype) -> np.ndarray:

@@ -6,16 +6,21 @@ import _signal  # the wrappers in `signal` make an enum of every answer, which t
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 _NUMBERS = sorted(_signal.valid_signals())
 
 
+def signal_handlers() -> dict[int, Callable[..., Any]]:
+    """The handlers that are Python's to call, by their signals' numbers."""
+    return {number: x for number in _NUMBERS if callable(x := _signal.getsignal(number))}
+
+
 def in_signal_handler() -> bool:
     """Was this called from a handler? It can come between any two lines of the main thread."""
-    handlers = [getattr(x, "func", x) for x in map(_signal.getsignal, _NUMBERS) if callable(x)]
+    handlers = [getattr(x, "func", x) for x in signal_handlers().values()]
     codes = {getattr(function, "__code__", None) for x in handlers for function in (x, type(x).__call__)} - {None}
     return bool(codes) and any(frame.f_code in codes for frame, _ in traceback.walk_stack(sys._getframe()))
 
@@ -23,9 +28,9 @@ def in_signal_handler() -> bool:
 @contextmanager
 def postponed_signals(interrupt: bool = False) -> Iterator[None]:
     """Postpone signal handlers to the end of the block. Ctrl-C is postponed only with `interrupt`."""
-    numbers = _NUMBERS if threading.current_thread() is threading.main_thread() else ()
-    handlers = {n: x for n, x in zip(numbers, map(_signal.getsignal, numbers), strict=True) if callable(x)}
-    handlers = {n: x for n, x in handlers.items() if interrupt or x is not _signal.default_int_handler}
+    handlers = signal_handlers() if threading.current_thread() is threading.main_thread() else {}
+    if not interrupt:
+        handlers = {n: x for n, x in handlers.items() if x is not _signal.default_int_handler}
     arrived: dict[int, Any] = {}  # as in the system, a signal that is already waiting does not count twice
     try:
         for number in handlers:

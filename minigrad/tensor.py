@@ -98,7 +98,7 @@ class Tensor(Methods):
     def __init__(
         self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: Any = None, *, copy: bool = True
     ) -> None:
-        if not isinstance(requires_grad, bool | np.bool_):
+        if not isinstance(requires_grad, (bool, np.bool_)):
             raise TypeError("Tensor takes values, as in Tensor([3, 4]). For a shape, write mg.zeros((3, 4)).")
         if isinstance(data, Tensor):
             refuse_detaching(data.node)

@@ -113,9 +113,10 @@ CYCLES_PER_SECOND = 3e9  # assumed until a step is timed
 MAX_NATIVE_SECONDS = 0.03  # the longest time in machine code, so that Ctrl-C gets through
 
 # Lazy evaluation. Times are rough microseconds on one core, and only decide when to compile.
-COMPILE_US, COMPILE_OP_US, ENTER_US = 50_000, 500, 60  # to compile a program, and each of its ops; to call it
-NUMPY_CALL_US, NUMPY_ELEMENT_US, NUMPY_EINSUM_US = 1.0, 0.0004, 30.0
-PENDING_NODE_US = 4.0  # to keep track of one pending op
+COMPILE_US, COMPILE_OP_US, ENTER_US = 50_000, 500, 30  # to compile a program, and each of its ops; to call it
+NUMPY_CALL_US, NUMPY_ELEMENT_US, NUMPY_EINSUM_US = 1.5, 0.0004, 30.0
+PENDING_NODE_US = 1.5  # to keep track of one pending op
+LARGE_SAVING_US = 80  # for each node. Beside that, keeping track of them costs so little that it never backs off
 BACKWARD_OPS = 2.5  # in a backward pass, for each forward op
 LAZY_ELEMENTS = 16_384  # an op on this many is lazy even if it depends on no parameter
 MIN_BACKOFF, MAX_BACKOFF, PROBE_STEPS = 8, 1024, 4  # eager steps in a back-off, and the lazy steps tried after one

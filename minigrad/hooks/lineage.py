@@ -13,7 +13,6 @@ MAX_STEPS = 8  # without a limit, a long loop over constants would keep every va
 class KnownConstant(Node):
     """A constant with the op that made it."""
 
-    __slots__ = ("call", "steps")
     call: tuple[p.Primitive, tuple[Node, ...], dict[str, Any], Any]
     steps: int  # from the furthest named input
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal
 import gc
 import sys
 import threading
@@ -10,9 +9,9 @@ from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from ..signals import signal_handlers
 from .allowed import home, is_library, is_trusted
 
-_SIGNALS = sorted(_signal.valid_signals())
 _active = threading.local()
 
 
@@ -79,7 +78,7 @@ def is_checking_purity() -> bool:
 
 def runs_concurrently() -> bool:
     """Could the user's code run at any moment, on another thread or as a signal's handler?"""
-    handlers = [getattr(x, "__func__", x) for x in map(_signal.getsignal, _SIGNALS) if callable(x)]
+    handlers = [getattr(x, "__func__", x) for x in signal_handlers().values()]
     targets = [getattr(x, "_target", None) for x in threading.enumerate() if x is not threading.current_thread()]
     return any(type(x) is FunctionType and not is_library(home(x)) for x in handlers) or not all(
         str(getattr(x, "__module__", "")).startswith("minigrad.") for x in targets

@@ -104,12 +104,14 @@ class Optimizer:
         states, flags = iter(self._states), tuple([item for item in self.__dict__.items() if type(item[1]) is bool])
         is_built_in = type(self).__module__ == __name__ and getattr(self.rule, "__module__", None) == __name__
         key: Any = (type(self), self.uses, flags) if is_built_in else None  # a user's rule must run at every step
+        rule = self._rule_with_state_first
         for group in self.param_groups:
-            dtypes = dict.fromkeys(x.dtype for x in group.parameters)
-            settings = {dtype: _settings_for(group, dtype, scale) for dtype in dtypes}
+            settings: dict[np.dtype, SimpleNamespace] = {}
             for x, state in zip(group.parameters, states, strict=False):
                 if x.requires_grad and (gradient := x.grad) is not None:
-                    mg.update(self._rule_with_state_first, (x, *state.values()), gradient, settings[x.dtype], key=key)
+                    if (dtype := x.dtype) not in settings:
+                        settings[dtype] = _settings_for(group, dtype, scale)
+                    mg.update(rule, (x, *state.values()), gradient, settings[dtype], key=key)
         mg.end_step(self, (x for group in self.param_groups for x in group.parameters))
         return loss
 
@@ -171,7 +173,8 @@ class Optimizer:
 def _settings_for(group: ParameterGroup, dtype: np.dtype, scale: Any) -> SimpleNamespace:
     """Python floats, or in a trace tensors of the parameter's dtype, so that neither widens the arithmetic."""
     values = group.settings if scale is None else group.settings | {"lr": group.settings["lr"] * scale}
-    return SimpleNamespace(**{name: x.astype(dtype) if mg.is_tracing() else x.item() for name, x in values.items()})
+    is_traced = mg.is_tracing()
+    return SimpleNamespace(**{name: x.astype(dtype) if is_traced else x.item() for name, x in values.items()})
 
 
 # A decaying average would end among the subnormal numbers and stay there, and many processors are very slow on those.

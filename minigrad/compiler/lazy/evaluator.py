@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import logging
+import math
 import threading
 import warnings
 import weakref
@@ -30,7 +31,7 @@ from .pending import Pending, Signature, Subgraph, evaluate, evaluated_with, nod
 from .pending_ops import VIEWS, pending_backward, pending_op, pending_update
 from .programs import UNSUPPORTED, CompiledSubgraph, roles_of
 
-SELECTING = (p.reduce_max, p.maximum, p.minimum)  # their rules, and x - x.max(), need the inputs' exact bits
+SELECTING = {p.reduce_max, p.maximum, p.minimum}  # their rules, and x - x.max(), need the inputs' exact bits
 
 # NumPy keeps what np.errstate sets in one context variable. Asking that is ten times as quick as np.geterr().
 _probe = contextvars.Context()
@@ -66,8 +67,10 @@ class LazyEvaluator(LazyBackend):
         self.first_seen: weakref.WeakKeyDictionary[Signature, int] = weakref.WeakKeyDictionary()
         self.steps = self.ops = self.bytes = self.misses = 0
         self.start = Node(None).serial  # older nodes do not count towards the memory limit
-        self.numbers: dict[Hashable, Node] = {}  # the settings of the pending updates
-        self.settings, self.strict = object(), False
+        self.numbers: dict[Hashable, list[Node]] = {}  # the settings of the pending updates
+        self.settings: Any = None
+        self.filters: Any = None
+        self.strict = False
 
     def apply(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], compute: Compute) -> Tensor:
         starts_chain, follows, held = op is loop_op, False, 0
@@ -75,21 +78,23 @@ class LazyEvaluator(LazyBackend):
             if not isinstance(x, Tensor):
                 continue
             if isinstance(node := x.node, Pending):
-                follows = follows or bool(node.thunk or node.backing or (node.requires_grad and not node.op))
-                if node.thunk:
-                    self.handles.append(weakref.ref(x))  # a gradient too must keep the bits that this op sees
+                if node.thunk or node.backing:
+                    if node.thunk:
+                        self.handles.append(weakref.ref(x))  # a gradient too must keep the bits that this op sees
+                    follows = True
                     continue
+                follows = follows or (node.requires_grad and not node.op)
             elif node.op:  # a pending op would keep all this eager graph alive
                 return compute(op, operands, params)
             # Indexing a large array usually only picks a batch.
             is_large = node.like.size >= costs.LAZY_ELEMENTS and op is not p.gather and op is not p.take_slice
             starts_chain = starts_chain or (op is not p.detach and (node.requires_grad or is_large))
             held += node.like.nbytes if node.serial > self.start else 0
-        result = pending_op(op, operands, params) if (starts_chain or follows) and self._may_be_lazy() else None
+        result = pending_op(op, operands, params) if (follows or starts_chain) and self._may_be_lazy() else None
         if result is None or not (follows or self._belongs_to_step(result)):
             return compute(op, operands, params)
-        result.handles = (weakref.ref(tensor := wrap(result)),)
-        self.handles += result.handles
+        result.handles = (handle := weakref.ref(tensor := wrap(result)),)
+        self.handles.append(handle)
         self.ops, self.bytes = self.ops + 1, self.bytes + held
         if self.ops > costs.MAX_PENDING_OPS or self.bytes > costs.MAX_PENDING_BYTES:
             self._fall_back()
@@ -101,7 +106,8 @@ class LazyEvaluator(LazyBackend):
         return is_known or (node.requires_grad and not self.steps) or self is not _threads.evaluator
 
     def created(self, tensor: Tensor) -> None:
-        self.assigned(tensor, tensor.node, tensor)
+        if isinstance(tensor.node, Pending):
+            self.handles.append(weakref.ref(tensor))
 
     def assigned(self, tensor: Tensor, node: Node, source: Tensor) -> None:
         if isinstance(node, Pending):
@@ -109,14 +115,14 @@ class LazyEvaluator(LazyBackend):
 
     def gradients(self, nodes: list[Node], seed: Tensor, keep: Container[Node]) -> dict[Node, Tensor]:
         self.passes = [x for x in self.passes if x[0]() is not None]
-        if (
+        if self.passes and (
             len(self.passes) > costs.MAX_PENDING_PASSES
             or sum(size for _, size in self.passes[:-1]) > costs.MAX_PENDING_BYTES
         ):
             self._run([x for ref, _ in self.passes if (whole := ref()) for x in nodes_of(whole.handles)])
             self.passes = []
-        if self._may_be_lazy() and all(isinstance(node, Pending) for node in nodes if node.op):
-            whole, found = pending_backward(nodes, seed, keep)
+        if not (self.strict or self.eager_steps) and (pending := pending_backward(nodes, seed, keep)):
+            whole, found = pending
             self.passes.append((weakref.ref(whole), whole.signature.bytes))
             return found
         self._fall_back(nodes)
@@ -138,10 +144,11 @@ class LazyEvaluator(LazyBackend):
 
     def _may_be_lazy(self) -> bool:
         """Not during a back-off, nor if np.errstate or a warnings filter asks for errors, which only NumPy raises."""
-        if (settings := (_error_settings.get(), *warnings.filters[:1])) != self.settings:
+        if _error_settings.get() is not self.settings or warnings.filters[:1] != self.filters:
             raising = [kind for action, _, kind, _, _ in warnings.filters if action == "error"]
             may_raise = not {*np.geterr().values()} <= {"warn", "ignore"}
-            self.settings, self.strict = settings, may_raise or issubclass(RuntimeWarning, tuple(raising))
+            self.settings, self.filters = _error_settings.get(), warnings.filters[:1]
+            self.strict = may_raise or issubclass(RuntimeWarning, tuple(raising))
         return not (self.strict or self.eager_steps)
 
     def close(self) -> None:
@@ -173,17 +180,21 @@ class LazyEvaluator(LazyBackend):
             current.mode.observer = None
 
     def _take_pending(self, more: Sequence[Node]) -> Subgraph:
-        nodes = [*dict.fromkeys(nodes_of(self.handles)), *more]
+        nodes = [*nodes_of(self.handles), *more]
         self.handles, self.numbers, self.ops, self.bytes, self.start = [], {}, 0, 0, Node(None).serial
         outputs: dict[Pending, None] = {}
         for node in nodes:
-            if isinstance(node, Pending) and node.thunk and not isinstance(node.like, tuple) and node not in outputs:
+            if not isinstance(node, Pending) or not node.thunk:
+                continue
+            if node.replaces:
+                outputs[node] = None
+            elif not isinstance(node.like, tuple) and node not in outputs:
                 thunk: Any = node.thunk
                 while thunk and thunk[0].op in VIEWS:
                     thunk = source.thunk if isinstance(source := thunk[2][0], Pending) else None
                 if thunk and thunk[0].op in SELECTING and any(x.requires_grad for x in thunk[2]):
                     nodes += thunk[2]
-                if node.result is None or node.replaces:
+                if node.result is None:
                     outputs[node] = None
                 else:  # it has been read, so later ops must take these bits
                     node.lock, node.thunk = threading.RLock(), None
@@ -193,15 +204,14 @@ class LazyEvaluator(LazyBackend):
         """Give their values to all tensors in use, and to `more`."""
         if not (outputs := (graph := self._take_pending(more)).outputs):
             return None
-        roles, updates = roles_of(graph)
-        key = (current.mode.precision, *graph.key, *roles, *updates.items())
+        key = (current.mode.precision, *graph.key, *(roles := roles_of(graph)))
         estimate = self.estimates.get(key) or self._new_estimate(key, graph, roles)
         if estimate.program is None and estimate.saving > 0:
             estimate.remaining, estimate.runs = estimate.remaining - estimate.saving * self.repeats, estimate.runs + 1
             if estimate.remaining < 0 and (estimate.runs >= costs.MIN_LAZY_RUNS or self.repeats == np.inf):
-                self._compile(estimate, graph, roles, updates)
+                self._compile(estimate, graph, roles)
         (estimate.program.run if estimate.program else _run_with_numpy)(graph)
-        if not all(x.result is None or x.like.ndim or np.isfinite(x.result) for x in outputs):
+        if not all(math.isfinite(x.result) for x in outputs if x.result is not None and not x.like.ndim):
             self._back_off()  # NumPy warns of a NaN only where it computes at once
         return estimate
 
@@ -211,14 +221,14 @@ class LazyEvaluator(LazyBackend):
         saving, ops = sum(x[0].saving for _, x in graph.steps) - costs.ENTER_US, sum(x[0].ops for _, x in graph.steps)
         remaining = np.inf if UNSUPPORTED in roles else costs.COMPILE_US + costs.COMPILE_OP_US * ops
         return self.estimates.setdefault(
-            key, BreakEven(saving, remaining, is_large=saving > 20 * costs.PENDING_NODE_US * len(graph.places))
+            key, BreakEven(saving, remaining, is_large=saving > costs.LARGE_SAVING_US * len(graph.steps + graph.leaves))
         )
 
-    def _compile(self, estimate: BreakEven, graph: Subgraph, roles: list[int], updates: dict[int, int]) -> None:
+    def _compile(self, estimate: BreakEven, graph: Subgraph, roles: list[int]) -> None:
         if len(compiled := [key for key, x in self.estimates.items() if x.program]) >= costs.MAX_LAZY_PROGRAMS:
             del self.estimates[compiled[0]]
         try:
-            estimate.program = CompiledSubgraph(graph, roles, updates)
+            estimate.program = CompiledSubgraph(graph, roles)
         except Exception as error:  # nobody asked for machine code, and NumPy gives the same
             estimate.remaining, level = np.inf, logging.INFO if isinstance(error, TraceError) else logging.WARNING
             logging.getLogger(__name__).log(level, "Pending ops failed to compile, so NumPy runs them.", exc_info=True)

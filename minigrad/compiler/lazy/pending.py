@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,17 @@ class Signature:
     bytes: int = 0  # for a backward pass, of all the values in its graph
     op: Any = None  # the primitive, if it is just one
     numbers: tuple[tuple[int, Any], ...] = ()  # the operands that are run-time numbers, each with its `like`
+    parts: Sequence[tuple[Signature, Callable[..., Any]]] = ()  # how to take each of several results
+    layout: Sequence[Any] = ()  # for each further argument of an update, the names of its settings; None for a tensor
+    kind: Hashable = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.kind = None if self.like is None else kind_of(self.like)
+
+
+def kind_of(like: Any) -> Hashable:
+    """A result's shape and dtype, or those of several."""
+    return tuple(map(kind_of, like)) if isinstance(like, tuple) else (like.shape, like.dtype)
 
 
 Thunk = tuple[Signature, Callable[..., Any], tuple[Node, ...]]  # a delayed call, on the nodes' arrays or tensors
@@ -32,17 +43,28 @@ Thunk = tuple[Signature, Callable[..., Any], tuple[Node, ...]]  # a delayed call
 class Pending(Node):
     """Reading `value` gives what an ordinary node would have held, from any thread and at any time."""
 
-    thunk: Thunk | None  # None once it is evaluated
-    result: Any = None
-    backing: Node | None = None  # holds the value in a program's own memory, where the next step will overwrite it
-    lock: Any = None  # a lock, held while a program computes the value
-    handles: Sequence[Any] = ()  # weak references to the tensors for its result, or for its several results
-    replaces: Node | None = None  # for the result of an update, the tensor's earlier node
+    __slots__ = ("__weakref__", "backing", "handles", "lock", "replaces", "result", "saved", "signature", "thunk")
 
-    def __init__(self, thunk: Thunk, requires_grad: bool = False) -> None:
-        self.thunk, self.signature, self.like, self.requires_grad = thunk, thunk[0], thunk[0].like, requires_grad
-        self.op = self.scope = self.name = self.cell = None
-        self.inputs, self.params, self.serial = (), NO_PARAMS, next(_serials)
+    def __init__(
+        self,
+        thunk: Thunk,
+        requires_grad: bool = False,
+        op: Any = None,
+        inputs: tuple[Node, ...] = (),
+        params: dict[str, Any] = NO_PARAMS,
+        scope: Any = None,
+    ) -> None:
+        self.signature = signature = thunk[0]
+        self.thunk: Thunk | None = thunk  # None once it is evaluated
+        self.result: Any = None
+        self.backing: Any = None  # a node that has the value in a program's memory, which the next step overwrites
+        self.saved: Any = None  # after that step, the node that has the program's copy of it
+        self.lock: Any = None  # held while a program computes or moves the value
+        self.handles: Sequence[Any] = ()  # weak references to the tensors for its result, or for its several results
+        self.replaces: Node | None = None  # for the result of an update, the tensor's earlier node
+        self.like, self.requires_grad, self.serial = signature.like, requires_grad, next(_serials)
+        self.op, self.inputs, self.params = op, inputs, params
+        self.scope, self.name, self.cell = scope, None, None
 
     @property
     def value(self) -> Any:
@@ -50,11 +72,13 @@ class Pending(Node):
             backend.materialize(self)
         if self.result is None and self.thunk:
             evaluate(Subgraph(evaluated_with(self)))
-        if self.result is None:
-            with self.lock:
-                backing = self.backing
-            if backing is not None and (value := backing.value) is not None and self.result is None:
-                self.result = value
+        while self.result is None:
+            with (lock := self.lock):
+                source = self.backing or self.saved
+            value = source and source.value
+            if self.lock is lock and source is (self.backing or self.saved) and self.result is None:
+                self.result = value  # or else a program has moved it meanwhile
+                break
         return self.result
 
 
@@ -69,25 +93,24 @@ class Subgraph:
     """
 
     def __init__(self, outputs: list[Pending], recompute: bool = False) -> None:
-        self.outputs = outputs
-        self.steps: list[tuple[Any, Thunk]] = []
-        self.leaves: list[Any] = []
-        self.key: list[Any] = [len(outputs)]
-        self.places: dict[Node, int] = {node: place for place, node in enumerate(outputs)}
-        found, places, note = list(self.places), self.places, self.key.append
-        for node in found:
-            thunk = node.thunk if isinstance(node, Pending) and (recompute or node.result is None) else None
-            if thunk is None:
-                self.leaves.append(node)
-                note(None)
+        steps: list[tuple[Any, Thunk]] = []
+        leaves: list[Any] = []
+        key: list[Any] = [len(outputs)]
+        self.outputs, self.steps, self.leaves, self.key = outputs, steps, leaves, key
+        found: list[Node] = [*outputs]
+        places: dict[Node, int] = {}
+        for node in found:  # breadth first, so the list grows
+            if node in places:
+                key.append(places[node])
                 continue
-            self.steps.append((node, thunk))
-            note(thunk[0])
-            for source in thunk[2]:
-                if (place := places.get(source)) is None:
-                    place = places[source] = len(found)
-                    found.append(source)
-                note(place)
+            places[node] = len(key)
+            if isinstance(node, Pending) and (thunk := node.thunk) and (recompute or node.result is None):
+                steps.append((node, thunk))
+                key.append(thunk[0])
+                found += thunk[2]
+            else:
+                leaves.append(node)
+                key.append(None)
 
     def in_order(self) -> list[tuple[Pending, Thunk]]:
         return sorted(self.steps, key=lambda step: step[0].serial)

@@ -7,6 +7,7 @@ until the numbers are wanted, and never again once there is machine code.
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from collections.abc import Container, Hashable, Sequence
 from operator import itemgetter
@@ -26,10 +27,10 @@ from ...tensor import Tensor, wrap
 from ...transforms.bodies import Body
 from ...transforms.loops import Bundle, item, loop_op
 from .. import costs
-from .pending import Pending, PendingConstant, Signature
+from .pending import Pending, PendingConstant, Signature, kind_of
 
-VIEWS = (p.reshape, p.transpose, p.broadcast, p.take_slice, p.detach, p.windows, item)
-INDEXED = (p.gather, p.scatter_add, p.scatter)
+VIEWS = {p.reshape, p.transpose, p.broadcast, p.take_slice, p.detach, p.windows, item}
+INDEXED = {p.gather, p.scatter_add, p.scatter}
 _cache: dict[Hashable, Signature | None] = {}
 
 
@@ -45,13 +46,6 @@ def _zeros_like(value: Any) -> Any:
     return np.broadcast_to(value.dtype.type(0), value.shape)
 
 
-def _pinned(node: Node) -> Node:
-    """Read the node's value now, since a compiled function may overwrite one that nobody has read."""
-    if not isinstance(node, Pending):
-        _ = node.value
-    return node
-
-
 def _can_be_lazy(op: p.Primitive, params: dict[str, Any], in_loop: bool = False) -> bool:
     """Is it built in, and can it fail only for its shapes? Indices are checked at once, but not inside a loop."""
     if op is loop_op:
@@ -60,22 +54,28 @@ def _can_be_lazy(op: p.Primitive, params: dict[str, Any], in_loop: bool = False)
 
 
 def _hashable(params: dict[str, Any]) -> Hashable:
-    if (body := params.get("body")).__class__ is not Body:
+    if "body" not in params or type(body := params["body"]) is not Body:
         return tuple(params.items())
     steps = tuple([(x.op, x.inputs, _hashable(x.params)) for x in body.instructions])
     return _hashable(params | {"body": (steps, repr(body.numbers), tuple(body.results))})
 
 
+def _kind(node: Node) -> Hashable:
+    """Stands for the shape and dtype of a node that is not pending. A pending node has its signature's `kind`."""
+    value = node.value  # read it now, since a compiled function may overwrite a value that nobody has read
+    return kind_of(value)
+
+
 def pending_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any]) -> Pending | None:
     """The node that `compute` would make, without its value. None if the op must run now."""
     inputs, wanted = [], False
-    key: list[Any] = [op, _hashable(params) if params else None]
+    key: list[Any] = [op, _hashable(params)] if params else [op]
     for x in operands:
         if isinstance(x, Tensor):
-            node = _pinned(x.node)
-            like = node.like
-            key += (like.shape, like.dtype) if type(like) is not Bundle else [(x.shape, x.dtype) for x in like]
-            wanted = wanted or node.requires_grad
+            node = x.node
+            key.append(node.signature.kind if isinstance(node, Pending) else _kind(node))
+            if node.requires_grad:
+                wanted = True
         else:
             node = Node(x)
             key.append(type(x))
@@ -84,9 +84,9 @@ def pending_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any
         if (signature := _cache.get(whole_key := tuple(key))) is None:
             whole_key = (whole_key, repr([x for x in operands if not isinstance(x, Tensor)]))
             signature = _cache[whole_key] if whole_key in _cache else _new_signature(op, operands, params, whole_key)
+            if signature is None:
+                return None
     except TypeError:  # a setting that cannot be a key
-        return None
-    if signature is None:
         return None
     if op in INDEXED:  # a bad index must raise at this line
         indexed = inputs[0].like
@@ -96,15 +96,14 @@ def pending_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any
         inputs[position].like = like
     mode, sources = current.mode, tuple(inputs)
     thunk = signature, functools.partial(op, **params) if params else op, sources
+    if wanted and mode.grad and op.rules:
+        return Pending(thunk, True, op, sources, params, mode.scope)
     lineage = constant_node(None, op, sources, params, mode.scope) if mode.grad and not wanted else None
-    if isinstance(lineage, KnownConstant):
-        derived = PendingConstant(thunk)
-        derived.call, derived.steps = lineage.call, lineage.steps
-        return derived
-    result = Pending(thunk, bool(wanted and mode.grad and op.rules))
-    if result.requires_grad:
-        result.op, result.inputs, result.params, result.scope = op, sources, params, mode.scope
-    return result
+    if not isinstance(lineage, KnownConstant):
+        return Pending(thunk)
+    derived = PendingConstant(thunk)
+    derived.call, derived.steps = lineage.call, lineage.steps
+    return derived
 
 
 def _new_signature(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], key: Any) -> Signature | None:
@@ -133,31 +132,36 @@ def _new_signature(op: p.Primitive, operands: tuple[Any, ...], params: dict[str,
     return _intern(key[0], signature)
 
 
-def _parts(whole: Pending, likes: Sequence[Any]) -> list[Pending]:
-    return [Pending((_part(i, x.shape, x.dtype), itemgetter(i), (whole,))) for i, x in enumerate(likes)]
+def _parts(likes: Sequence[Any]) -> list[tuple[Signature, Any]]:
+    return [(Signature(_zeros_like(x), -costs.PENDING_NODE_US, 0), itemgetter(i)) for i, x in enumerate(likes)]
 
 
-@functools.lru_cache(maxsize=costs.MAX_SIGNATURES)
-def _part(position: int, shape: tuple[int, ...], dtype: np.dtype) -> Signature:
-    return Signature(np.broadcast_to(dtype.type(0), shape), -costs.PENDING_NODE_US, 0)
-
-
-def pending_backward(nodes: list[Node], seed: Tensor, keep: Container[Node]) -> tuple[Pending, dict[Node, Tensor]]:
-    """The pass, and what `grads_of` would return. All the graph's ops must be `Pending`."""
-    places = {node: place for place, node in enumerate(nodes)}
-    key: list[Any] = [pending_backward]
+def pending_backward(
+    nodes: list[Node], seed: Tensor, keep: Container[Node]
+) -> tuple[Pending, dict[Node, Tensor]] | None:
+    """The pass, and what `grads_of` would return. None unless all the graph's ops are `Pending`."""
+    places = dict(zip(nodes, itertools.count()))
+    key: list[Any] = [pending_backward, nodes[-1].like.shape]
+    kept = []
     for node in nodes:
-        key.append(node.op and node.signature)  # type: ignore[attr-defined]
-        for source in node.inputs:
-            key.append(places.setdefault(source, len(places)))
-    kept = [node for node in nodes if node in keep]
-    whole_key = (*key, *[places[node] for node in kept], nodes[-1].like.shape)
-    if (signature := _cache.get(whole_key)) is None:
+        if node.op is None:
+            key.append(None if node is not nodes[-1] else node.like.dtype)
+        elif isinstance(node, Pending):
+            key.append(node.signature)
+            for source in node.inputs:
+                key.append(places.setdefault(source, len(places)))
+        else:
+            return None
+        if node in keep:
+            kept.append(node)
+            key.append("kept")
+    if (signature := _cache.get(whole_key := tuple(key))) is None:
         signatures = [node.signature for node in nodes if node.op]  # type: ignore[attr-defined]
         saving, ops = sum(x.saving + costs.PENDING_NODE_US for x in signatures), sum(x.ops for x in signatures)
         likes = [x for node in places for x in (node.like if type(node.like) is Bundle else [node.like])]
-        size = sum(getattr(x, "nbytes", 0) for x in likes)
-        signature = _intern(whole_key, Signature(None, costs.BACKWARD_OPS * saving, costs.BACKWARD_OPS * ops, size))
+        size, parts = sum(getattr(x, "nbytes", 0) for x in likes), _parts([node.like for node in kept])
+        signature = Signature(None, costs.BACKWARD_OPS * saving, costs.BACKWARD_OPS * ops, size, parts=parts)
+        signature = _intern(whole_key, signature)
 
     def backward(seed: Any, *values: Any) -> tuple[Any, ...]:
         with Switch("observer", None):
@@ -167,36 +171,45 @@ def pending_backward(nodes: list[Node], seed: Tensor, keep: Container[Node]) -> 
         return tuple([found[node] for node in kept])
 
     whole = Pending((signature, backward, (seed.node, *places)))
-    found = dict(zip(kept, map(wrap, _parts(whole, [node.like for node in kept])), strict=True))
+    found = {x: wrap(Pending((part, take, (whole,)))) for x, (part, take) in zip(kept, signature.parts, strict=True)}
     whole.handles = [*map(weakref.ref, found.values())]
     return whole, found
 
 
 def pending_update(rule: Any, key: Hashable, targets: Sequence[Tensor], others: Sequence[Any], numbers: dict) -> None:
     """Move the targets to nodes for what `rule` would give. A step's updates share the nodes in `numbers`."""
-    sources = [_pinned(x.node) for x in targets]
-    likes = [node.like for node in sources]
-    zero, layout = likes[0].dtype.type(0), tuple([None if isinstance(x, Tensor) else tuple(vars(x)) for x in others])
-    shapes = [(x.shape, x.dtype) for x in likes + [x.node.like for x in others if isinstance(x, Tensor)]]
-    for other in others:
-        sources += [_pinned(other.node)] if isinstance(other, Tensor) else []
-        for name, x in () if isinstance(other, Tensor) else vars(other).items():
-            if (node := numbers.get(which := (name, id(x), type(zero)))) is None:
-                node = numbers[which] = Node(x)  # it holds a reference, so that the id is not reused
+    sources: list[Node] = []
+    whole_key = [getattr(rule, "__code__", None), key, len(targets)]
+    for x in (*targets, *others):
+        if isinstance(x, Tensor):
+            sources.append(node := x.node)
+            whole_key.append(node.signature.kind if isinstance(node, Pending) else _kind(node))
+            continue
+        settings, dtype = vars(x), sources[0].like.dtype
+        names = tuple(settings)
+        if (nodes := numbers.get(which := (dtype, names, *map(id, settings.values())))) is None:
+            nodes = numbers[which] = [*map(Node, settings.values())]  # they hold references, so no id is reused
+            zero = dtype.type(0)
+            for node in nodes:
                 node.like = zero
-            sources.append(node)
-    if (signature := _cache.get(whole_key := (getattr(rule, "__code__", None), key, layout, *shapes))) is None:
-        passes = 2.5 * len(targets)
+        sources += nodes
+        whole_key.append(names)
+    if (signature := _cache.get(tuple(whole_key))) is None:
+        likes, passes = [x.node.like for x in targets], 2.5 * len(targets)
         saving = passes * (costs.NUMPY_CALL_US + 2 * costs.NUMPY_ELEMENT_US * likes[0].size) - costs.PENDING_NODE_US
-        signature = _intern(whole_key, Signature(None, saving, 1.5 * passes))
-
-    def update(*values: Any) -> tuple[Any, ...]:
-        given = iter(values[len(likes) :])
-        rest = [next(given) if x is None else SimpleNamespace(**dict(zip(x, given, strict=False))) for x in layout]
-        results = zip(rule(*values[: len(likes)], *rest), likes, strict=True)
-        return tuple([x.astype(like.dtype, copy=False) for x, like in results])
-
-    for target, node in zip(targets, _parts(Pending((signature, update, tuple(sources))), likes), strict=True):
-        node.replaces = old = target.node
-        node.requires_grad, node.name, node.cell = old.requires_grad, old.name, old.cell
+        layout = [None if isinstance(x, Tensor) else tuple(vars(x)) for x in others]
+        signature = _intern(tuple(whole_key), Signature(None, saving, 1.5 * passes, parts=_parts(likes), layout=layout))
+    whole = (Pending((signature, functools.partial(_update, rule, signature), tuple(sources))),)
+    for target, old, (part, take) in zip(targets, sources, signature.parts):  # noqa: B905
+        node = Pending((part, take, whole), old.requires_grad)
+        node.replaces, node.name, node.cell = old, old.name, old.cell
         target.node = node
+
+
+def _update(rule: Any, signature: Signature, *values: Any) -> tuple[Any, ...]:
+    given = iter(values[(count := len(signature.parts)) :])
+    rest = [
+        next(given) if x is None else SimpleNamespace(**dict(zip(x, given, strict=False))) for x in signature.layout
+    ]
+    results = zip(rule(*values[:count], *rest), signature.parts, strict=True)
+    return tuple([x.astype(part.like.dtype, copy=False) for x, (part, _) in results])

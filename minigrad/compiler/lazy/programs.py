@@ -17,17 +17,21 @@ from .pending import Pending, Subgraph
 CONSTANT, ARGUMENT, STATE, UNSUPPORTED = range(4)
 
 
-def roles_of(graph: Subgraph) -> tuple[list[int], dict[int, int]]:
-    """Each leaf's role, and a map from the position of each updated leaf to that of the output that replaces it."""
-    updates: dict[int, int] = {}
-    leaves = {graph.places[leaf] for leaf in graph.leaves}
+def roles_of(graph: Subgraph) -> list[int]:
+    updated = {node.replaces for node, _ in graph.steps}
+    return [STATE if leaf in updated else _role(leaf) for leaf in graph.leaves]
+
+
+def _updates(graph: Subgraph) -> dict[int, int]:
+    """A map from the position of each output that is an update to that of the leaf which it replaces."""
+    updates, leaves = {}, {leaf: i for i, leaf in enumerate(graph.leaves)}
     for place, node in enumerate(graph.outputs):
         old = node.replaces
         while isinstance(old, Pending) and old.thunk and old.replaces:  # it was updated twice
             old = old.replaces
-        if old is not None and graph.places.get(old) in leaves:
-            updates[graph.places[old]] = place
-    return [STATE if graph.places[leaf] in updates else _role(leaf) for leaf in graph.leaves], updates
+        if old in leaves:
+            updates[leaves[old]] = place
+    return {place: i for i, place in updates.items()}
 
 
 def _role(leaf: Node) -> int:
@@ -45,13 +49,17 @@ def _role(leaf: Node) -> int:
 class CompiledSubgraph:
     """Machine code for one `Subgraph`, and for any other with the same key and roles."""
 
-    def __init__(self, graph: Subgraph, roles: list[int], updates: dict[int, int]) -> None:
+    def __init__(self, graph: Subgraph, roles: list[int]) -> None:
         from ..runtime.binding import Binding  # a short program never loads the compiler
 
         self.arguments = [i for i, role in enumerate(roles) if role == ARGUMENT]
         self.holders = {i: wrap(Node(graph.leaves[i].like)) for i, role in enumerate(roles) if role == STATE}
-        self.updates = {updates[at]: i for i in self.holders if (at := graph.places[graph.leaves[i]]) in updates}
-        self.lock = threading.RLock()
+        self.updates, self.lock = _updates(graph), threading.RLock()
+        self.computed = [at for at in range(len(graph.outputs)) if at not in self.updates]
+        # A step's graph and gradients still refer to the weights that it overwrites, so the program saves a copy.
+        weights = [i for i in self.updates.values() if graph.leaves[i].requires_grad]
+        self.copies = {i: wrap(Node(graph.leaves[i].like)) for i in weights}
+        self.copied: list[weakref.ref[Any]] = []  # the nodes whose values are in those copies
 
         def replay(*arguments: Tensor) -> list[Any]:
             constants = [(leaf, leaf.value) for leaf, role in zip(graph.leaves, roles, strict=True) if role == CONSTANT]
@@ -59,9 +67,11 @@ class CompiledSubgraph:
             values |= dict(zip(given, arguments, strict=True)) | {graph.leaves[i]: x for i, x in self.holders.items()}
             for node, (_, function, sources) in graph.in_order():
                 values[node] = function(*[values[x] for x in sources])
+            for i, copy in self.copies.items():
+                copy.assign(self.holders[i].detach())
             for output, i in self.updates.items():
                 self.holders[i].assign(values[graph.outputs[output]])
-            return [None if at in self.updates else values[node] for at, node in enumerate(graph.outputs)]
+            return [values[graph.outputs[at]] for at in self.computed]
 
         given = [graph.leaves[i] for i in self.arguments]
         samples = [leaf.like if type(leaf.value) in NUMBERS else leaf.value for leaf in given]
@@ -72,31 +82,40 @@ class CompiledSubgraph:
     def run(self, graph: Subgraph) -> None:
         """Give the outputs their values, and release their thunks and `graph`."""
         with postponed_signals(interrupt=True), self.lock:
-            outputs, arrays = graph.outputs, [graph.leaves[i].value for i in self.arguments]
-            for i, holder in self.holders.items():
-                holder.node = _stored(graph.leaves[i], holder.node)
-            self._release(graph)
+            outputs, leaves, holders = graph.outputs, graph.leaves, self.holders
+            arrays = [leaves[i].value for i in self.arguments]
+            for i, holder in holders.items():
+                if isinstance(leaf := leaves[i], Pending) and leaf.backing:
+                    holder.node = leaf.backing
+                elif type(holder.node) is not Node or holder.node.value is not leaf.value:
+                    holder.node = Node(leaf.value)
+            moving = [(x, copy) for i, copy in self.copies.items() if isinstance(x := leaves[i], Pending) and x.backing]
+            leaf = leaves = None
+            self._release(graph, moving)
             self.binding.connect()
-            for node, result in zip(outputs, self.binding.call(arrays), strict=True):
-                if result is not None and node.result is None:
-                    node.result = result.node.value
+            for at, result in zip(self.computed, self.binding.call(arrays), strict=True):
+                if outputs[at].result is None:
+                    outputs[at].result = result.node.value
             for output, i in self.updates.items():
-                outputs[output].backing = self.holders[i].node
+                outputs[output].backing = holders[i].node
+            for old, copy in moving:
+                old.saved = copy.node
 
-    def _release(self, graph: Subgraph) -> None:
-        """The run overwrites earlier weights. Any that a graph or a tensor can still reach must first be copied."""
-        earlier = [weakref.ref(graph.leaves[i]) for i in self.updates.values() if isinstance(graph.leaves[i], Pending)]
+    def _release(self, graph: Subgraph, moving: list[tuple[Pending, Tensor]]) -> None:
+        """The run overwrites its state. Any that a graph or a tensor can still reach must first be copied."""
+        leaves, lock = graph.leaves, self.lock
+        earlier = [weakref.ref(x) for i in self.updates.values() if isinstance(x := leaves[i], Pending)]
+        earlier, self.copied = earlier + self.copied, []
+        for old, _ in moving:
+            old.lock, old.backing = lock, None
+            self.copied.append(weakref.ref(old))
         for node in graph.outputs:
-            node.lock, node.replaces, node.thunk = self.lock, None, None
+            node.lock, node.replaces, node.thunk = lock, None, None
         for output in self.updates:
             graph.outputs[output].result = None  # another thread read it in mid-update
+        del leaves
         vars(graph).clear()
         for reference in earlier:
-            if (old := reference()) is not None and old.backing:
-                old.result, old.backing = old.backing.keep() if old.result is None else old.result, None
-
-
-def _stored(leaf: Node, present: Node) -> Node:
-    """The node to give the program. If it is the `present` one, nothing needs copying."""
-    backing = leaf.backing if isinstance(leaf, Pending) else None
-    return backing or (present if type(present) is Node and present.value is leaf.value else Node(leaf.value))
+            if (old := reference()) is not None and (source := old.backing or old.saved):
+                old.result = source.keep() if old.result is None else old.result
+                old.backing = old.saved = None

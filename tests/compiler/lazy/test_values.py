@@ -49,7 +49,12 @@ def read(request):
 def only_steps_compile(monkeypatch):
     """So NumPy computes a read in mid-step, and machine code computes the step: their last digits differ."""
     compile = evaluator.LazyEvaluator._compile
-    monkeypatch.setattr(evaluator.LazyEvaluator, "_compile", lambda *args: args[-1] and compile(*args))
+
+    def compile_steps(self, estimate, graph, roles):
+        if any(x.replaces for x in graph.outputs):
+            compile(self, estimate, graph, roles)
+
+    monkeypatch.setattr(evaluator.LazyEvaluator, "_compile", compile_steps)
     with forced() as threads:
         yield
         assert any(estimate.program for estimate in threads.evaluator.estimates.values())
