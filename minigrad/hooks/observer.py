@@ -59,6 +59,10 @@ class LazyBackend(Hooks):
         """Take the place of `mg.update`, or return False."""
         raise NotImplementedError
 
+    def sample(self, op: Primitive, operands: tuple[Any, ...], params: dict[str, Any]) -> Tensor:
+        """Take the place of `compute` in a loop's trace, which seldom needs more of a result than its shape."""
+        raise NotImplementedError
+
     def materialize(self, node: Any) -> None:
         """Python needs the value of a pending node now."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from .. import primitives as p
 from ..autograd import GradCell, Node
 from ..hooks.modes import Switch, current
-from ..hooks.observer import Compute
+from ..hooks.observer import Compute, LazyBackend
 from ..tensor import NUMBERS, Tensor, as_tensor, wrap
 from .tracer import Tracer
 
@@ -30,7 +30,7 @@ class Body:
     numbers: list[Any]
     instructions: list[Instruction]
     results: list[int]
-    samples: list[Any]  # the results on the values that it was traced with
+    samples: list[Any]  # arrays in the shapes and dtypes of the results
     last_use: dict[int, int] | None = None  # if given, each of these values is freed once that one is computed
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
@@ -82,6 +82,7 @@ class BodyTracer(Tracer[Node]):
             with Switch("observer", self.outer):
                 return op(*operands, **params)
         trace = super().apply
+        compute = self.outer.sample if isinstance(self.outer, LazyBackend) else compute
         if self.tracking and op.rules and not current.mode.grad:  # running it again must cut the graph too
             operands = tuple(trace(p.detach, (x,), {}, compute) if isinstance(x, Tensor) else x for x in operands)
         return trace(op, operands, params, compute)
@@ -122,10 +123,10 @@ class BodyTracer(Tracer[Node]):
                 needed.update(sources)
         calls = {node: call for node, call in self.calls.items() if node in needed}
         captured = {node: x if x.node is node else wrap(node) for node, x in self.captured.items() if node in needed}
-        numbers = [x for _, sources, _, _ in calls.values() for x in sources if type(x.value) in NUMBERS]
+        numbers = [x for _, sources, _, _ in calls.values() for x in sources if type(x.like) in NUMBERS]
         place = {node: i for i, node in enumerate([*self.inputs, *captured, *numbers, *calls])}
         instructions = [Instruction(op, tuple(map(place.__getitem__, x)), *rest) for op, x, *rest in calls.values()]
-        body = Body([x.value for x in numbers], instructions, [place[x] for x in results], [x.value for x in results])
+        body = Body([x.value for x in numbers], instructions, [place[x] for x in results], [x.like for x in results])
         return Traced(body, self.state, list(captured.values()))
 
 

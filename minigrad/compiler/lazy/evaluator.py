@@ -24,7 +24,7 @@ from ...autograd import Node
 from ...hooks.modes import Switch, current, is_observed
 from ...hooks.observer import Compute, LazyBackend, TraceError
 from ...signals import in_signal_handler, postponed_signals
-from ...tensor import Tensor, grads_of, wrap
+from ...tensor import Tensor, compute, grads_of, wrap
 from ...transforms.loops import loop_op
 from .. import costs
 from .pending import Pending, Signature, Subgraph, evaluate, evaluated_with, nodes_of
@@ -104,6 +104,10 @@ class LazyEvaluator(LazyBackend):
         """Nothing marks the end of a plain loop. So an op that no earlier step had is left to NumPy, which may warn."""
         is_known = self.first_seen.setdefault(node.signature, self.steps) < self.steps
         return is_known or (node.requires_grad and not self.steps) or self is not _threads.evaluator
+
+    def sample(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any]) -> Tensor:
+        """A real product would wake BLAS's threads, which then spin while the compiled step wants the cores."""
+        return wrap(node) if (node := pending_op(op, operands, params)) else compute(op, operands, params)
 
     def created(self, tensor: Tensor) -> None:
         if isinstance(tensor.node, Pending):
