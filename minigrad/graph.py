@@ -257,8 +257,10 @@ def record(function: Callable[..., Any], *args: Any, sketch: bool = False) -> Re
     return run_recorder(function, args, sketch=False)
 
 
-def run_recorder(function: Callable[..., Any], args: tuple[Any, ...], sketch: bool) -> Recording:
-    recorder = Recorder(sketch)
+def run_recorder(
+    function: Callable[..., Any], args: tuple[Any, ...], sketch: bool, make: Callable[[bool], Recorder] = Recorder
+) -> Recording:
+    recorder = make(sketch)
     given: list[tuple[Tensor, Node]] = []
 
     def enter(x: Any) -> Any:
@@ -277,7 +279,7 @@ def run_recorder(function: Callable[..., Any], args: tuple[Any, ...], sketch: bo
         if not sketch:
             raise
         recorder.undo()
-        return run_recorder(function, args, sketch=False)
+        return run_recorder(function, args, False, make)
     finally:
         recorder.undo()
     if any(x.node is not node for x, node in given) or map_leaves(id, arguments) != map_leaves(id, untouched):

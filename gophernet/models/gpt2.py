@@ -10,7 +10,7 @@ import minigrad as mg
 from ..nn import GELU, Dropout, Embedding, Identity, LayerNorm, Linear, Module, ModuleList, Sequential
 from ..nn.checks import number, whole
 from ..nn.layers.attention import scaled_dot_product_attention
-from ..training.prediction import in_mode
+from ..training.prediction import in_evaluation
 from .base import Pretrained
 from .tokenizer import padded, tokenize, tokenizer
 
@@ -143,7 +143,7 @@ class GPT2(Pretrained):
         for done in range(count):
             result = done and self._compiled_step((tokens, positions, cache), count - 1 if done == 1 else 0)
             if not result:  # the modes are for one step only: the caller runs between steps
-                with mg.no_grad(), mg.eagerly(), in_mode(self, training=False):
+                with mg.no_grad(), mg.eagerly(), in_evaluation(self):
                     result = self._step(tokens, positions, mg.Tensor(cache[: positions[0]], copy=False))
             with mg.eagerly():
                 token, cache[positions] = sample(result[0], temperature, top_k).item(), result[1].numpy()
@@ -164,15 +164,14 @@ class GPT2(Pretrained):
     def _compiled_step(self, arrays: tuple[np.ndarray, ...], expected: int) -> Any:
         """`_step` as machine code. None if the user's code must run, or until the past and `expected` tokens pay."""
         traces, past = getattr(self, "_traces", None), getattr(self, "_tokens_in_python", 0)
-        if traces and (result := traces.run("step", arrays)):
+        if traces and (result := traces.run("step", self, [*arrays], in_evaluation)):
             return result
         self._tokens_in_python = past + 1
         if past + expected >= _TOKENS_TO_COMPILE:
             self._tokens_in_python, self._traces = 0, (traces := traces or mg.TrustedTraces())
             if traces.is_allowed():
-                guards = traces.guards(self)
-                with in_mode(self, training=False):
-                    traces.add("step", self._step, arrays, guards)
+                with in_evaluation(self):
+                    traces.add("step", self, self._step, arrays)
         return None
 
     @classmethod

@@ -6,8 +6,9 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +16,15 @@ import minigrad as mg
 
 from ..nn.checks import whole
 from ..nn.module import Module
-from .built_in_models import BreakEven, may_mix_rows
 from .inputs import as_inputs, as_tensors, batch_items, copied, count_rows, feed, is_loader, split_batch, takes
 from .loaders import DataLoader, has_rows_first, refuse_data_set
-from .row_axes import checking_rows, length_first_layers, row_axes
+from .row_axes import checking_rows, keeps_rows_apart, length_first_layers, row_axes
 
 # A batch is at most this many rows and input values, which keeps the layers' results small.
 _BATCH_ROWS, _BATCH_VALUES = 4096, 1 << 18
 _FEW_ROWS = 4  # large rows, such as pictures, go this many at a time, since each batch reads all the weights
 _PADDED_FRACTION = 1 / 8  # of a whole batch, that a last one must fill to be padded
 _VALUES_IN_A_TOKEN = 32  # an index is likely to become an embedding
-_ROW_MULTIPLE = 32  # so that a batch fills whole tiles of a matrix product
 _MANY_ROWS, _EXPECTED_CALLS = 8192, 1000  # after this many rows, expect this many more calls
 
 # Threads may predict with the same layers at once, so only the last of them to finish puts a mode back.
@@ -50,69 +49,130 @@ def predict(model: Module, x: Any, batch_size: int | None = None, *, precision: 
 def predict_unchecked(model: Module, x: Any, batch_size: int | None = None) -> Any:
     """`predict` for rows that are known to be encoded."""
     predictor = _predictor_of(model)
-    if predictor.traces and type(x) is np.ndarray and batch_size is None:  # it may be one batch of a known shape
+    if type(x) is np.ndarray and batch_size is None:  # it may be one batch of a known shape
         with predictor.lock:
-            if (output := predictor.traces.run(_key(model, x, None), x)) is not None:
-                return output
+            output = predictor.traces.run(_key(model, x, None), model, [x], in_evaluation)
+        if output is not None:
+            return output.node.value if type(output) is mg.Tensor else mg.map_leaves(_new_values, output)
     if is_loader(x) and batch_size is not None:
         raise ValueError("A loader chooses its own batches. Leave out batch_size.")
     if is_loader(x):
-        return _run(model, (_inputs_of(batch, x, model) for batch in x), len(x) if isinstance(x, DataLoader) else 1)
+        groups = (_Group(*_inputs_of(batch, x, model)) for batch in x)
+        return _run(model, groups, len(x) if isinstance(x, DataLoader) else 1)
     refuse_data_set(x)
     x = as_inputs("x", x, model)
-    has_rows = not isinstance(x, np.ndarray) or x.ndim > 1
-    batches, is_due = _cut(x, batch_size), None
-    if isinstance(x, np.ndarray) and has_rows and x.size and x.dtype.isnative:
-        with predictor.lock:
-            is_due, output = _run_traced(model, predictor, batches, batch_size)
-        if output is not None:
-            return output
-    with mg.eagerly() if is_due is False else nullcontext():  # lazy evaluation would compile the same ops again
-        return _run(model, [(batch, has_rows) for batch in batches])
+    return _run(model, _cut(x, batch_size, check=not isinstance(x, np.ndarray) or x.ndim > 1))
 
 
-def _key(model: Module, batch: np.ndarray, batch_size: int | None) -> Any:
-    return type(model), batch.shape, batch.dtype, batch_size
+def outputs_for(model: Module, x: Any) -> Any:
+    """`predict` for arrays that `fit` has checked."""
+    return _run(model, _cut(x, None, check=False), may_trace=False)
 
 
-def _run_traced(
-    model: Module, predictor: "_Predictor", batches: list[np.ndarray], batch_size: int | None
-) -> tuple[bool | None, Any]:
-    """Whether a trace is due, or None if the model can have none, and the outputs if machine code gave them."""
-    first, size = batches[0], len(batches[0])
-    key = _key(model, first, batch_size)
-    if not predictor.traces or (output := predictor.traces.run(key, first)) is None:
-        count = math.inf if len(batches) > 1 and len(batches) * size >= _MANY_ROWS else len(batches)
-        if not (is_due := predictor.break_even.is_reached(key, model, first, count)):
-            return is_due, None
-        predictor.traces = predictor.traces or mg.TrustedTraces()
-        if not predictor.traces.is_allowed():
-            return None, None
-        guards = predictor.traces.guards(model)
-        with in_mode(model, training=False):
-            if not predictor.traces.add(key, model, first, guards):
-                predictor.break_even.refuse(key)
-        predictor.may_pad.pop(key, None)
-        if (output := predictor.traces.run(key, first)) is None:
-            return None, None
-    parts = [output]
-    for batch in batches[1:]:
-        rows, output = len(batch), None
-        if size > rows >= size * _PADDED_FRACTION and key not in predictor.may_pad:
-            predictor.may_pad[key] = _keeps_rows_apart(model, first)
-        if rows == size:
-            output = predictor.traces.run(key, batch)
-        elif rows >= size * _PADDED_FRACTION and predictor.may_pad[key]:
-            output = predictor.traces.run(key, np.concatenate([batch, first[rows:]]))
-        parts.append(_run(model, [(batch, True)]) if output is None else output[:rows])
-    return True, np.concatenate(parts) if len(parts) > 1 else parts[0]
+class _Group(NamedTuple):
+    """Consecutive batches of one size, between which none of the user's code runs but the model's."""
+
+    rows: Any
+    check: bool  # whether to check that a batch's rows are kept apart
+    batches: int = 1
+    batch_size: int | None = 0  # as it was asked for; a loader's is 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(mg.leaves_of(self.rows)[0].shape[:1]) // self.batches
+
+    def batch(self, index: int) -> Any:
+        return self.rows if self.batches == 1 else _slice(self.rows, index * self.size, (index + 1) * self.size)
 
 
-def _keeps_rows_apart(model: Module, batch: np.ndarray) -> bool:
-    """For a built-in model. A layer that took the rows for channels or features would refuse a single one."""
-    with suppress(ValueError), in_mode(model, training=False) as modules, mg.no_grad(), mg.eagerly():
-        return not any(map(may_mix_rows, modules)) and len(model(as_tensors(batch[:1]))) == 1
-    return False
+def _run(model: Module, groups: Iterable[_Group], expected: int = 1, may_trace: bool = True) -> Any:
+    """The joined outputs of about `expected` batches."""
+    predictor, stacks, sizes, trace, whole_batch = _predictor_of(model), list[Any](), list[int](), None, None
+    with predictor.lock, in_evaluation(model) as modules, mg.no_grad():
+        may_trace = may_trace and predictor.traces.is_allowed() and all(map(_may_be_traced, modules))
+        repeats = predictor.expect(groups) if isinstance(groups, list) and not may_trace else expected
+        for group in groups:
+            if whole_batch is None or not (new := _padded(model, trace, whole_batch, group.rows)):
+                new, trace = _stacks(model, modules, group, may_trace, repeats)
+            whole_batch = group.batch(0) if trace and isinstance(groups, list) and len(groups) > 1 else None
+            stacks += new
+            sizes += [group.size] * len(new)
+        if not stacks:
+            raise ValueError("The loader gave no batches, so there is nothing to predict.")
+        if len(stacks) == group.batches == 1:
+            return mg.map_leaves(lambda x: x[0, ...] if trace else x[0, ...].copy(), stacks[0])
+        columns = list(zip(*map(mg.leaves_of, stacks), strict=True))
+        axes = row_axes(model, group.batch(0), [[stack.shape[1:] for stack in column] for column in columns], sizes)
+    return mg.with_leaves(stacks[0], map(_joined, columns, axes))
+
+
+def _stacks(model: Module, modules: list[Module], group: _Group, may_trace: bool, repeats: float) -> tuple[Any, Any]:
+    """A group's outputs, and the trace that gave the last. Each *stack* has a new first axis, which counts batches."""
+    predictor, function, arrays = _predictor_of(model), partial(feed, model), mg.leaves_of(group.rows)
+    may_trace = may_trace and all(x.size and x.dtype.isnative for x in arrays)
+    layers, stacks, keeps_inputs = length_first_layers(modules, group.rows), list[Any](), True
+    for index in range(group.batches):
+        batch, unchecked = group.batch(index), group.check and layers and layers != predictor.checked
+        key = _key(model, batch, group.batch_size)
+        if may_trace and not unchecked and (trace := predictor.traces.find(key, function, (batch,))):
+            with suppress(IndexError):  # a layer explains a bad index better
+                return stacks + _scan(trace, arrays, index, group.batches), trace
+            may_trace = False
+        # The caller may refill its arrays, so the model gets copies until one is seen to be freed.
+        given = copied(batch) if keeps_inputs else batch
+        with checking_rows(model, batch) if unchecked else nullcontext():
+            if may_trace:
+                calls = 0 if unchecked else group.batches - index
+                outputs = predictor.traces.call(key, model, function, (as_tensors(given),), calls)
+            else:
+                with predictor.traces.evaluator.step(repeats):
+                    outputs = function(as_tensors(given))
+        stacks.append(mg.map_leaves(lambda x: _values(x)[None], outputs))
+        if unchecked:
+            predictor.checked = layers
+        if keeps_inputs and group.batches > 1:
+            references = [weakref.ref(array) for array in mg.leaves_of(given)]
+            del given
+            keeps_inputs = any(reference() is not None for reference in references)
+    return stacks, None
+
+
+def _may_be_traced(module: Module) -> bool:
+    """A user's own `train` must run at each call, and a run's check would bring its whole encoder under guard."""
+    return type(module).train is Module.train and "_check_rows" not in vars(module)
+
+
+def _key(model: Module, batch: Any, batch_size: int | None) -> Any:
+    if type(batch) is np.ndarray:
+        return type(model), batch.shape, batch.dtype, batch_size
+    return type(model), repr(mg.map_leaves(lambda x: (x.shape, x.dtype.str), batch))
+
+
+def _scan(trace: Any, arrays: list[np.ndarray], first: int, count: int) -> list[Any]:
+    """Stacks of outputs, for the arrays' `count` batches from the `first` on."""
+    sequences = [x.reshape(count, -1, *x.shape[1:])[first:] if count > 1 else x[None] for x in arrays]
+    step = count if all(x.flags.c_contiguous for x in arrays) else 1  # any other array is copied
+    stacks = [trace.binding.scan([x[i : i + step] for x in sequences]) for i in range(0, count - first, step)]
+    return mg.map_leaves(_new_values, stacks)
+
+
+def _padded(model: Module, trace: Any, whole_batch: Any, rows: Any) -> list[np.ndarray] | None:
+    """A shorter last batch's stack, from the `trace` of a whole batch, if filling it up changes nothing."""
+    if trace.outline or type(rows) is not np.ndarray or len(rows) < len(whole_batch) * _PADDED_FRACTION:
+        return None
+    if trace not in (may_pad := _predictor_of(model).may_pad):
+        may_pad[trace] = keeps_rows_apart(model, whole_batch)
+    if may_pad[trace]:
+        with suppress(IndexError):
+            return [x[:, : len(rows)] for x in _scan(trace, [np.concatenate([rows, whole_batch[len(rows) :]])], 0, 1)]
+    return None
+
+
+def _joined(stacks: tuple[np.ndarray, ...], axis: int) -> np.ndarray:
+    """Joins the outputs of all batches along their `axis`. A lone stack came from machine code, and needs no copy."""
+    parts = [np.moveaxis(x, 0, axis) if axis else x for x in stacks]
+    parts = [x.reshape(*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]) for x in parts]
+    return np.concatenate(parts, axis) if len(parts) > 1 else parts[0]
 
 
 def _predictor_of(model: Module) -> "_Predictor":
@@ -121,54 +181,27 @@ def _predictor_of(model: Module) -> "_Predictor":
     return predictor
 
 
-def outputs_for(model: Module, x: Any) -> Any:
-    """`predict` for arrays that `fit` has checked."""
-    return _run(model, [(batch, False) for batch in _cut(x, None)])
-
-
-def _run(model: Module, batches: Iterable[tuple[Any, bool]], expected: int = 1) -> Any:
-    """The joined outputs of about `expected` batches. Each comes with whether to check that its rows are kept apart."""
-    predictor = _predictor_of(model)
-    parts, sizes, keeps_inputs = [], [], True
-    with predictor.lock, in_mode(model, training=False) as modules, mg.no_grad():
-        repeats = predictor.expect(batches) if isinstance(batches, list) else expected
-        for batch, check in batches:
-            layers = length_first_layers(modules, batch)
-            unchecked = check and layers and layers != predictor.checked
-            # The caller may refill its arrays, so the model gets copies until one is seen to be freed.
-            given = copied(batch) if keeps_inputs else batch
-            with checking_rows(model, batch) if unchecked else nullcontext(), predictor.evaluator.step(repeats):
-                outputs = feed(model, as_tensors(given))
-            parts.append(mg.map_leaves(_values, outputs))
-            if unchecked:
-                predictor.checked = layers
-            arrays = mg.leaves_of(given)
-            sizes.append(math.prod(arrays[0].shape[:1]))
-            if keeps_inputs and isinstance(batches, list) and len(batches) > 1:
-                references = [weakref.ref(array) for array in arrays]
-                del given, arrays
-                keeps_inputs = any(reference() is not None for reference in references)
-        if not parts:
-            raise ValueError("The loader gave no batches, so there is nothing to predict.")
-        if len(parts) == 1:
-            return mg.map_leaves(np.ndarray.copy, parts[0])
-        columns = list(zip(*map(mg.leaves_of, parts), strict=True))
-        axes = row_axes(model, batch, [[part.shape for part in column] for column in columns], sizes)
-    return mg.with_leaves(parts[0], map(np.concatenate, columns, axes))
-
-
-def _cut(x: Any, batch_size: int | None) -> list[Any]:
+def _cut(x: Any, batch_size: int | None, check: bool) -> list[_Group]:
+    """The whole batches, and then any shorter one."""
     size = None if batch_size is None else whole("batch_size", batch_size)
     if isinstance(x, np.ndarray) and x.ndim < 2:  # a lone vector may be one row
-        return [x]
+        return [_Group(x, check, 1, batch_size)]
     rows = count_rows("The inputs", x)
     values = sum(array.size * (_VALUES_IN_A_TOKEN if array.dtype.kind == "i" else 1) for array in mg.leaves_of(x))
     if size is None:
         size = min(_BATCH_ROWS, _BATCH_VALUES * rows // values or 1) if values else _BATCH_ROWS
         if size < _FEW_ROWS and values <= _BATCH_VALUES * rows:
             size = _FEW_ROWS
-        size = size - size % _ROW_MULTIPLE or size
-    return [x] if rows <= size else [mg.map_leaves(itemgetter(slice(i, i + size)), x) for i in range(0, rows, size)]
+        size = 1 << size.bit_length() - 1
+    count, left = divmod(rows, size)
+    if not (count and left):
+        return [_Group(x, check, count or 1, batch_size)]
+    ends = (0, rows - left, count), (rows - left, rows, 1)
+    return [_Group(_slice(x, start, stop), check, batches, batch_size) for start, stop, batches in ends]
+
+
+def _slice(x: Any, start: int, stop: int) -> Any:
+    return mg.map_leaves(itemgetter(slice(start, stop)), x)
 
 
 def _inputs_of(batch: Any, loader: Any, model: Module) -> tuple[Any, bool]:
@@ -191,16 +224,16 @@ class _Predictor:
     """What a model keeps between calls of `predict`."""
 
     def __init__(self) -> None:
-        self.evaluator, self.lock, self.many_before = mg.LazyEvaluator(), threading.RLock(), False
+        self.lock, self.many_before = threading.RLock(), False
         self.checked: list[Module] = []  # the sequence layers that were seen to keep rows apart
-        self.break_even, self.may_pad = BreakEven(), dict[Any, bool]()
-        self.traces: Any = None  # made when first needed, since that loads the compiler
+        self.traces, self.may_pad = mg.TrustedTraces(), weakref.WeakKeyDictionary[Any, bool]()
 
-    def expect(self, batches: list[Any]) -> float:
-        """How often such a batch is expected to recur, for the estimate of when compiling breaks even."""
-        many = len(batches) > 1 and len(batches) * len(mg.leaves_of(batches[0][0])[0]) >= _MANY_ROWS
+    def expect(self, groups: list[_Group]) -> float:
+        """How often such a batch is expected to recur, for the estimate of when compiling lazy ops breaks even."""
+        batches = sum(group.batches for group in groups)
+        many = batches > 1 and batches * groups[0].size >= _MANY_ROWS
         if not many:
-            return len(batches)
+            return batches
         again, self.many_before = self.many_before, True
         return _EXPECTED_CALLS if again else math.inf  # later, a last batch of a new size must recur to be compiled
 
@@ -209,6 +242,11 @@ def _values(output: Any) -> np.ndarray:
     if not isinstance(output, mg.Tensor):
         raise TypeError(f"To predict, the model must return tensors, alone or in a tuple or dict, not {output!r:.40}.")
     return output.numpy()
+
+
+def _new_values(output: mg.Tensor) -> np.ndarray:
+    """The array that machine code made for this output. Nothing else has it, so the caller may write to it."""
+    return output.node.value
 
 
 @contextmanager
@@ -235,6 +273,9 @@ def in_mode(model: Module, training: bool) -> Iterator[list[Module]]:
                 if not _mode_users[id(module), training]:
                     del _mode_users[id(module), training]
                     vars(module)["training"] = not training
+
+
+in_evaluation = partial(in_mode, training=False)
 
 
 @contextmanager

@@ -14,7 +14,10 @@ import numpy as np
 
 import minigrad as mg
 
+from ..nn.layers.activations import LogSoftmax, Softmax
 from ..nn.layers.attention import MultiheadAttention
+from ..nn.layers.basic import Flatten, Unflatten
+from ..nn.layers.normalization import BatchNorm
 from ..nn.layers.recurrent import GRU, LSTM, RNN, sequence_lengths
 from ..nn.module import Module
 from .inputs import as_tensors, feed
@@ -61,6 +64,28 @@ def checking_rows(model: Module, inputs: Any) -> Iterator[None]:
         sequence_lengths.reset(token)
         if rows and any(length % rows == 0 for _, length in lengths):
             require_separate_rows(model, inputs)
+
+
+def keeps_rows_apart(model: Module, batch: np.ndarray) -> bool:
+    """For a model that runs only our code. A layer that took the rows for channels would refuse a single one."""
+    with suppress(ValueError), mg.eagerly():
+        if not any(map(_may_mix_rows, model.modules())):
+            return isinstance(output := model(as_tensors(batch[:1])), mg.Tensor) and output.shape[:1] == (1,)
+    return False
+
+
+def _may_mix_rows(layer: Any) -> bool:
+    """Whether a built-in layer that takes any number of rows could, in evaluation mode, let one affect another."""
+    functions = [x for x in vars(layer).get("_named_layers", {}).values() if not isinstance(x, Module)]
+    if functions or "forward" in vars(layer) or layer._registered_hooks:  # its class then does not say what it does
+        return True
+    if isinstance(layer, Softmax | LogSoftmax):
+        return not (layer.dim == -1 or (isinstance(layer.dim, int) and layer.dim > 0))
+    if isinstance(layer, Flatten | Unflatten):
+        return (layer.start_dim if isinstance(layer, Flatten) else layer.dim) < 1
+    if isinstance(layer, BatchNorm):
+        return not layer.track_running_stats or layer.running_mean is None
+    return isinstance(layer, _SEQUENCE_LAYERS)  # these take a table for one sequence
 
 
 def row_axes(model: Module, inputs: Any, shapes: list[list[Shape]], sizes: list[int]) -> list[int]:

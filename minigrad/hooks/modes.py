@@ -118,6 +118,8 @@ def scoped(label: Any, function: Callable[..., Result], /, *args: Any, **kwargs:
     outer = mode.scope
     mode.scope = (label, outer)
     try:
+        if (observer := mode.observer) is not None and observer.traces:
+            return observer.call(label, function, args, kwargs)
         return function(*args, **kwargs)
     finally:
         mode.scope = outer

@@ -27,6 +27,10 @@ class Hooks:
         """Give an op's result. The operands are tensors and Python numbers."""
         return compute(op, operands, params)
 
+    def call(self, label: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Give the result of a `scoped` call, such as a layer's. Only an observer that `traces` is asked."""
+        return function(*args, **kwargs)
+
     def created(self, tensor: Tensor) -> None:
         """A tensor was made from values."""
 

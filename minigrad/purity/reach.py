@@ -126,6 +126,10 @@ class Reach:
             found += self._inside(label, key, thing, id(thing) not in self.seen)
             self.seen[id(thing)] = thing
 
+    def add_contents(self, owner: Any) -> None:
+        """Guard an object's attributes and its class, without keeping it alive."""
+        self.add([*self._attributes(type(owner).__name__, "", owner, True), ("", "", type(owner))])
+
     def _inside(self, label: str, key: str, thing: Any, new: bool) -> Iterator[Found]:
         """Guard a thing, and give the things that it holds. It is not `new` if another name has led to it before."""
         kind = type(thing)

@@ -13,11 +13,11 @@ import minigrad as mg
 from . import peer_jax, peer_onnx, peer_torch
 from .course import LastStep, States, attention_block, mixed_networks, normalized_conv
 from .report import figure, micro, reporting_failure, row, summarize, table
-from .timing import checked_race, seconds, warmed
+from .timing import checked_race, seconds, seconds_to_warm, warm_up, warmed
 from .workloads import Workload, dense, only, random_networks
 
 PEERS = "ONNX Runtime", "PyTorch", "JAX"
-WARMING = 0.5  # seconds, in which `predict` sees that compiling will pay
+PATIENCE = 0.6  # seconds without a gain, after which a contestant counts as warm; half of that for one row
 
 
 def large_networks(seed):
@@ -67,12 +67,15 @@ def in_best_pieces(outputs, x):
         return seconds(run, size)
 
     sizes = {len(x), min(len(x), 256 if x.ndim == 2 and x.dtype.kind == "f" else 64)}
-    pieces, job = warmed(run, min(sizes, key=warm_seconds))
+    pieces, job = warmed(run, min(sizes, key=warm_seconds), warming=PATIENCE)
     return np.concatenate(pieces), job
 
 
 def contest(workload, model):
-    """The number of rows, and the seconds for all of them and for one. They are as many as PyTorch takes in 40 ms."""
+    """The number of rows, and the seconds until `predict` is warm, for all the rows and for one.
+
+    The rows are as many as PyTorch takes in 40 ms.
+    """
     workload = dataclasses.replace(workload, build=lambda: model, optimizer="sgd")
     torch, few = peer_torch.Torch(workload), workload.data(32)[0]
     each = min(seconds(torch.outputs, few) for _ in range(2)) / len(few)
@@ -84,23 +87,25 @@ def contest(workload, model):
         with mg.no_grad():
             return model(x)
 
+    warm_after = seconds_to_warm(warm_up(partial(gn.predict, model, x), PATIENCE))
     many = {
-        "predict": lambda: warmed(gn.predict, model, x, warming=WARMING / 2),
+        "predict": lambda: warmed(gn.predict, model, x),
         "ONNX Runtime": lambda: in_best_pieces(runtime.outputs, x),
         "PyTorch": lambda: in_best_pieces(torch.outputs, x),
         "JAX": lambda: in_best_pieces(peer_jax.Jit(workload).outputs, x),
     }
-    single = {
-        "predict": lambda: warmed(gn.predict, model, one, warming=WARMING),
-        "mg.jit": lambda: warmed(lambda: compiled(one).numpy()),
-        "ONNX Runtime": lambda: warmed(runtime.outputs, one),
-        "PyTorch": lambda: warmed(torch.outputs, one),
+    calls = {
+        "predict": partial(gn.predict, model, one),
+        "mg.jit": lambda: compiled(one).numpy(),
+        "ONNX Runtime": partial(runtime.outputs, one),
+        "PyTorch": partial(torch.outputs, one),
     }
-    return len(x), checked_race(workload.name, many), checked_race(f"{workload.name}, one row", single)
+    single = {name: partial(warmed, call, warming=PATIENCE / 2) for name, call in calls.items()}
+    return len(x), warm_after, checked_race(workload.name, many), checked_race(f"{workload.name}, one row", single)
 
 
 def inference(options):
-    headings = ["Network", "Weights", "Built-in layers", "Rows", "predict", *PEERS, "Lead"]
+    headings = ["Network", "Weights", "Built-in layers", "Rows", "Warm after, s", "predict", *PEERS, "Lead"]
     headings += ["One row: mg.jit", "ONNX Runtime", "Lead", "One row: predict", "PyTorch", "Lead"]
     table(f"Random networks from seed {options.seed}: many rows in milliseconds, and one in microseconds", *headings)
     many_leads, jit_leads, built_in_leads = [], [], []
@@ -108,11 +113,12 @@ def inference(options):
         name = workload.name.partition("; batch")[0].partition(" batch")[0]
         with reporting_failure(name):
             model = workload.model().eval()
-            rows, many, one = contest(workload, model)
+            rows, warm_after, many, one = contest(workload, model)
             built_in = all(type(module).__module__.startswith("gophernet.") for module in model.modules())
             lead = min(many[peer] for peer in PEERS if peer in many) / many["predict"]
             jit_lead, predict_lead = one["ONNX Runtime"] / one["mg.jit"], one["PyTorch"] / one["predict"]
             cells = [name, f"{sum(x.size for x in model.parameters()):,}", "yes" if built_in else "no", f"{rows:,}"]
+            cells.append(f"{warm_after:.2f}")
             cells += [*(figure(1000 * many[x]) if x in many else "" for x in ("predict", *PEERS)), f"{lead:.2f}×"]
             cells += [*micro(one, "mg.jit", "ONNX Runtime"), f"{jit_lead:.2f}×"]
             row(*cells, *micro(one, "predict", "PyTorch"), f"{predict_lead:.2f}×")

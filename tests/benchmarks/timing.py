@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import math
 import statistics
 import threading
@@ -56,16 +57,27 @@ def checked_race(what, entrants, slack=(1e-3, 0.1), passes=PASSES):
     return race(jobs, passes)
 
 
-def warmed(function, *args, warming=0, units=1):
-    """A call's result once warm, and a job of at least 30 ms that repeats it.
+def warm_up(call, patience):
+    """Each call's seconds, until `patience` seconds of calls have passed without one a fifth quicker than any before.
 
-    It is called for `warming` seconds, leaving out the slowest call, which may have compiled.
+    A call counts for at most twice the quickest, so that a pause to compile does not use up the patience.
     """
-    times = [seconds(function, *args)]
-    spent, slowest = times[0], times[0]
-    while spent - slowest < max(warming, 0.005) and (warming or slowest < 0.1):
-        times.append(seconds(function, *args))
-        spent, slowest = spent + times[-1], max(slowest, times[-1])
+    times, waited = [best := seconds(call)], 0
+    while waited < patience:
+        times.append(last := seconds(call))
+        best, waited = (last, 0) if last < 0.8 * best else (best, waited + min(last, 2 * best))
+    return times
+
+
+def seconds_to_warm(times):
+    """How long the calls took that came before the first within 1.25 times the median of the last five."""
+    steady = 1.25 * statistics.median(times[-5:])
+    return sum(itertools.takewhile(lambda time: time > steady, times))
+
+
+def warmed(function, *args, warming=0, units=1):
+    """A call's result once warm, and a job of at least 30 ms that repeats it. `warming` is `warm_up`'s patience."""
+    times = warm_up(functools.partial(function, *args), warming)
     start, result = time.perf_counter(), function(*args)  # the only call so far may have compiled
     repeats = math.ceil(0.03 / min(*times[-4:], time.perf_counter() - start))
 

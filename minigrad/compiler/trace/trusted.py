@@ -1,120 +1,169 @@
-"""Skipping the Python of a call in which only our own code runs, although the user's code runs between calls."""
+"""Machine code for a model's predictions, although the user's code runs between the calls."""
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Hashable
-from contextlib import suppress
-from functools import partial
-from types import FrameType, ModuleType
-from typing import Any
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from ...graph import run_recorder
-from ...hooks.modes import current, is_observed, no_grad
-from ...purity import MaybeImpure, PurityCheck, Reach, is_checking_purity
-from ...purity.allowed import home, is_library, is_trusted
-from ...purity.reach import ANY_NAME
+from ... import primitives as p
+from ...hooks.modes import Switch, current, is_observed
+from ...hooks.observer import Compute, Hooks
+from ...purity import MaybeImpure, Reach, is_checking_purity
 from ...signals import postponed_signals
 from ...tensor import Tensor
+from ...transforms.loops import loop_op
+from ...transforms.pytrees import leaves_of
 from .. import costs
 from ..lazy.evaluator import LazyEvaluator, _threads
-from ..runtime.binding import Binding
+from ..lazy.pending_ops import VIEWS
+from .outlines import ModelCheck
+from .tracing import trial_run
+
+if TYPE_CHECKING:
+    from ..runtime.binding import Binding
+
+Function = Callable[..., Any]
 
 
-class _TrustedOnly(PurityCheck):
-    """Stops a run before any of the user's code begins, and notes the functions that could be patched later."""
+class _Estimate(Hooks):
+    """Counts the work of an eager call, and from that what machine code would have saved so far."""
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model, strict=True)
-        self.named: dict[tuple[int, str], tuple[Any, str]] = {}  # a namespace, and a name in it
-        self._layers: set[Any] = set()
+    def __init__(self) -> None:
+        self.ops = self.runs = self.elements = self.calls = 0
+        self.is_refused = False
 
-    def called(self, frame: Any, module: str) -> None:
-        code, space = frame.f_code, frame.f_globals
-        if not (is_trusted(module) or is_library(module)):
-            raise MaybeImpure
-        if is_trusted(module) and not module.startswith("minigrad"):
-            if code not in self._layers:
-                self._layers.add(code)
-                used = [space.get(name) for name in code.co_names]
-                for where in space, *(vars(x) for x in used if isinstance(x, ModuleType)):
-                    self._note(where, code.co_names)
-        elif frame.f_back.f_code in self._layers:
-            self._note(_TENSOR_METHODS, [name for name, x in _TENSOR_METHODS.items() if _runs(x, frame)])
-        super().called(frame, module)
+    def apply(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], compute: Compute) -> Tensor:
+        result = compute(op, operands, params)
+        ops, steps = (len(params["body"].instructions), params["length"]) if op is loop_op else (1, 1)
+        self.ops, self.runs = self.ops + ops, self.runs + ops * steps
+        if op is loop_op:
+            self.elements += ops * steps * params["body"].samples[0].size if params["body"].samples else 0
+        elif op is p.matmul or op is p.einsum:  # NumPy packs both operands at every call
+            passes = costs.EINSUM_PASSES if op is p.einsum else 1
+            self.elements += passes * sum(x.size for x in (*operands, result))
+        elif op not in VIEWS:
+            self.elements += getattr(result.node.like, "size", 0)
+        return result
 
-    def _note(self, space: Any, names: Any) -> None:
-        self.named |= {(id(space), name): (space, name) for name in names if name in space}
-
-
-_TENSOR_METHODS = vars(Tensor)
+    def pays(self, calls: float) -> bool:
+        saving = costs.EAGER_OP_US * self.runs + costs.EAGER_ELEMENT_US * self.elements
+        return saving * (self.calls + calls) > costs.PAID_FRACTION * (costs.TRACE_US + costs.TRACE_OP_US * self.ops)
 
 
-def _runs(method: Any, frame: FrameType) -> bool:
-    return getattr(method, "__code__", None) is frame.f_code
+@dataclass(eq=False)
+class Trace:
+    binding: Binding
+    check: ModelCheck  # its guards are on the model in the mode in which it runs
+    outline: tuple[Any, ...] | None  # None if none of the user's code ran
+    unswitched: Reach | None = None  # guards on the model as its user leaves it
 
 
 class TrustedTraces:
-    """Machine code for `model(x)` without gradients, where the model runs none of the user's code and changes nothing.
+    """Machine code for calls of a model under `no_grad`, if they change nothing. Weights are read at each call.
 
-    Such a call depends only on the model's attributes, their classes and the functions that those name, so guards on
-    these see every change. Weights are read at each call. Nothing here refers to the model, which may own this object.
+    A call that runs only our own code depends on the model's attributes, their classes and the functions that those
+    name, so guards see every change. Any of the user's code runs again, watched, to give an outline.
+    A `key` must tell the arguments' shapes and dtypes. Nothing here refers to the model, which may own this object.
     """
 
     def __init__(self) -> None:
-        self._traces: dict[Hashable, tuple[Reach, Binding]] = {}
-        self._lock, self._evaluator = threading.RLock(), LazyEvaluator(awake=True)
+        self._traces: dict[Hashable, Trace] = {}
+        self._estimates: dict[Hashable, _Estimate] = {}
+        self._lock, self._awake, self.evaluator = threading.RLock(), LazyEvaluator(awake=True), LazyEvaluator()
 
     def is_allowed(self) -> bool:
         """Not where ops are observed, or where NumPy was asked for, by `eagerly` or to raise its errors."""
-        return (
-            bool(_threads.evaluator) and self._evaluator._may_be_lazy() and not (is_observed() or is_checking_purity())
-        )
+        return bool(_threads.evaluator) and self._awake._may_be_lazy() and not (is_observed() or is_checking_purity())
 
-    @staticmethod
-    def guards(model: Any) -> Reach:
-        """Guards on the model as it is now. Take them before switching its mode for `add`."""
-        reach = Reach(lambda *_: None)
-        reach.add([("", "", vars(model)), ("", "", type(model))], frozenset([ANY_NAME]))
-        classes = {base for x in reach.seen.values() if isinstance(x, type) for base in x.__mro__}
-        for kind in classes:
-            if is_trusted(home(kind)):
-                reach.watch_items(kind.__name__, vars(kind).values())
-        reach.seal()
-        return reach
-
-    def add(self, key: Hashable, model: Any, x: Any, guards: Reach) -> bool:
-        """Trace and compile, if the model gives one tensor with a row for each row of `x`. Returns whether it did.
-
-        With a tuple of arrays for `x`, `model` is any method of the model that takes them and gives tensors.
-        """
-        # Nobody asked for machine code, so any fault is left for the plain call to report.
-        with suppress(MaybeImpure, Exception), postponed_signals(), no_grad():
-            check = _TrustedOnly(model)
-            recording = check.run(run_recorder, model, x if type(x) is tuple else (x,), True)
-            graph, reach = recording.graph, vars(check).pop("reach")  # a cycle would keep the model's memory in use
-            if check.blind or check.effects or check.unseen or reach.changes() or graph.updates:
-                return False
-            if type(x) is not tuple and graph.ops[graph.results[recording.returned.position]].shape[:1] != x.shape[:1]:
-                return False
-            for space, name in check.named.values():
-                guards.watch(name, partial(space.get, name))
-            kept = [*self._traces.items()][1 - costs.MAX_TRACES :]
-            self._traces = dict([*kept, ((key, current.mode.precision), (guards, Binding(recording)))])
-            return True
-        return False
-
-    def run(self, key: Hashable, x: Any) -> Any:
-        """The output for an array like the traced one. None means that the Python must run."""
-        key = key, current.mode.precision
-        if (found := self._traces.get(key)) is None or not self.is_allowed():
+    def run(self, key: Hashable, model: Any, arrays: list[Any], mode: Callable[[Any], AbstractContextManager]) -> Any:
+        """The outputs, or None if any Python must run. `mode(model)` switches to the mode of the trace."""
+        trace = self._traces.get(key := (key, current.mode.precision))
+        if trace is None or trace.outline or not self.is_allowed():
             return None
-        guards, binding = found
         with self._lock:
-            if not (guards.holds() and binding.connect()):
+            if trace.unswitched is None or not trace.unswitched.holds():
+                (guards := Reach(lambda *_: None)).add_contents(model)
+                with mode(model):
+                    trace.unswitched = trace.check.sealed(guards) if trace.check.reach.holds() else None
+            if trace.unswitched is None or not trace.binding.connect():
                 self._traces.pop(key, None)
                 return None
             try:
-                return binding.call([*x]) if type(x) is tuple else binding.call([x]).node.value  # a new array
+                return trace.binding.call(arrays)
             except IndexError:  # a layer explains a bad index better
                 return None
+
+    def find(self, key: Hashable, function: Function, args: tuple[Any, ...]) -> Trace | None:
+        """The trace that stands for `function(*args)`, and for calls like it until more of the user's code runs."""
+        if (trace := self._traces.get(key := (key, current.mode.precision))) is None:
+            return None
+        if trace.check.reach.holds() and trace.binding.connect():
+            if trace.outline is None:
+                return trace
+            with suppress(MaybeImpure, Exception), postponed_signals():
+                if trace.outline == trace.check.outline(function, args):
+                    return trace
+        del self._traces[key]
+        return None
+
+    def call(self, key: Hashable, model: Any, function: Function, args: tuple[Any, ...], calls: int) -> Any:
+        """`function(*args)` in Python, as the first of so many `calls`. Once those and past ones pay, it is compiled.
+
+        Costs are counted and never timed, so the same script always gives the same bits.
+        """
+        if (estimate := self._estimates.get(known := (key, current.mode.precision))) is None:
+            if len(self._estimates) >= costs.MAX_ESTIMATES:
+                self._estimates.clear()
+            with Switch("observer", estimate := _Estimate()):
+                outputs = function(*args)
+            self._estimates[known], estimate.calls = estimate, 1
+            return outputs
+        if estimate.is_refused:
+            with self.evaluator.step(calls):
+                return function(*args)
+        if not calls or known in self._traces or not estimate.pays(calls):
+            estimate.calls += 1
+            with Switch("observer", None):
+                return function(*args)
+        estimate.calls = 0  # after a change to the model, a new trace must be paid for too
+        if not self.add(key, model, function, args):
+            check = ModelCheck(model, trusted_only=False)
+            with postponed_signals():
+                outputs = check.run(trial_run, function, args)  # a real call, which is kept if it did anything else
+            is_pure = check.is_pure() and all(x.node is node for x, node in check.reach.tensors.items())
+            if not is_pure or check.reach.has_custom_ops or not self._add(key, check, function, args, calls):
+                estimate.is_refused, self.evaluator.eager_steps, self.evaluator.repeats = True, 0, math.inf
+                return outputs
+        with suppress(IndexError):
+            return self._traces[known].binding.call([x.numpy() for x in leaves_of(args)])
+        return function(*args)
+
+    def add(self, key: Hashable, model: Any, function: Function, args: tuple[Any, ...]) -> bool:
+        """Trace and compile at once, if `function(*args)` runs none of the user's code. Returns whether it did."""
+        return self._add(key, ModelCheck(model, trusted_only=True), function, args, 1)
+
+    def _add(self, key: Hashable, check: ModelCheck, function: Function, args: tuple[Any, ...], calls: int) -> bool:
+        # Nobody asked for machine code, so any fault is left for the plain call to report.
+        with suppress(MaybeImpure, Exception), postponed_signals(), Switch("grad", False):
+            from ..runtime.binding import Binding  # a short program never loads the compiler
+
+            recording, outline = check.record(function, args), None
+            if check.user_calls:
+                outline = check.outline(function, args)
+                is_slower = costs.OUTLINE_OPS + len(outline[0].ops) > costs.LAZY_RATIO * calls * len(
+                    recording.graph.ops
+                )
+                if is_slower or outline != check.outline(function, args):
+                    return False
+            check.sealed(check.reach)
+            trace = Trace(Binding(recording), check, outline)
+            kept = [*self._traces.items()][1 - costs.MAX_TRACES :]
+            while kept and sum(x.binding.arena.nbytes for _, x in kept) > costs.KEPT_ARENA_BYTES:
+                del kept[0]
+            self._traces = dict([*kept, ((key, current.mode.precision), trace)])
+            return trace.binding.connect()
+        return False

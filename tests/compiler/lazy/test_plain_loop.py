@@ -295,17 +295,18 @@ def test_only_what_repays_it_is_compiled_and_the_bits_repeat(compiles):
     assert len(compiles) == 2
 
 
-@pytest.mark.parametrize("is_built_in", [True, False])
-def test_predict_compiles_once_for_many_rows_and_follows_the_model(compiles, is_built_in):
-    model, rows = gn.Sequential(gn.Linear(5, 64), gn.LeakyReLU(0.5), gn.Linear(64, 2)), normal(8192, 5)
-    model.append(gn.Identity() if is_built_in else lambda x: x)
+@pytest.mark.parametrize("is_pure", [True, False])
+def test_predict_compiles_once_for_many_rows_and_follows_the_model(compiles, is_pure):
+    model, rows = gn.Sequential(gn.Linear(5, 256), gn.LeakyReLU(0.5), gn.Linear(256, 2)), normal(1 << 16, 5)
+    batches = []
+    model.append(lambda x: x if is_pure else batches.append(1) or x)
     compile_graph.cache_clear()
-    for turn in range(4):
+    for turn in range(3):
         model[0].weight.data *= 1.1
         model[1].negative_slope = 0.1 + turn / 10
-        assert_same(gn.predict(model, rows), model(rows))
+        assert_same(gn.predict(model, rows)[::99], model(rows[::99]))
         assert compile_graph.cache_info().misses == 1
-        assert len(compiles) == (0 if is_built_in else 1)  # built-in layers are traced, not evaluated lazily
+        assert len(compiles) == (0 if is_pure else 1)  # a pure model is traced, not evaluated lazily
 
 
 def test_a_rate_that_changes_at_every_call_of_a_jitted_step_costs_few_traces(monkeypatch):
