@@ -1,6 +1,7 @@
 """BERT (Devlin et al., 2019), pooled to one vector for each text as in Sentence-BERT (Reimers and Gurevych, 2019)."""
 
 import json
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..training.prediction import predict
 from .base import Pretrained
 from .tokenizer import padded, tokenize
 
-_BATCH_TOKENS = 768  # few, because a last batch of another shape runs without being compiled
+_BATCH_TOKENS = 192  # enough to repay reading the weights, and so few that a few dozen texts fill several batches
 
 
 class AddAndNorm(Module):
@@ -114,12 +115,15 @@ class Bert(Pretrained):
         # Each shape is compiled separately, so lengths are rounded up to a few: 8, 12, 16, 24, 32, 48 and so on.
         limits = np.minimum(np.outer(2 ** np.arange(16), [8, 12]).ravel(), self.config["max_seq_length"])
         lengths = limits[np.searchsorted(limits, [len(row) for row in rows])]
-        outputs = []
-        for length in np.unique(lengths):
-            group = [rows[i] for i in np.flatnonzero(lengths == length)]
-            tokens = padded(group, self.config["pad_token_id"], length)
-            outputs.append(predict(self, tokens, batch_size=max(1, _BATCH_TOKENS // length)))
-        return np.concatenate(outputs)[np.argsort(np.argsort(lengths, kind="stable"))]
+        order, outputs, start = np.argsort(-lengths, kind="stable"), [], 0
+        while start < len(rows):  # shorter texts fill up a length's last batch, so that it has the same shape
+            length = lengths[order[start]]
+            size = max(1, _BATCH_TOKENS // length)
+            stop = start + size * math.ceil((lengths[order[start:]] == length).sum() / size)
+            tokens = padded([rows[i] for i in order[start:stop]], self.config["pad_token_id"], length)
+            outputs.append(predict(self, tokens, batch_size=size))
+            start = stop
+        return np.concatenate(outputs)[np.argsort(order)]
 
     @classmethod
     def read_config(cls, read: Callable[[str], str | None]) -> dict[str, Any]:

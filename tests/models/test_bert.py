@@ -116,6 +116,15 @@ def test_a_row_does_not_depend_on_the_others(folder):
     np.testing.assert_allclose(alone, model.encode(iter(TEXTS)), atol=1e-6)
 
 
+def test_encode_leaves_only_its_last_batch_short(folder):
+    model, shapes = gn.pretrained(folder), []
+    texts = ["the " * n for n in np.random.default_rng(0).integers(30, size=70)]
+    with model.register_forward_hook(lambda module, inputs, output: shapes.append(inputs[0].shape)):
+        vectors = model.encode(texts)
+    assert len(set(shapes[:-1])) == len({length for _, length in shapes[:-1]}) > 1
+    np.testing.assert_allclose(vectors, model(model.preprocess(texts)).numpy(), atol=1e-5)
+
+
 def test_it_trains_with_frozen_blocks_saves_draws_and_exports(folder, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     mg.seed(0)
