@@ -56,7 +56,8 @@ def test_tiny_model_matches_transformers(model, folder):
     assert_matches_transformers(model, folder)
 
 
-def test_distilgpt2_matches_transformers():
+def test_distilgpt2_matches_transformers(monkeypatch):
+    monkeypatch.setattr("gophernet.models.gpt2._TOKENS_TO_COMPILE", 10)
     try:
         model = gn.pretrained("distilbert/distilgpt2")
     except OSError as error:
