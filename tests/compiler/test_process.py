@@ -212,3 +212,14 @@ def test_a_signal_handler_does_not_stop_a_trace_on_another_thread():
     finally:
         signal.signal(signal.SIGTERM, earlier)
     assert with_handler == train(0, steps=2)
+
+
+@linux
+@several_cores
+def test_workers_are_kept_off_the_callers_core_and_the_caller_stays_free(monkeypatch):
+    allowed, pool = os.sched_getaffinity(0), threads.Pool(2)
+    for core in min(allowed), max(allowed):
+        monkeypatch.setattr(threads, "_current_core", lambda core=core: core)
+        pool._wake()
+        assert os.sched_getaffinity(pool.workers[0].native_id) == allowed - {core}
+        assert os.sched_getaffinity(0) == allowed

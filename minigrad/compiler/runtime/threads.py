@@ -5,8 +5,11 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
 
 import loky
 import numpy as np
@@ -16,6 +19,8 @@ from ..codegen import native, task_queues
 
 WORKER = "minigrad worker"
 _RUNNING = task_queues.RUNNING // 8
+if sys.platform == "linux":
+    _current_core = ctypes.PyDLL(None).sched_getcpu
 
 
 def thread_count() -> int:
@@ -42,8 +47,10 @@ class Pool:
         self.library = native.Library(*native.machine_code(task_queues.queues_text(target), target), target)
         self.address, self.dispatch = self.words.ctypes.data, self.library.address("dispatch")
         self.taken, self.wanted = threading.Lock(), threading.Event()
-        for thread in range(1, threads):
-            threading.Thread(target=self._work, args=(thread,), name=WORKER, daemon=True).start()
+        self.avoided_core = -1
+        self.workers = [threading.Thread(None, self._work, WORKER, (i,), daemon=True) for i in range(1, threads)]
+        for worker in self.workers:
+            worker.start()
 
     def _work(self, thread: int) -> None:
         serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self.library.address("serve"))
@@ -53,12 +60,21 @@ class Pool:
             if self.words[_RUNNING]:  # a program began meanwhile, and saw no need to wake anyone
                 self.wanted.set()
 
+    def _wake(self) -> None:
+        """Linux may wake a thread on its waker's core and leave it there, so the workers are kept to the others."""
+        if sys.platform == "linux" and (core := _current_core()) != self.avoided_core:
+            self.avoided_core = core
+            with suppress(OSError):  # there may be no other core, or a sandbox may forbid it
+                for worker in self.workers:
+                    os.sched_setaffinity(cast(int, worker.native_id), os.sched_getaffinity(0) - {core})
+        self.wanted.set()
+
     def run(self, entry: Callable[..., int], *args: int) -> int:
         """Call a program with the workers awake. They stay so for a moment, so the next call need not wake them."""
         try:
             self.words[_RUNNING] = 1
             if not self.wanted.is_set():
-                self.wanted.set()
+                self._wake()
             return entry(*args)
         finally:
             self.words[_RUNNING] = 0
