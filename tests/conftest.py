@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -46,7 +47,9 @@ def shared_object_code():
         return marshal.loads(path.read_bytes())
 
     if folder:
-        native.machine_code = shared
+        # A lazy step may compile during a purity check, which tells user code by its module's name.
+        as_ours = globals() | {"__name__": native.__name__}
+        native.machine_code = FunctionType(shared.__code__, as_ours, closure=shared.__closure__)
 
 
 @pytest.fixture(autouse=True)
