@@ -33,6 +33,7 @@ PACK_BYTES = 256 << 10  # a packed copy must stay in about half of a small L2 ca
 PANEL_BYTES, PACK_VECTORS = 4 * PACK_BYTES, 4  # the largest panel; rows of at most so many vectors need no packing
 L1_DOT_BYTES, L1_TILE_BYTES = L1_BYTES // 2, L1_BYTES // 4  # operands that stay in L1: of dot products, of one tile
 STREAMED_BYTES = 1 << 20  # a larger frozen weight is not in the L2 cache, so only its size matters to a single row
+POOLED_BYTES = 2 << 20  # a larger temporary is in no core's own cache, so it may reuse any dead memory
 PADDED_FRACTION = 0.5  # of its padded copy that a result must fill, to be stored only there
 PACK_REUSE = 32  # uses of each element that pay for packing a factor which could be read where it is
 BFLOAT16_REUSE, BFLOAT16_TERMS = 32, 32  # the uses of each factor's elements, and a sum's terms, that repay rounding
@@ -56,6 +57,7 @@ SPARSE = 4  # a scatter is sparse if its table has this many rows for each index
 WINOGRAD_SIDES = (4, 6)  # of an input tile; larger ones round too badly
 WINOGRAD_CHANNELS = 32  # in and out; with fewer, the products are too short to run at full speed
 WINOGRAD_PIXEL, WINOGRAD_FILTER = 14, 40  # multiply-adds that take as long as one transformed element of each kind
+WINOGRAD_SUBTOTALS = 4  # an image's transformed elements for each subtotal of its own, in a filter's gradient
 WINOGRAD_BLOCK = 64  # terms in a subtotal, so that the rounding error does not grow with the channels
 WINOGRAD_GAIN = 1.25  # the least that pays for longer compiling and more rounding
 

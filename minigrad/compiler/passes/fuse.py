@@ -195,6 +195,8 @@ class Fuser:
                 index = self.loops(op.shape)
                 store = Store(buffer, index, self.value(i, index))
                 self.whole[buffer] = self.start(index, store), store
+                for y in op.inputs[1:]:
+                    self.kernels[-1].after.update(self.needed_for(y))
                 self.kernels[-1].unrolled = [var for axis in params["axes"] if (var := index[axis].bare)]
             case "check":
                 index = self.loops(op.shape)
@@ -264,8 +266,11 @@ class Fuser:
         """This waits until op `x` can be computed, so that the zeros are still in the cache when it is added."""
         index = self.loops(buffer.shape)
         kernel = self.start(index, Store(buffer, index, self.expr("literal", buffer.dtype, params=0)))
-        if x in self.buffers and self.buffers[x] in self.whole:
-            kernel.after.update(self.whole[self.buffers[x]][0].after)
+        for producer in self.needed_for(x):
+            kernel.after.update(producer.after)
+
+    def needed_for(self, x: int) -> dict[Kernel, None]:
+        return self.producers(walk([self.value(x, self.loops(self.ops[x].shape))]))
 
     def copy(
         self, x: int, buffer: Buffer, to: Callable[[Index], Index], adds: bool = False, whole: bool = False

@@ -62,11 +62,27 @@ def _localize(regions: list[Region], lasting: list[Buffer], threads: int) -> Non
                     x.nbytes = round_up(var.size, unit * tasks) // tasks * x.byte_strides[0]
 
 
+def _take(gaps: dict[int, int], buffer: Buffer) -> bool:
+    """Put the buffer in the smallest gap that holds it, if there is one."""
+    size = round_up(buffer.nbytes, costs.LINE)
+    fitting = [start for start, stop in gaps.items() if stop - start >= size]
+    if fitting:
+        buffer.offset = min(fitting, key=lambda start: gaps[start] - start)
+        gaps[buffer.offset + size] = gaps.pop(buffer.offset)
+    return bool(fitting)
+
+
+def _free(gaps: dict[int, int], buffer: Buffer) -> None:
+    stop = buffer.offset + round_up(buffer.nbytes, costs.LINE)
+    start = next((start for start, end in gaps.items() if end == buffer.offset), buffer.offset)
+    gaps[start] = gaps.pop(stop, stop)
+
+
 def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: int = 1) -> int:
     """Set each buffer's offset in the arena, from `end` on, and return the new end.
 
     A temporary takes over a dead one only if that has the same size and was partitioned between cores in the same way.
-    Its lines are then already in the right core's cache.
+    Its lines are then already in the right core's cache. One that no such cache would hold takes any gap that fits.
     """
 
     def append(buffer: Buffer) -> int:
@@ -83,6 +99,11 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
     ending: dict[Kernel, list[Buffer]] = {}  # by the last kernel that uses them
     dead: defaultdict[tuple[int, int | None, bool], list[int]] = defaultdict(list)
 
+    gaps: dict[int, int] = {}  # where each free stretch starts and ends
+
+    def is_pooled(buffer: Buffer) -> bool:
+        return buffer.nbytes > costs.POOLED_BYTES and buffer.copies == 1 and not buffer.bordered
+
     def spares(buffer: Buffer) -> list[int]:
         return [] if buffer.bordered else dead[buffer.nbytes, buffer.cut, buffer.local]
 
@@ -93,13 +114,13 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
                 if buffer.role == "temporary" and not buffer.offset:
                     if spares(buffer):
                         buffer.offset = spares(buffer).pop()
-                    else:
+                    elif not (is_pooled(buffer) and _take(gaps, buffer)):
                         end = append(buffer)
                     ending.setdefault(last_reader.get(buffer, kernel), []).append(buffer)
             for buffer in ending.pop(kernel, []):
                 spares(buffer).append(buffer.offset) if buffer.local else shared.append(buffer)
         for buffer in shared:  # not sooner: within a region, one core may be ahead of another
-            spares(buffer).append(buffer.offset)
+            _free(gaps, buffer) if is_pooled(buffer) else spares(buffer).append(buffer.offset)
     for loop in filter(None, (region.kernels[0].loop for region in regions)):
         end = allocate(loop.regions, [loop.iteration], end)
     return round_up(end, costs.LINE)

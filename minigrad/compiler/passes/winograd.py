@@ -114,8 +114,14 @@ class _Winograd(Rewriter):
 
     def filter_gradient(self, x: int, g: int, shape: Shape) -> int:
         sizes = self.shape(g)[2:]
-        (g, right), (x, left) = self.tiles(g, self.output.T, sizes), self.tiles(x, self.input, sizes)
-        products = self.einsum(left, right, terms=("nabtc", "nabto", "abco"), shape=(*[self.side] * 2, *shape[1::-1]))
+        g, right = self.tiles(g, self.output.T, sizes)
+        (n, *square, count, o), c = self.shape(right), shape[1]
+        # With many tiles, take each image by itself and transform it again, so that its tiles never leave the cache.
+        apart = costs.WINOGRAD_SUBTOTALS * c * o <= count * (c + o)
+        x, left = self.tiles(x, self.input, sizes, *([right] if apart else []))
+        terms = "nabtc", "nabto", "nabco" if apart else "abco"
+        each = self.einsum(left, right, terms=terms, shape=(n if apart else 1, *square, c, o))
+        products = self.reshape(self.reduce("sum", each, [0]), (*square, c, o))
         guess = self.transpose(self.transform(products, self.filter.T, (0, 1)), (3, 2, 0, 1))
         return self.mended(guess, self.terms((self.windows(x, 3), WINDOWS), (g, RESULT)), FILTERS)
 
@@ -131,11 +137,12 @@ class _Winograd(Rewriter):
         products = self.einsum(tiles, filters, terms=tuple(terms.split(",")), shape=shape)
         return x, self.transform(self.transpose(products, (0, 3, 1, 4, 2, 5)), matrices[1], (2, 4))
 
-    def tiles(self, x: int, matrix: np.ndarray, result: Sequence[int]) -> tuple[int, int]:
+    def tiles(self, x: int, matrix: np.ndarray, result: Sequence[int], *after: int) -> tuple[int, int]:
         """`x` as it lies in a copy that is padded to whole tiles, and those tiles transformed."""
         (n, c, *_), width, step = self.shape(x), matrix.shape[1], self.step
         whole = self.padded(x, [(size - 1) // step * step + width for size in result])
-        tiles = self.transform(self.transpose(self.windows(whole, width, step), (0, 4, 5, 2, 3, 1)), matrix, (1, 2))
+        tiles = self.transpose(self.windows(whole, width, step), (0, 4, 5, 2, 3, 1))
+        tiles = self.transform(tiles, matrix, (1, 2), *after)
         count = math.prod(self.shape(tiles)[3:5])
         return self.sliced(whole, map(range, self.shape(x))), self.reshape(tiles, (n, self.side, self.side, count, c))
 
@@ -151,10 +158,10 @@ class _Winograd(Rewriter):
             nearest = self.elementwise(name, [nearest, self.literal(end, INDEX)], INDEX)
         return nearest, self.elementwise("equal", [nearest, exact], BOOL)
 
-    def transform(self, x: int, matrix: np.ndarray, axes: tuple[int, int]) -> int:
-        """`matrix @ x @ matrix.T` over two axes."""
+    def transform(self, x: int, matrix: np.ndarray, axes: tuple[int, int], *after: int) -> int:
+        """`matrix @ x @ matrix.T` over two axes. It waits for any ops in `after`."""
         shape = [len(matrix) if axis in axes else size for axis, size in enumerate(self.shape(x))]
-        return self.add("transform", [x], shape, axes=axes, matrix=tuple(map(tuple, matrix.tolist())))
+        return self.add("transform", [x, *after], shape, axes=axes, matrix=tuple(map(tuple, matrix.tolist())))
 
     def padded(self, x: int, sizes: Sequence[int]) -> int:
         """With zeros at the ends of its last two axes. An array that is already padded gets a wider border."""
