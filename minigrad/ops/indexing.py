@@ -93,11 +93,15 @@ def _indexed(x: Tensor, index: Any) -> Tensor:
     if isinstance(index, Tensor) and index.dtype.kind == "i" and x.ndim:
         return apply(p.gather, (x, index), {"wrap": True})
     items = [_entry(item) for item in (index if isinstance(index, tuple) else (index,))]
+    whole = tuple(map(range, x.shape))
+    if len(items) <= len(whole) and {*map(type, items)} == {slice}:  # the commonest index needs none of the parsing
+        ranges = (*map(operator.getitem, whole, items), *whole[len(items) :])
+        return x.reshape(x.shape) if ranges == whole else alias(apply(p.take_slice, (x,), {"ranges": ranges}), x)
     if any(is_mask(item) and not item.ndim for item in items):  # a scalar mask adds an axis: leave it to NumPy
         return x.reshape(x.size)[np.arange(x.size).reshape(x.shape)[tuple(map(_concrete, items))]]
     entries = _parse(items, x.shape)
     ranges, shape, index_arrays = _ranges(entries, x.shape)
-    out = x if ranges == tuple(map(range, x.shape)) else alias(apply(p.take_slice, (x,), {"ranges": ranges}), x)
+    out = x if ranges == whole else alias(apply(p.take_slice, (x,), {"ranges": ranges}), x)
     if (out is x and not index_arrays) or list(out.shape) != shape:
         out = out.reshape(shape)
     if not index_arrays:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import string
 from typing import Any
@@ -54,7 +55,7 @@ def outer(a: Any, b: Any) -> Tensor:
 def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Tensor:
     """Einstein summation, as in NumPy. Operands are multiplied from left to right, whatever `optimize` says."""
     tensors = [as_tensor(operand) for operand in operands]
-    terms, output = _parse(subscripts, tensors)
+    terms, output = _parse(subscripts, tuple(x.shape for x in tensors))
     dtype = np.result_type(*(x.dtype for x in tensors))
     tensors = [x.astype(dtype, copy=False) for x in tensors]
     sizes: dict[str, int] = {}
@@ -77,20 +78,21 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Tensor:
     return result if term == output and len(tensors) > 1 else result.transpose([term.index(x) for x in output])
 
 
-def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:
+@functools.lru_cache(maxsize=256)
+def _parse(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[str], str]:
     """Each operand's letters and the output's, with `...` spelled out."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")
-    error = ValueError(f"einsum {subscripts!r} does not describe operands of shapes {[x.shape for x in tensors]}.")
-    if len(terms) != len(tensors) or not all(map(_TERM.fullmatch, [*terms, output])):
+    error = ValueError(f"einsum {subscripts!r} does not describe operands of shapes {list(shapes)}.")
+    if len(terms) != len(shapes) or not all(map(_TERM.fullmatch, [*terms, output])):
         raise error
     if not arrow:
         output = "..." + "".join(sorted(x for x in inputs if x.isalpha() and inputs.count(x) == 1))
-    ranks = [max(x.ndim - len(term) + 3, 0) if "..." in term else 0 for term, x in zip(terms, tensors, strict=True)]
+    ranks = [max(len(x) - len(term) + 3, 0) if "..." in term else 0 for term, x in zip(terms, shapes, strict=True)]
     unused = "".join(letter for letter in string.ascii_letters if letter not in subscripts)[: max(ranks)]
     terms = [term.replace("...", unused[len(unused) - count :]) for term, count in zip(terms, ranks, strict=True)]
     output = output.replace("...", unused)
-    if [len(term) for term in terms] != [x.ndim for x in tensors]:
+    if [len(term) for term in terms] != [*map(len, shapes)]:
         raise error
     if len(set(output)) < len(output) or not set(output) <= set("".join(terms)):
         raise error

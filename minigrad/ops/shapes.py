@@ -17,6 +17,7 @@ from .elementwise import where
 from .idioms import advice, with_hints
 
 Axis = int | tuple[int, ...] | None
+_NO_BYTES = np.dtype([])
 
 
 def axes_of(x: Tensor, axis: Axis) -> tuple[int, ...]:
@@ -68,7 +69,7 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
 
 def _dummy_array(shape: Sequence[int]) -> np.ndarray:
     """An array that takes no memory, on which NumPy can work out a shape for us."""
-    return np.broadcast_to(0, tuple(shape))
+    return np.empty(tuple(shape), _NO_BYTES)
 
 
 @with_hints

@@ -194,6 +194,8 @@ def loop(
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
+    *,
+    pure: bool = False,
 ) -> tuple[Any, Any]:
     """Run `carry, y = function(carry, x)` for each row `x` of `xs`. Returns the last carry, and the `y` stacked.
 
@@ -207,6 +209,7 @@ def loop(
         xs: An array or tensor whose first axis counts the steps, or a pytree of them.
         length: The number of steps, if there are no `xs`.
         reverse: Go from the last row to the first. Each `y` still stands at the place of its row.
+        pure: Promise that `function` only computes with tensors, which spares the time of watching for side effects.
     """
     xs = map_leaves(lambda x: x if x is None else as_tensor(x), xs, numbers_are_arrays=True)
     carry = first_carry(carry)
@@ -235,7 +238,7 @@ def loop(
         return last if steps else leaves_of(carry), ys
 
     sequences = leaves_of(xs)
-    last, ys = traced_or_plain([function], traced, plain)
+    last, ys = traced_or_plain([function], traced, plain, pure)
     return with_leaves(carry, last), with_leaves(outputs, ys)
 
 

@@ -12,15 +12,17 @@ from ..purity import MaybeImpure, PurityCheck
 from .bodies import trace_body
 
 
-def traced_or_plain(roots: list[Any], traced: Callable[[], Any], plain: Callable[[], Any]) -> Any:
+def traced_or_plain(roots: list[Any], traced: Callable[[], Any], plain: Callable[[], Any], pure: bool = False) -> Any:
     """Both give the same result, unless `roots` (the function and its arguments) have side effects.
 
-    The trace is monitored, and abandoned just before the first possible side effect.
+    Unless they are known to be `pure`, the trace is monitored, and abandoned just before any side effect.
     """
     if is_tracing():  # the enclosing trace has already checked for side effects
         return traced()
     if isinstance(current.mode.observer, AnomalyFinder):
         return plain()
+    if pure:
+        return traced()
     check = PurityCheck(*roots, strict=True)
     check.until = trace_body.__code__  # stop monitoring after the trace, so that the rows run at full speed
     try:

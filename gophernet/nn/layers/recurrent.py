@@ -5,6 +5,7 @@ A step gets two projections, `from_input` and `from_hidden`. Each holds the gate
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import Any
 
 import minigrad as mg
@@ -16,6 +17,8 @@ from .basic import OutOfRange, dropout
 
 State = tuple[mg.Tensor, ...]  # the hidden state, and for an LSTM the cell state too
 _NONLINEARITIES = {"tanh": mg.tanh, "relu": mg.relu}
+_used_in_steps = attrgetter("linear", "sigmoid", "split", "tanh", "where")
+_OPS = _used_in_steps(mg)
 # While `fit` or `predict` checks a model, each layer that reads along its first axis adds itself and that length.
 sequence_lengths: ContextVar[list[tuple[Any, int]] | None] = ContextVar("sequence_lengths", default=None)
 
@@ -187,7 +190,13 @@ class _Stack(_Recurrence):
             return tuple(mg.where(counts, *pair) for pair in zip(new, state, strict=True)), mg.where(counts, new[0], 0)
 
         # The input's product needs no state, so all the steps share one large product.
-        return mg.loop(advance, first, (self._linear(x, f"ih{suffix}"), real), reverse=suffix.endswith("_reverse"))
+        steps = self._linear(x, f"ih{suffix}"), real
+        return mg.loop(advance, first, steps, reverse=suffix.endswith("_reverse"), pure=self._is_unchanged())
+
+    def _is_unchanged(self) -> bool:
+        """Will a step run only this file's code? A subclass or a patch may have side effects."""
+        spaces = [getattr(method, "__globals__", None) for method in (self._step, self._linear)]
+        return type(self) in (RNN, GRU, LSTM) and all(x is globals() for x in spaces) and _used_in_steps(mg) == _OPS
 
 
 class RNN(_Stack):

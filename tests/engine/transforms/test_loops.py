@@ -296,3 +296,28 @@ def test_a_learning_rate_has_a_gradient_through_the_steps_that_use_it():
 
     for slope in mg.grad(descend), mg.jit(mg.grad(descend)):
         assert slope(np.array(0.1)).item() == pytest.approx(3 * 8 * 0.8**3)
+
+
+@pytest.mark.parametrize("way", ["subclass", "instance", "class", "op"])
+def test_a_changed_recurrent_layer_has_its_side_effects_at_every_step(way, monkeypatch):
+    calls, step, tanh = [], gn.GRU._step, mg.tanh
+
+    def counted(*args):
+        calls.append(1)
+        return step(*args)
+
+    layer = (type("Own", (gn.GRU,), {"_step": counted}) if way == "subclass" else gn.GRU)(3, 4)
+    if way == "instance":
+        layer._step = lambda *args: counted(layer, *args)
+    elif way == "class":
+        monkeypatch.setattr(gn.GRU, "_step", counted)
+    elif way == "op":
+        monkeypatch.setattr(mg, "tanh", lambda x: calls.append(1) or tanh(x))
+    layer(normal(5, 2, 3))
+    assert len(calls) == 5
+
+
+def test_a_function_that_is_promised_to_be_pure_is_traced_once():
+    calls = []
+    total, _ = mg.loop(lambda total, x: calls.append(1) or (total + x, None), mg.zeros(()), np.arange(5.0), pure=True)
+    assert (total.item(), len(calls)) == (10, 1)
