@@ -79,7 +79,7 @@ class LazyEvaluator(LazyBackend):
                 continue
             if isinstance(node := x.node, Pending):
                 if node.thunk or node.backing:
-                    if node.thunk:
+                    if node.thunk and not node.handles:
                         self.handles.append(weakref.ref(x))  # a gradient too must keep the bits that this op sees
                     follows = True
                     continue
@@ -215,7 +215,7 @@ class LazyEvaluator(LazyBackend):
             if estimate.remaining < 0 and (estimate.runs >= costs.MIN_LAZY_RUNS or self.repeats == np.inf):
                 self._compile(estimate, graph, roles)
         (estimate.program.run if estimate.program else _run_with_numpy)(graph)
-        if not all(math.isfinite(x.result) for x in outputs if x.result is not None and not x.like.ndim):
+        if [x for x in outputs if x.result is not None and not x.like.ndim and not math.isfinite(x.result)]:
             self._back_off()  # NumPy warns of a NaN only where it computes at once
         return estimate
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from ...autograd import NO_PARAMS, Node, _serials
 from ...hooks.lineage import KnownConstant
 from ...hooks.modes import Switch, current
 from ...hooks.observer import LazyBackend
+from .. import costs
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -33,8 +35,11 @@ class Signature:
 
 
 def kind_of(like: Any) -> Hashable:
-    """A result's shape and dtype, or those of several."""
-    return tuple(map(kind_of, like)) if isinstance(like, tuple) else (like.shape, like.dtype)
+    """Stands for a result's shape and dtype, or those of several, and is quicker to hash and compare."""
+    return tuple(map(kind_of, like)) if isinstance(like, tuple) else _token(like.shape, like.dtype)
+
+
+_token = functools.lru_cache(maxsize=costs.MAX_SIGNATURES)(lambda shape, dtype: object())
 
 
 Thunk = tuple[Signature, Callable[..., Any], tuple[Node, ...]]  # a delayed call, on the nodes' arrays or tensors

@@ -60,20 +60,14 @@ def _hashable(params: dict[str, Any]) -> Hashable:
     return _hashable(params | {"body": (steps, repr(body.numbers), tuple(body.results))})
 
 
-def _kind(node: Node) -> Hashable:
-    """Stands for the shape and dtype of a node that is not pending. A pending node has its signature's `kind`."""
-    value = node.value  # read it now, since a compiled function may overwrite a value that nobody has read
-    return kind_of(value)
-
-
 def pending_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any]) -> Pending | None:
     """The node that `compute` would make, without its value. None if the op must run now."""
     inputs, wanted = [], False
     key: list[Any] = [op, _hashable(params)] if params else [op]
     for x in operands:
         if isinstance(x, Tensor):
-            node = x.node
-            key.append(node.signature.kind if isinstance(node, Pending) else _kind(node))
+            node = x.node  # unless it is pending, read its value now, or a compiled function may overwrite it
+            key.append(node.signature.kind if isinstance(node, Pending) else kind_of(node.value))
             if node.requires_grad:
                 wanted = True
         else:
@@ -183,7 +177,7 @@ def pending_update(rule: Any, key: Hashable, targets: Sequence[Tensor], others: 
     for x in (*targets, *others):
         if isinstance(x, Tensor):
             sources.append(node := x.node)
-            whole_key.append(node.signature.kind if isinstance(node, Pending) else _kind(node))
+            whole_key.append(node.signature.kind if isinstance(node, Pending) else kind_of(node.value))
             continue
         settings, dtype = vars(x), sources[0].like.dtype
         names = tuple(settings)

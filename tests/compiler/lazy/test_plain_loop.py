@@ -91,6 +91,19 @@ def test_an_old_graph_can_be_gone_through_again():
 
 
 @as_eagerly
+def test_each_step_may_use_the_graph_of_the_one_before():
+    loop = Loop()
+    earlier = loop.step()
+    for _ in range(5):
+        loop.optimizer.zero_grad()
+        loss = loop.loss()
+        (loss + earlier).backward()
+        loop.optimizer.step()
+        earlier = loss
+    yield loop.weight, loop.weight.grad
+
+
+@as_eagerly
 def test_looking_in_mid_step():
     loop, norms = Loop(), []
     loop.model[1].register_forward_hook(lambda _, __, out: norms.append(out.std().item()))
