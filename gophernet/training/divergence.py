@@ -22,8 +22,13 @@ class DivergenceError(ValueError):
     history: History | None = None
 
 
+def snapshot(tensor: mg.Tensor) -> np.ndarray:
+    """Its value in any order of memory. Undoing compiled code's layout would take several times as long."""
+    return getattr(tensor.node, "keep", tensor.numpy)()
+
+
 def all_finite(tensors: list[mg.Tensor]) -> bool:
-    return all(np.isfinite(tensor.numpy()).all() for tensor in tensors)
+    return all(np.isfinite(snapshot(tensor)).all() for tensor in tensors)
 
 
 def nonfinite_row(samples: Samples | Batches) -> str | None:

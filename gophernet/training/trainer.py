@@ -16,7 +16,7 @@ import minigrad as mg
 from ..nn.module import Module
 from ..nn.optim.optimizers import Optimizer, clip_grad_norm_
 from ..nn.optim.schedules import LRScheduler, ReduceLROnPlateau, Schedule
-from .divergence import DivergenceError, all_finite, faulty_op, likely_cause, nonfinite_row
+from .divergence import DivergenceError, all_finite, faulty_op, likely_cause, nonfinite_row, snapshot
 from .history import EarlyStopping, History
 from .inputs import feed
 from .loaders import runs_no_user_code
@@ -101,7 +101,7 @@ class Trainer:
         history, started = self.history, time.perf_counter()
         self._retrace_if_threaded()
         scales = None if self.schedule is None else self.steps.between(self._scales, self.schedule)
-        before = [tensor.numpy() for tensor in self.tensors]
+        before = [snapshot(tensor) for tensor in self.tensors]
         try:
             loss = self._take_steps(scales)
         except IndexError:

@@ -127,7 +127,7 @@ class Expr:
     """A value for each point of the loops in `vars`. `op` is an elementwise primitive or one of these:
 
     "load" (from `buffer` at `index`), "total" (the kernel's reduction), "literal", "arange", "check",
-    "bfloat16" (the bits of its rounded operand; loading them as float32 widens them).
+    "bfloat16" (the bits of its rounded operand).
     A "combination" is the sum of its `args`, weighted by row `index` of the matrix in `params`.
     "call" and "loop" stand for whole arrays that a Python function or a `Loop` makes from the buffers in `args`.
     """

@@ -172,7 +172,7 @@ class Evaluator:
             return code.load(self.rounded_address(point), expr.dtype)
         if expr.op == "load" and expr.buffer.dtype != expr.dtype:  # a pair that was rounded ahead
             if self.is_unpaired(point):
-                return bfloat16.widened(self.load(expr, point), shift=0)
+                return bfloat16.with_zero(self.load(expr, point))
             return code.load(self.address(expr, point), expr.dtype, align=BFLOAT16.itemsize)
         if expr.op == "load":
             return self.load(expr, point)
@@ -242,15 +242,14 @@ class Evaluator:
 
         def terms(offset: int, valid: int) -> Register:
             if valid <= 0:
-                return self.code.constant(0, factor.dtype, lanes)
+                return self.code.constant(0, factor.buffer.dtype, lanes)
             at = point.moved(paired, offset)._replace(valid=valid)
             value = self.load(factor, at)
-            value = bfloat16.widened(value) if value.dtype == BFLOAT16 else value
             return self.masked(value, at, 0) if along and valid % 2 else value
 
         first = terms(0, min(point.valid, lanes))
         second = terms(lanes, point.valid - lanes) if along else terms(1, 0 if self.is_unpaired(point) else point.valid)
-        return (bfloat16.portable_pairs if self.kernel.widens else bfloat16.pairs)(first, second, interleave=not along)
+        return bfloat16.pairs(first, second, interleave=not along, portable=self.kernel.widens)
 
     def run_stores(self, points: list[Point], totals: Sequence[Register] = ()) -> None:
         """Finish some points. Their long chains of steps are interleaved, so that the processor can overlap them."""

@@ -216,7 +216,7 @@ class KernelWriter(Evaluator):
 
         def with_term(total: Register, point: Point) -> Register:
             if kernel.widens and kernel.packed and kernel.paired:
-                halves = bfloat16.unpaired(self.value(kernel.packed, point))
+                halves = bfloat16.widened(self.value(kernel.packed, point))
                 for i, half in enumerate(halves[: 1 if self.is_unpaired(point) else 2]):
                     other = self.value(kernel.unpacked, point.moved(kernel.paired, i))
                     total = half.multiply_add(self.spread(other, point), total)

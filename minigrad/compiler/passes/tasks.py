@@ -7,7 +7,7 @@ import math
 from .. import costs
 from ..kernels import Expr, Kernel, Store, Var, loaded_places, round_up, variables
 from .tiling import rounded_layout
-from .vectorize import column_bytes, panel_depth
+from .vectorize import column_bytes, is_prepackable, is_scattered, panel_depth, reuse
 
 
 def choose_tasks(kernel: Kernel, threads: int) -> None:
@@ -21,7 +21,9 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
     depth = panel_depth(kernel, packed, vector) if packed else []
     if packed and vector:
         panel = column_bytes(kernel) * units[vector]
-        pieces[vector] = -(-counts[vector] // max(1, costs.PACK_BYTES // panel))
+        rounds_rows = kernel.paired and is_scattered(kernel.unpacked, kernel.paired)
+        most = costs.BFLOAT16_PACK_BYTES if rounds_rows else costs.PACK_BYTES
+        pieces[vector] = -(-counts[vector] // max(1, most // panel))
     free = [var for var in kernel.outer if is_separable(kernel, var)]
     options = [var for var in free if counts[var] > 1 and var not in depth]
     may_share = threads > 1 and all(var in free for var, n in pieces.items() if n > 1)
@@ -34,7 +36,9 @@ def choose_tasks(kernel: Kernel, threads: int) -> None:
             return kernel.cycles * busiest + _traffic(kernel, var) / costs.BYTES_PER_CYCLE
 
         var = min(options, key=cycles)
-        pieces[var] = min(counts[var], round_up(pieces[var], wanted if var == vector or not packed else cores))
+        if packed and var not in packed.vars and not is_prepackable(packed):  # each task packs it again
+            wanted = cores if reuse(kernel, packed) < wanted * costs.REPACK_REUSE else wanted
+        pieces[var] = min(counts[var], round_up(pieces[var], wanted))
         pieces = {var: pieces[var], **pieces}  # first, so that each core's run of tasks is one stretch of it
         kernel.parallel = True
         for access in kernel.accesses:
