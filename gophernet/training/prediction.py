@@ -21,8 +21,9 @@ from .loaders import DataLoader, has_rows_first, refuse_data_set
 from .row_axes import checking_rows, keeps_rows_apart, length_first_layers, row_axes
 
 # A batch is at most this many rows and input values, which keeps the layers' results small.
-_BATCH_ROWS, _BATCH_VALUES = 4096, 1 << 18
-_FEW_ROWS = 4  # large rows, such as pictures, go this many at a time, since each batch reads all the weights
+_BATCH_ROWS, _BATCH_VALUES = 4096, 1 << 19
+# Large rows, such as pictures, go this many at a time if they fit so many values, as each batch reads all the weights.
+_FEW_ROWS, _MOST_VALUES = 8, 1 << 21
 _PADDED_FRACTION = 1 / 8  # of a whole batch, that a last one must fill to be padded
 _VALUES_IN_A_TOKEN = 32  # an index is likely to become an embedding
 _MANY_ROWS, _EXPECTED_CALLS = 8192, 1000  # after this many rows, expect this many more calls
@@ -54,12 +55,13 @@ def predict_unchecked(model: Module, x: Any, batch_size: int | None = None) -> A
             output = predictor.traces.run(_key(model, x, None), model, [x], in_evaluation)
         if output is not None:
             return output.node.value if type(output) is mg.Tensor else mg.map_leaves(_new_values, output)
-    if is_loader(x) and batch_size is not None:
-        raise ValueError("A loader chooses its own batches. Leave out batch_size.")
-    if is_loader(x):
-        groups = (_Group(*_inputs_of(batch, x, model)) for batch in x)
+    elif is_loader(x):
+        if batch_size is not None:
+            raise ValueError("A loader chooses its own batches. Leave out batch_size.")
+        groups = (_one_batch(*_inputs_of(batch, x, model)) for batch in x)
         return _run(model, groups, len(x) if isinstance(x, DataLoader) else 1)
-    refuse_data_set(x)
+    else:
+        refuse_data_set(x)
     x = as_inputs("x", x, model)
     return _run(model, _cut(x, batch_size, check=not isinstance(x, np.ndarray) or x.ndim > 1))
 
@@ -74,15 +76,17 @@ class _Group(NamedTuple):
 
     rows: Any
     check: bool  # whether to check that a batch's rows are kept apart
-    batches: int = 1
-    batch_size: int | None = 0  # as it was asked for; a loader's is 0
-
-    @property
-    def size(self) -> int:
-        return math.prod(mg.leaves_of(self.rows)[0].shape[:1]) // self.batches
+    size: int
+    batches: int
+    batch_size: int | None  # as it was asked for
 
     def batch(self, index: int) -> Any:
         return self.rows if self.batches == 1 else _slice(self.rows, index * self.size, (index + 1) * self.size)
+
+
+def _one_batch(rows: Any, check: bool) -> _Group:
+    size = math.prod(mg.leaves_of(rows)[0].shape[:1])
+    return _Group(rows, check, size, 1, size)
 
 
 def _run(model: Module, groups: Iterable[_Group], expected: int = 1, may_trace: bool = True) -> Any:
@@ -101,6 +105,8 @@ def _run(model: Module, groups: Iterable[_Group], expected: int = 1, may_trace: 
             raise ValueError("The loader gave no batches, so there is nothing to predict.")
         if len(stacks) == group.batches == 1:
             return mg.map_leaves(lambda x: x[0, ...] if trace else x[0, ...].copy(), stacks[0])
+        if len(stacks) == 1 and type(lone := stacks[0]) is np.ndarray and lone.ndim == 3 and lone.shape[1] == sizes[0]:
+            return _joined((lone,), 0)  # the usual case, a table
         columns = list(zip(*map(mg.leaves_of, stacks), strict=True))
         axes = row_axes(model, group.batch(0), [[stack.shape[1:] for stack in column] for column in columns], sizes)
     return mg.with_leaves(stacks[0], map(_joined, columns, axes))
@@ -185,23 +191,22 @@ def _cut(x: Any, batch_size: int | None, check: bool) -> list[_Group]:
     """The whole batches, and then any shorter one."""
     size = None if batch_size is None else whole("batch_size", batch_size)
     if isinstance(x, np.ndarray) and x.ndim < 2:  # a lone vector may be one row
-        return [_Group(x, check, 1, batch_size)]
+        return [_one_batch(x, check)._replace(batch_size=batch_size)]
     rows = count_rows("The inputs", x)
     values = sum(array.size * (_VALUES_IN_A_TOKEN if array.dtype.kind == "i" else 1) for array in mg.leaves_of(x))
     if size is None:
-        size = min(_BATCH_ROWS, _BATCH_VALUES * rows // values or 1) if values else _BATCH_ROWS
-        if size < _FEW_ROWS and values <= _BATCH_VALUES * rows:
-            size = _FEW_ROWS
-        size = 1 << size.bit_length() - 1
+        each = max(values // (rows or 1), 1)
+        size = max(min(_BATCH_ROWS, _BATCH_VALUES // each), min(_FEW_ROWS, _MOST_VALUES // each), 1)
+        size = 1 << size.bit_length() - 1  # a power of two fills whole tiles of a matrix product
     count, left = divmod(rows, size)
     if not (count and left):
-        return [_Group(x, check, count or 1, batch_size)]
-    ends = (0, rows - left, count), (rows - left, rows, 1)
-    return [_Group(_slice(x, start, stop), check, batches, batch_size) for start, stop, batches in ends]
+        return [_Group(x, check, min(size, rows), count or 1, batch_size)]
+    whole_batches = _Group(_slice(x, 0, rows - left), check, size, count, batch_size)
+    return [whole_batches, _Group(_slice(x, rows - left, rows), check, left, 1, batch_size)]
 
 
 def _slice(x: Any, start: int, stop: int) -> Any:
-    return mg.map_leaves(itemgetter(slice(start, stop)), x)
+    return x[start:stop] if type(x) is np.ndarray else mg.map_leaves(itemgetter(slice(start, stop)), x)
 
 
 def _inputs_of(batch: Any, loader: Any, model: Module) -> tuple[Any, bool]:

@@ -31,8 +31,8 @@ Shape = tuple[int, ...]
 
 def length_first_layers(modules: list[Module], inputs: Any) -> list[Module]:
     """The layers without `batch_first`, and those that could take a table of inputs for one unbatched sequence."""
-    widths = [x.shape[1] for x in mg.leaves_of(inputs) if x.ndim == 2]
     layers = [x for x in modules if isinstance(x, _SEQUENCE_LAYERS)]
+    widths = [x.shape[1] for x in mg.leaves_of(inputs) if x.ndim == 2] if layers else []
     return [x for x in layers if not x.batch_first or (isinstance(x, _RECURRENT) and x.input_size in widths)]
 
 

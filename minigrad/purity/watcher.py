@@ -21,6 +21,7 @@ class Watcher:
     def __init__(self) -> None:
         self.ran_user_code = self.blind = False  # blind: no call seen, as at a debugger prompt
         self.until: CodeType | None = None  # watching ends early once a call of this has returned
+        self.ignored: dict[int, CodeType] = {}  # by id: code whose calls, and the C calls that it names, do not matter
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)`. A profiler that was already running is kept."""
@@ -32,6 +33,8 @@ class Watcher:
             nonlocal importing, last
             if callable(earlier):
                 earlier(frame, event, arg)
+            if id(code := frame.f_code) in self.ignored and (event != "c_call" or arg.__name__ in code.co_names):
+                return
             if event == "return":
                 if frame is importing:
                     importing = None

@@ -15,7 +15,7 @@ import numpy as np
 
 from ...autograd import Node
 from ...graph import Recorder, Recording, run_recorder
-from ...hooks.modes import current
+from ...hooks.modes import current, is_tracing
 from ...purity import PLAIN, MaybeImpure, PurityCheck, Reach, plain_key
 from ...purity.allowed import home, is_library, is_trusted
 from ...tensor import Tensor, wrap
@@ -33,24 +33,26 @@ class ModelCheck(PurityCheck):
     def __init__(self, model: Any, trusted_only: bool) -> None:
         super().__init__(strict=trusted_only)
         self.reach.add_contents(model)
-        self.trusted_only, self.user_calls = trusted_only, 0
+        self.trusted_only, self.user_calls, self._is_outlining = trusted_only, 0, False
         self.layer_results: dict[tuple[int, str], Any] = {}  # as zeros, by the layer and the kind of its arguments
         self._named: dict[tuple[int, str], tuple[Any, str]] = {}  # a namespace, and a name in it
-        self._layers: set[Any] = set()
+        self._layers: dict[int, Any] = {}  # the code that those were noted for, by id, which is far quicker to hash
 
     def called(self, frame: Any, module: str) -> None:
         code, space = frame.f_code, frame.f_globals
-        if not (is_trusted(module) or is_library(module)):
+        if self._is_outlining and is_trusted(module) and code is not is_tracing.__code__:
+            self.ignored[id(code)] = code  # the whole trace has noted all that this could show
+        elif not (is_trusted(module) or is_library(module)):
             self.user_calls += 1
             if self.trusted_only:
                 raise MaybeImpure
         elif is_trusted(module) and not module.startswith("minigrad"):
-            if code not in self._layers:
-                self._layers.add(code)
+            if id(code) not in self._layers:
+                self._layers[id(code)] = code
                 used = [space.get(name) for name in code.co_names]
                 for where in space, *(vars(x) for x in used if isinstance(x, ModuleType)):
                     self._note(where, code.co_names)
-        elif frame.f_back.f_code in self._layers:
+        elif id(frame.f_back.f_code) in self._layers:
             self._note(_TENSOR_METHODS, [name for name, x in _TENSOR_METHODS.items() if _runs(x, frame)])
         super().called(frame, module)
 
@@ -72,7 +74,7 @@ class ModelCheck(PurityCheck):
 
     def record(self, function: Callable[..., Any], args: tuple[Any, ...], outline: bool = False) -> Recording:
         """Raises `MaybeImpure` in place of any side effect."""
-        self.strict, self.reach.suspect = True, self._judge
+        self.strict, self.reach.suspect, self._is_outlining = True, self._judge, outline
         try:
             recording = self.run(run_recorder, function, args, True, partial(_LayerRecorder, self, outline))
         finally:

@@ -162,7 +162,7 @@ class TrustedTraces:
             check.sealed(check.reach)
             trace = Trace(Binding(recording), check, outline)
             kept = [*self._traces.items()][1 - costs.MAX_TRACES :]
-            while kept and sum(x.binding.arena.nbytes for _, x in kept) > costs.KEPT_ARENA_BYTES:
+            while kept[1:] and sum(x.binding.arena.nbytes for _, x in kept) > costs.KEPT_ARENA_BYTES:
                 del kept[0]
             self._traces = dict([*kept, ((key, current.mode.precision), trace)])
             return trace.binding.connect()
