@@ -134,5 +134,6 @@ TRACE_US, TRACE_OP_US = 70_000, 4_000  # to trace and compile a model, and each 
 EAGER_OP_US, EAGER_ELEMENT_US = 5.0, 0.0008  # what machine code saves: on each op, and on each element
 EINSUM_PASSES = 3  # over the operands of a convolution, which NumPy first copies into matrices
 PAID_FRACTION = 0.3  # of a compile, that the savings must cover; the disk cache makes it cheap in later runs
-OUTLINE_OPS, LAZY_RATIO = 3, 0.3  # an outline's fixed cost, in its ops; what a lazy op costs beside one of those
+OUTLINE_US, OUTLINE_OP_US = 250, 65  # to record an outline, and each of its ops
+LAZY_OP_US, LAZY_LOOP_US = 15, 1_000  # the Python that lazy evaluation would run in its place
 KEPT_ARENA_BYTES = 256 << 20  # held by a model's older traces, each of which may have a packed copy of its weights

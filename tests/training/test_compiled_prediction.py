@@ -25,7 +25,7 @@ X = np.random.default_rng(0).normal(size=(11, 6)).astype(np.float32)
 @pytest.fixture(autouse=True)
 def compiled_at_the_second_batch(monkeypatch):
     monkeypatch.setattr(costs, "PAID_FRACTION", 0)
-    monkeypatch.setattr(costs, "LAZY_RATIO", 100)
+    monkeypatch.setattr(costs, "OUTLINE_US", -np.inf)
 
 
 def network():
@@ -305,3 +305,23 @@ def test_side_effects_happen_once_for_each_batch(case, capsys):
 @pytest.mark.parametrize("case", scripts.HARMLESS)
 def test_a_harmless_layer_is_compiled(case, capsys):
     assert assert_as_plain_python(*scripts.HARMLESS[case], capsys)[1]
+
+
+def test_little_work_is_not_compiled_and_an_outline_must_repay_itself(monkeypatch):
+    monkeypatch.undo()
+    for model, is_traced in (network(), True), (Own(network()), False):
+        first = gn.predict(model, X)
+        np.testing.assert_array_equal(gn.predict(model, X), plain(model))
+        assert not model._predictor.traces._traces
+        for _ in range(600):
+            last = gn.predict(model, X)
+        assert bool(model._predictor.traces._traces) == is_traced
+        np.testing.assert_allclose(last, first, atol=1e-5)
+
+
+def test_old_traces_go_once_they_hold_much_memory(monkeypatch):
+    monkeypatch.setattr(costs, "KEPT_ARENA_BYTES", 0)
+    model = gn.Linear(6, 3)
+    for rows in 1, 2, 3:
+        compiled(model, X[:rows])
+    assert [key[0][1] for key in model._predictor.traces._traces] == [(2, 6), (3, 6)]

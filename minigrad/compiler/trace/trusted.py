@@ -30,28 +30,26 @@ Function = Callable[..., Any]
 
 
 class _Estimate(Hooks):
-    """Counts the work of an eager call, and from that what machine code would have saved so far."""
+    """Counts the work of an eager call, and from that what machine code would save. Times are in microseconds."""
 
     def __init__(self) -> None:
-        self.ops = self.runs = self.elements = self.calls = 0
-        self.is_refused = False
+        self.saving, self.compiling, self.lazy = 0.0, costs.TRACE_US, 0.0  # the last is a lazy call's overhead
+        self.calls, self.most_at_once, self.is_refused = 1, 1, False
 
     def apply(self, op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any], compute: Compute) -> Tensor:
-        result = compute(op, operands, params)
-        ops, steps = (len(params["body"].instructions), params["length"]) if op is loop_op else (1, 1)
-        self.ops, self.runs = self.ops + ops, self.runs + ops * steps
+        result, ops, steps = compute(op, operands, params), 1, 1
         if op is loop_op:
-            self.elements += ops * steps * params["body"].samples[0].size if params["body"].samples else 0
+            ops, steps = len(params["body"].instructions), params["length"]
+            elements = sum(x.size for x in params["body"].samples[:1])
+            self.lazy += costs.LAZY_LOOP_US
         elif op is p.matmul or op is p.einsum:  # NumPy packs both operands at every call
-            passes = costs.EINSUM_PASSES if op is p.einsum else 1
-            self.elements += passes * sum(x.size for x in (*operands, result))
-        elif op not in VIEWS:
-            self.elements += getattr(result.node.like, "size", 0)
+            elements = (costs.EINSUM_PASSES if op is p.einsum else 1) * sum(x.size for x in (*operands, result))
+        else:
+            elements = 0 if op in VIEWS else getattr(result.node.like, "size", 0)
+        self.saving += ops * steps * (costs.EAGER_OP_US + costs.EAGER_ELEMENT_US * elements)
+        self.compiling += ops * costs.TRACE_OP_US
+        self.lazy += ops * costs.LAZY_OP_US
         return result
-
-    def pays(self, calls: float) -> bool:
-        saving = costs.EAGER_OP_US * self.runs + costs.EAGER_ELEMENT_US * self.elements
-        return saving * (self.calls + calls) > costs.PAID_FRACTION * (costs.TRACE_US + costs.TRACE_OP_US * self.ops)
 
 
 @dataclass(eq=False)
@@ -113,19 +111,21 @@ class TrustedTraces:
     def call(self, key: Hashable, model: Any, function: Function, args: tuple[Any, ...], calls: int) -> Any:
         """`function(*args)` in Python, as the first of so many `calls`. Once those and past ones pay, it is compiled.
 
-        Costs are counted and never timed, so the same script always gives the same bits.
+        With 0 it never is. Costs are counted and never timed, so the same script always gives the same bits.
         """
         if (estimate := self._estimates.get(known := (key, current.mode.precision))) is None:
             if len(self._estimates) >= costs.MAX_ESTIMATES:
                 self._estimates.clear()
             with Switch("observer", estimate := _Estimate()):
                 outputs = function(*args)
-            self._estimates[known], estimate.calls = estimate, 1
+            self._estimates[known], estimate.most_at_once = estimate, calls or 1
             return outputs
+        estimate.most_at_once = max(estimate.most_at_once, calls)
         if estimate.is_refused:
             with self.evaluator.step(calls):
                 return function(*args)
-        if not calls or known in self._traces or not estimate.pays(calls):
+        pays = estimate.saving * (estimate.calls + calls) > costs.PAID_FRACTION * estimate.compiling
+        if not (calls and pays) or known in self._traces:
             estimate.calls += 1
             with Switch("observer", None):
                 return function(*args)
@@ -135,7 +135,8 @@ class TrustedTraces:
             with postponed_signals():
                 outputs = check.run(trial_run, function, args)  # a real call, which is kept if it did anything else
             is_pure = check.is_pure() and all(x.node is node for x, node in check.reach.tensors.items())
-            if not is_pure or check.reach.has_custom_ops or not self._add(key, check, function, args, calls):
+            budget = estimate.most_at_once * min(estimate.saving, estimate.lazy)
+            if not is_pure or check.reach.has_custom_ops or not self._add(key, check, function, args, budget):
                 estimate.is_refused, self.evaluator.eager_steps, self.evaluator.repeats = True, 0, math.inf
                 return outputs
         with suppress(IndexError):
@@ -144,9 +145,10 @@ class TrustedTraces:
 
     def add(self, key: Hashable, model: Any, function: Function, args: tuple[Any, ...]) -> bool:
         """Trace and compile at once, if `function(*args)` runs none of the user's code. Returns whether it did."""
-        return self._add(key, ModelCheck(model, trusted_only=True), function, args, 1)
+        return self._add(key, ModelCheck(model, trusted_only=True), function, args, 0)
 
-    def _add(self, key: Hashable, check: ModelCheck, function: Function, args: tuple[Any, ...], calls: int) -> bool:
+    def _add(self, key: Hashable, check: ModelCheck, function: Function, args: tuple[Any, ...], budget: float) -> bool:
+        """An outline, if one is needed, may take `budget` microseconds."""
         # Nobody asked for machine code, so any fault is left for the plain call to report.
         with suppress(MaybeImpure, Exception), postponed_signals(), Switch("grad", False):
             from ..runtime.binding import Binding  # a short program never loads the compiler
@@ -154,10 +156,8 @@ class TrustedTraces:
             recording, outline = check.record(function, args), None
             if check.user_calls:
                 outline = check.outline(function, args)
-                is_slower = costs.OUTLINE_OPS + len(outline[0].ops) > costs.LAZY_RATIO * calls * len(
-                    recording.graph.ops
-                )
-                if is_slower or outline != check.outline(function, args):
+                cost = costs.OUTLINE_US + costs.OUTLINE_OP_US * len(outline[0].ops)
+                if cost > budget or outline != check.outline(function, args):
                     return False
             check.sealed(check.reach)
             trace = Trace(Binding(recording), check, outline)
