@@ -34,7 +34,7 @@ BFLOAT16_PACK_BYTES = 512 << 10  # each task rounds the other factor again, and 
 PANEL_BYTES, PACK_VECTORS = 4 * PACK_BYTES, 4  # the largest panel; rows of at most so many vectors need no packing
 L1_DOT_BYTES, L1_TILE_BYTES = L1_BYTES // 2, L1_BYTES // 4  # operands that stay in L1: of dot products, of one tile
 STREAMED_BYTES = 1 << 20  # a larger frozen weight is not in the L2 cache, so only its size matters to a single row
-POOLED_BYTES = 2 << 20  # a larger temporary is in no core's own cache, so it may reuse any dead memory
+SHARED_BYTES = 2 << 20  # a larger array is in no core's own cache, so it may reuse any dead memory, and is prefetched
 PADDED_FRACTION = 0.5  # of its padded copy that a result must fill, to be stored only there
 PACK_REUSE = 32  # uses of each element that pay for packing a factor which could be read where it is
 REPACK_REUSE = 512  # with this many uses, packing it again for each smaller task costs next to nothing
@@ -57,7 +57,7 @@ SPARSE = 4  # a scatter is sparse if its table has this many rows for each index
 
 # Winograd convolution
 WINOGRAD_SIDES = (4, 6)  # of an input tile; larger ones round too badly
-WINOGRAD_CHANNELS = 32  # in and out; with fewer, the products are too short to run at full speed
+WINOGRAD_CHANNELS = 16  # in and out, at least, to fill a vector
 WINOGRAD_PIXEL, WINOGRAD_FILTER = 14, 40  # multiply-adds that take as long as one transformed element of each kind
 WINOGRAD_SUBTOTALS = 4  # an image's transformed elements for each subtotal of its own, in a filter's gradient
 WINOGRAD_BLOCK = 64  # terms in a subtotal, so that the rounding error does not grow with the channels

@@ -82,6 +82,11 @@ def test_a_bad_pixel_or_tap_reaches_only_the_sums_that_hold_it(value):
                 np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
 
 
+def test_nan_everywhere_gives_nan_everywhere():
+    arrays = [np.full_like(x, np.nan) for x in normal((2, 2, 5, 6), (3, 2, 3, 3), (2, 3, 5, 6))]
+    assert all(np.isnan(x.numpy()).all() for x in mg.jit(with_gradients)(*arrays))
+
+
 def test_training_updates_the_filters_as_eager_does():
     x, start = normal((8, 4, 6, 7), (4, 4, 3, 3))
 

@@ -193,6 +193,7 @@ class KernelWriter(Evaluator):
                 tile = dict(reversed(tile.items()))  # hold the fewer operands in registers, and stream the others
             points = self.points(tile, kernel.vector)
             ahead = prefetch.for_panels(self, tile) or prefetch.for_epilogue(self, tile, len(points))
+            ahead = ahead or prefetch.for_columns(self, tile)
             self.finish_sums(tile, points, self.reduce(points, ahead))
         return []
 
@@ -200,10 +201,22 @@ class KernelWriter(Evaluator):
         """The guess in the lanes where it is finite, and the reduction in the others."""
         value = self.spread(self.value(guess, point), point)
         failed = self.masked((value - value).differs(0), point, False)
+        longest, *others = sorted(self.kernel.inner, key=lambda var: -var.size)
+        zero, term = value.like(0), self.kernel.term
+        assert term
+
+        def with_term(tile: Tile, totals: list[Register]) -> list[Register]:
+            here = point._replace(iterations=point.iterations | self.points(tile, None)[0].iterations)
+            return [totals[0] + self.spread(self.value(term, here), here)]
+
+        def unless_nan(tile: Tile, totals: list[Register]) -> list[Register]:
+            """A NaN total is final, so a run that has diverged stays quick."""
+            (total,) = totals
+            is_open = (failed & total.equals(total)).fold("or")
+            return [self.code.rarely(is_open, lambda: total + self.nest(others, {}, tile, with_term, [zero])[0], total)]
 
         def reduced() -> Register:
-            with self.branch():
-                return failed.choose(self.reduce([point])[0], value)
+            return failed.choose(self.nest([longest], {}, {}, unless_nan, [zero])[0], value)
 
         return self.code.rarely(failed.fold("or"), reduced, value)
 

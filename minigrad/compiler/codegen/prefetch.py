@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Callable
 
 from .. import costs
-from ..passes.tiling import unrolling
+from ..passes.tiling import stride, unrolling
 from ..passes.vectorize import is_scattered, is_streamed, reuse
-from .evaluator import Evaluator, Iteration, Tile
+from .evaluator import Evaluator, Iteration, Point, Tile
 
 
 def for_panels(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | None:
@@ -23,6 +23,23 @@ def for_panels(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | None:
     def at_each_iteration(inner: Tile) -> None:
         for point in writer.points(columns | inner, kernel.vector):
             code.prefetch(code.offset(writer.panel_address(panels, point), costs.PREFETCH_BYTES))
+
+    return at_each_iteration
+
+
+def for_columns(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | None:
+    """A weight's gradient sums down the columns of a large array, a line from each row. Prefetch the next tiles'."""
+    kernel = writer.kernel
+    if not kernel.packed or kernel.paired:
+        return None
+    factor, starts = kernel.unpacked, {var: start for var, (start, _) in tile.items()}
+    row_bytes = stride(factor, kernel.inner[-1]) * factor.dtype.itemsize
+    if factor.buffer.nbytes < costs.SHARED_BYTES or row_bytes < costs.LINE:
+        return None
+
+    def at_each_iteration(inner: Tile) -> None:
+        point = Point(starts | {var: start for var, (start, _) in inner.items()})
+        writer.code.prefetch(writer.code.offset(writer.address(factor, point), costs.LINE))
 
     return at_each_iteration
 

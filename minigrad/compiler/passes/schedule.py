@@ -102,7 +102,7 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
     gaps: dict[int, int] = {}  # where each free stretch starts and ends
 
     def is_pooled(buffer: Buffer) -> bool:
-        return buffer.nbytes > costs.POOLED_BYTES and buffer.copies == 1 and not buffer.bordered
+        return buffer.nbytes > costs.SHARED_BYTES and buffer.copies == 1 and not buffer.bordered
 
     def spares(buffer: Buffer) -> list[int]:
         return [] if buffer.bordered else dead[buffer.nbytes, buffer.cut, buffer.local]

@@ -118,8 +118,6 @@ def unrolling(kernel: Kernel, totals: int) -> tuple[dict[Var, int], int]:
 
     With too few totals, each would wait on its own last addition. With many, there is no register left to unroll into.
     """
-    if kernel.guess:  # it seldom runs
-        return {}, 1
     iterations = {var: -(-var.size // kernel.lanes) if var == kernel.along else var.size for var in kernel.inner}
     last, size = kernel.inner[-1], totals * max(1, len(kernel.reduction) - 2)
     copies = max(1, min(costs.BUSY_ACCUMULATORS // totals, iterations[last] // costs.TERMS_PER_COPY, costs.MAX_COPIES))
