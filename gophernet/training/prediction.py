@@ -49,12 +49,13 @@ def predict(model: Module, x: Any, batch_size: int | None = None, *, precision: 
 
 def predict_unchecked(model: Module, x: Any, batch_size: int | None = None) -> Any:
     """`predict` for rows that are known to be encoded."""
-    predictor = _predictor_of(model)
-    if type(x) is np.ndarray and batch_size is None:  # it may be one batch of a known shape
-        with predictor.lock:
-            output = predictor.traces.run(_key(model, x, None), model, [x], in_evaluation)
-        if output is not None:
-            return output.node.value if type(output) is mg.Tensor else mg.map_leaves(_new_values, output)
+    batch_size = None if batch_size is None else whole("batch_size", batch_size)
+    if type(x) is np.ndarray:
+        with (predictor := _predictor_of(model)).lock:
+            if (output := predictor.traces.run(_key(model, x, batch_size), model, [x], in_evaluation)) is not None:
+                return output.node.value if type(output) is mg.Tensor else mg.map_leaves(_new_values, output)
+            if x.ndim > 1 and (output := _padded_batches(model, predictor, x, batch_size)) is not None:
+                return output
     elif is_loader(x):
         if batch_size is not None:
             raise ValueError("A loader chooses its own batches. Leave out batch_size.")
@@ -64,6 +65,28 @@ def predict_unchecked(model: Module, x: Any, batch_size: int | None = None) -> A
         refuse_data_set(x)
     x = as_inputs("x", x, model)
     return _run(model, _cut(x, batch_size, check=not isinstance(x, np.ndarray) or x.ndim > 1))
+
+
+def _padded_batches(model: Module, predictor: "_Predictor", x: np.ndarray, batch_size: int | None) -> Any:
+    """Several batches' outputs. None unless the model has a trace of only our code, and keeps rows apart."""
+    size = batch_size or _default_size([x])
+    count, left = divmod(len(x), size)
+    if not (
+        count and (trace := predictor.traces.find_trusted(_key(model, x[:size], batch_size), model, in_evaluation))
+    ):
+        return None
+    if (may_pad := predictor.may_pad.get(trace)) is None:
+        with in_evaluation(model), mg.no_grad():
+            may_pad = predictor.may_pad[trace] = keeps_rows_apart(model, x[:size])
+    with suppress(IndexError):  # a layer explains a bad index better
+        if may_pad:
+            stacks = _scan(trace, [x[: count * size]], 0, count)
+            if left >= size * _PADDED_FRACTION:
+                stacks.append(_scan(trace, [x[-size:]], 0, 1)[0][:, -left:])
+            elif left:
+                stacks.append(predict_unchecked(model, x[-left:], batch_size)[None])
+            return _joined(stacks, 0)
+    return None
 
 
 def outputs_for(model: Module, x: Any) -> Any:
@@ -91,29 +114,25 @@ def _one_batch(rows: Any, check: bool) -> _Group:
 
 def _run(model: Module, groups: Iterable[_Group], expected: int = 1, may_trace: bool = True) -> Any:
     """The joined outputs of about `expected` batches."""
-    predictor, stacks, sizes, trace, whole_batch = _predictor_of(model), list[Any](), list[int](), None, None
+    predictor, stacks, sizes = _predictor_of(model), list[Any](), list[int]()
     with predictor.lock, in_evaluation(model) as modules, mg.no_grad():
         may_trace = may_trace and predictor.traces.is_allowed() and all(map(_may_be_traced, modules))
         repeats = predictor.expect(groups) if isinstance(groups, list) and not may_trace else expected
         for group in groups:
-            if whole_batch is None or not (new := _padded(model, trace, whole_batch, group.rows)):
-                new, trace = _stacks(model, modules, group, may_trace, repeats)
-            whole_batch = group.batch(0) if trace and isinstance(groups, list) and len(groups) > 1 else None
+            new, is_compiled = _stacks(model, modules, group, may_trace, repeats)
             stacks += new
             sizes += [group.size] * len(new)
         if not stacks:
             raise ValueError("The loader gave no batches, so there is nothing to predict.")
         if len(stacks) == group.batches == 1:
-            return mg.map_leaves(lambda x: x[0, ...] if trace else x[0, ...].copy(), stacks[0])
-        if len(stacks) == 1 and type(lone := stacks[0]) is np.ndarray and lone.ndim == 3 and lone.shape[1] == sizes[0]:
-            return _joined((lone,), 0)  # the usual case, a table
+            return mg.map_leaves(lambda x: x[0, ...] if is_compiled else x[0, ...].copy(), stacks[0])
         columns = list(zip(*map(mg.leaves_of, stacks), strict=True))
         axes = row_axes(model, group.batch(0), [[stack.shape[1:] for stack in column] for column in columns], sizes)
     return mg.with_leaves(stacks[0], map(_joined, columns, axes))
 
 
-def _stacks(model: Module, modules: list[Module], group: _Group, may_trace: bool, repeats: float) -> tuple[Any, Any]:
-    """A group's outputs, and the trace that gave the last. Each *stack* has a new first axis, which counts batches."""
+def _stacks(model: Module, modules: list[Module], group: _Group, may_trace: bool, repeats: float) -> tuple[Any, bool]:
+    """A group's outputs, and whether a trace gave the last. Each *stack* has a new first axis, which counts batches."""
     predictor, function, arrays = _predictor_of(model), partial(feed, model), mg.leaves_of(group.rows)
     may_trace = may_trace and all(x.size and x.dtype.isnative for x in arrays)
     layers, stacks, keeps_inputs = length_first_layers(modules, group.rows), list[Any](), True
@@ -122,7 +141,7 @@ def _stacks(model: Module, modules: list[Module], group: _Group, may_trace: bool
         key = _key(model, batch, group.batch_size)
         if may_trace and not unchecked and (trace := predictor.traces.find(key, function, (batch,))):
             with suppress(IndexError):  # a layer explains a bad index better
-                return stacks + _scan(trace, arrays, index, group.batches), trace
+                return stacks + _scan(trace, arrays, index, group.batches), True
             may_trace = False
         # The caller may refill its arrays, so the model gets copies until one is seen to be freed.
         given = copied(batch) if keeps_inputs else batch
@@ -140,7 +159,7 @@ def _stacks(model: Module, modules: list[Module], group: _Group, may_trace: bool
             references = [weakref.ref(array) for array in mg.leaves_of(given)]
             del given
             keeps_inputs = any(reference() is not None for reference in references)
-    return stacks, None
+    return stacks, False
 
 
 def _may_be_traced(module: Module) -> bool:
@@ -162,19 +181,7 @@ def _scan(trace: Any, arrays: list[np.ndarray], first: int, count: int) -> list[
     return mg.map_leaves(_new_values, stacks)
 
 
-def _padded(model: Module, trace: Any, whole_batch: Any, rows: Any) -> list[np.ndarray] | None:
-    """A shorter last batch's stack, from the `trace` of a whole batch, if filling it up changes nothing."""
-    if trace.outline or type(rows) is not np.ndarray or len(rows) < len(whole_batch) * _PADDED_FRACTION:
-        return None
-    if trace not in (may_pad := _predictor_of(model).may_pad):
-        may_pad[trace] = keeps_rows_apart(model, whole_batch)
-    if may_pad[trace]:
-        with suppress(IndexError):
-            return [x[:, : len(rows)] for x in _scan(trace, [np.concatenate([rows, whole_batch[len(rows) :]])], 0, 1)]
-    return None
-
-
-def _joined(stacks: tuple[np.ndarray, ...], axis: int) -> np.ndarray:
+def _joined(stacks: Iterable[np.ndarray], axis: int) -> np.ndarray:
     """Joins the outputs of all batches along their `axis`. A lone stack came from machine code, and needs no copy."""
     parts = [np.moveaxis(x, 0, axis) if axis else x for x in stacks]
     parts = [x.reshape(*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]) for x in parts]
@@ -189,20 +196,21 @@ def _predictor_of(model: Module) -> "_Predictor":
 
 def _cut(x: Any, batch_size: int | None, check: bool) -> list[_Group]:
     """The whole batches, and then any shorter one."""
-    size = None if batch_size is None else whole("batch_size", batch_size)
     if isinstance(x, np.ndarray) and x.ndim < 2:  # a lone vector may be one row
         return [_one_batch(x, check)._replace(batch_size=batch_size)]
     rows = count_rows("The inputs", x)
-    values = sum(array.size * (_VALUES_IN_A_TOKEN if array.dtype.kind == "i" else 1) for array in mg.leaves_of(x))
-    if size is None:
-        each = max(values // (rows or 1), 1)
-        size = max(min(_BATCH_ROWS, _BATCH_VALUES // each), min(_FEW_ROWS, _MOST_VALUES // each), 1)
-        size = 1 << size.bit_length() - 1  # a power of two fills whole tiles of a matrix product
+    size = batch_size or _default_size(mg.leaves_of(x))
     count, left = divmod(rows, size)
     if not (count and left):
         return [_Group(x, check, min(size, rows), count or 1, batch_size)]
     whole_batches = _Group(_slice(x, 0, rows - left), check, size, count, batch_size)
     return [whole_batches, _Group(_slice(x, rows - left, rows), check, left, 1, batch_size)]
+
+
+def _default_size(arrays: list[np.ndarray]) -> int:
+    each = sum(math.prod(x.shape[1:]) * (_VALUES_IN_A_TOKEN if x.dtype.kind == "i" else 1) for x in arrays) or 1
+    size = max(min(_BATCH_ROWS, _BATCH_VALUES // each), min(_FEW_ROWS, _MOST_VALUES // each), 1)
+    return 1 << size.bit_length() - 1  # a power of two fills whole tiles of a matrix product
 
 
 def _slice(x: Any, start: int, stop: int) -> Any:

@@ -120,12 +120,13 @@ def test_a_patched_method_runs_once_for_each_call(monkeypatch):
     assert len(calls) == 3
 
 
-def test_a_last_batch_is_padded():
-    model = network()
-    compiled(model, batch_size=4)
-    outputs, calls = with_runs(gn.Linear.forward, lambda: gn.predict(model, X[:10], batch_size=4))
-    assert not calls
-    np.testing.assert_allclose(outputs, plain(model, X[:10]), atol=1e-5)
+@pytest.mark.parametrize("rows", [32, 33, 34, 47])
+def test_a_last_batch_is_padded_unless_it_is_very_short(rows):
+    model, x = network(), np.random.default_rng(1).normal(size=(rows, 6))
+    compiled(model, x[:32], batch_size=16)
+    outputs, calls = with_runs(gn.BatchNorm1d.forward, lambda: gn.predict(model, x, batch_size=16))
+    assert calls == (rows == 33)
+    np.testing.assert_allclose(outputs, plain(model, x), atol=1e-5)
 
 
 def with_forward(layer, forward):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ..runtime.binding import Binding
 
 Function = Callable[..., Any]
+Mode = Callable[[Any], AbstractContextManager[Any]]
 
 
 class _Estimate(Hooks):
@@ -77,23 +78,27 @@ class TrustedTraces:
         """Not where ops are observed, or where NumPy was asked for, by `eagerly` or to raise its errors."""
         return bool(_threads.evaluator) and self._awake._may_be_lazy() and not (is_observed() or is_checking_purity())
 
-    def run(self, key: Hashable, model: Any, arrays: list[Any], mode: Callable[[Any], AbstractContextManager]) -> Any:
-        """The outputs, or None if any Python must run. `mode(model)` switches to the mode of the trace."""
+    def run(self, key: Hashable, model: Any, arrays: list[Any], mode: Mode) -> Any:
+        """The outputs, or None if any Python must run."""
+        with self._lock:
+            try:
+                return (trace := self.find_trusted(key, model, mode)) and trace.binding.call(arrays)
+            except IndexError:  # a layer explains a bad index better
+                return None
+
+    def find_trusted(self, key: Hashable, model: Any, mode: Mode) -> Trace | None:
+        """A trace that needs no Python, not even to put the model in the trace's mode, as `mode(model)` does."""
         trace = self._traces.get(key := (key, current.mode.precision))
         if trace is None or trace.outline or not self.is_allowed():
             return None
-        with self._lock:
-            if trace.unswitched is None or not trace.unswitched.holds():
-                (guards := Reach(lambda *_: None)).add_contents(model)
-                with mode(model):
-                    trace.unswitched = trace.check.sealed(guards) if trace.check.reach.holds() else None
-            if trace.unswitched is None or not trace.binding.connect():
-                self._traces.pop(key, None)
-                return None
-            try:
-                return trace.binding.call(arrays)
-            except IndexError:  # a layer explains a bad index better
-                return None
+        if trace.unswitched is None or not trace.unswitched.holds():
+            (guards := Reach(lambda *_: None)).add_contents(model)
+            with mode(model):
+                trace.unswitched = trace.check.sealed(guards) if trace.check.reach.holds() else None
+        if trace.unswitched and trace.binding.connect():
+            return trace
+        del self._traces[key]
+        return None
 
     def find(self, key: Hashable, function: Function, args: tuple[Any, ...]) -> Trace | None:
         """The trace that stands for `function(*args)`, and for calls like it until more of the user's code runs."""
