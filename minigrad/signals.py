@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 _NUMBERS = sorted(_signal.valid_signals())
@@ -15,7 +16,8 @@ _NUMBERS = sorted(_signal.valid_signals())
 
 def signal_handlers() -> dict[int, Callable[..., Any]]:
     """The handlers that are Python's to call, by their signals' numbers."""
-    return {number: x for number in _NUMBERS if callable(x := _signal.getsignal(number))}
+    found = [*map(_signal.getsignal, _NUMBERS)]
+    return dict(compress(zip(_NUMBERS, found, strict=True), map(callable, found)))
 
 
 def in_signal_handler() -> bool:

@@ -52,9 +52,9 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return mg.scoped(self, self._forward_with_hooks, args, kwargs)
+        return mg.scoped(self, self._forward_with_hooks if self._registered_hooks else self.forward, *args, **kwargs)
 
-    def _forward_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _forward_with_hooks(self, /, *args: Any, **kwargs: Any) -> Any:
         for hook in self._registered_hooks:
             if hook.before and (changed := hook.function(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
@@ -397,4 +397,5 @@ def name_parameters(members: list[tuple[Any, Any]]) -> None:
 
 def as_floats(x: Any, dtype: np.dtype) -> mg.Tensor:
     """A layer's input as a tensor of the layer's dtype."""
-    return mg.as_tensor(x).astype(dtype, copy=False)
+    x = mg.as_tensor(x)
+    return x if x.dtype is dtype else x.astype(dtype, copy=False)

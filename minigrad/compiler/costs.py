@@ -117,7 +117,7 @@ CYCLES_PER_SECOND = 3e9  # assumed until a step is timed
 MAX_NATIVE_SECONDS = 0.03  # the longest time in machine code, so that Ctrl-C gets through
 
 # Lazy evaluation. Times are rough microseconds on one core, and only decide when to compile.
-COMPILE_US, COMPILE_OP_US, ENTER_US = 50_000, 500, 30  # to compile a program, and each of its ops; to call it
+COMPILE_US, COMPILE_OP_US, ENTER_US = 50_000, 500, 70  # to compile a program, and each of its ops; to call it
 NUMPY_CALL_US, NUMPY_ELEMENT_US, NUMPY_EINSUM_US = 1.5, 0.0004, 30.0
 PENDING_NODE_US = 1.5  # to keep track of one pending op
 LARGE_SAVING_US = 80  # for each node. Beside that, keeping track of them costs so little that it never backs off

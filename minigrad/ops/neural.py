@@ -18,7 +18,8 @@ from .shapes import Axis, axes_of
 
 def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape (out, in) and a bias of shape (out,)."""
-    product = as_tensor(x) @ weight.T
+    weight = as_tensor(weight)  # `.T` would also note an alias, which nobody could assign to
+    product = as_tensor(x) @ apply(p.transpose, (weight,), {"axes": tuple(range(weight.ndim))[::-1]})
     return product if bias is None else product + bias
 
 

@@ -148,10 +148,10 @@ class LazyEvaluator(LazyBackend):
 
     def _may_be_lazy(self) -> bool:
         """Not during a back-off, nor if np.errstate or a warnings filter asks for errors, which only NumPy raises."""
-        if _error_settings.get() is not self.settings or warnings.filters[:1] != self.filters:
+        if _error_settings.get() is not self.settings or warnings.filters != self.filters:
             raising = [kind for action, _, kind, _, _ in warnings.filters if action == "error"]
             may_raise = not {*np.geterr().values()} <= {"warn", "ignore"}
-            self.settings, self.filters = _error_settings.get(), warnings.filters[:1]
+            self.settings, self.filters = _error_settings.get(), [*warnings.filters]
             self.strict = may_raise or issubclass(RuntimeWarning, tuple(raising))
         return not (self.strict or self.eager_steps)
 

@@ -25,6 +25,7 @@ class Signature:
     ops: float = 1  # how many ops the compiler gets for it
     bytes: int = 0  # for a backward pass, of all the values in its graph
     op: Any = None  # the primitive, if it is just one
+    function: Any = None  # that with its settings, unless they hold a loop's body, which refers to its layers
     numbers: tuple[tuple[int, Any], ...] = ()  # the operands that are run-time numbers, each with its `like`
     parts: Sequence[tuple[Signature, Callable[..., Any]]] = ()  # how to take each of several results
     layout: Sequence[Any] = ()  # for each further argument of an update, the names of its settings; None for a tensor

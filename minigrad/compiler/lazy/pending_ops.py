@@ -63,7 +63,7 @@ def _hashable(params: dict[str, Any]) -> Hashable:
 def pending_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any]) -> Pending | None:
     """The node that `compute` would make, without its value. None if the op must run now."""
     inputs, wanted = [], False
-    key: list[Any] = [op, _hashable(params)] if params else [op]
+    key: list[Any] = [op, _hashable(params)] if op is loop_op else [op, *params.items()]
     for x in operands:
         if isinstance(x, Tensor):
             node = x.node  # unless it is pending, read its value now, or a compiled function may overwrite it
@@ -89,7 +89,7 @@ def pending_op(op: p.Primitive, operands: tuple[Any, ...], params: dict[str, Any
     for position, like in signature.numbers:
         inputs[position].like = like
     mode, sources = current.mode, tuple(inputs)
-    thunk = signature, functools.partial(op, **params) if params else op, sources
+    thunk = signature, signature.function or functools.partial(op, **params), sources
     if wanted and mode.grad and op.rules:
         return Pending(thunk, True, op, sources, params, mode.scope)
     lineage = constant_node(None, op, sources, params, mode.scope) if mode.grad and not wanted else None
@@ -116,7 +116,9 @@ def _new_signature(op: p.Primitive, operands: tuple[Any, ...], params: dict[str,
     elements = 0 if op in VIEWS else like.size + sum(sizes)
     call = costs.NUMPY_CALL_US + (costs.NUMPY_EINSUM_US if op is p.einsum else 0)
     signature = Signature(like, call + costs.NUMPY_ELEMENT_US * elements - costs.PENDING_NODE_US, op=op)
-    if op is loop_op:
+    if op is not loop_op:
+        signature.function = functools.partial(op, **params)
+    else:
         signature.ops = len(params["body"].instructions)
         signature.saving += signature.ops * params["length"] * costs.PENDING_NODE_US
     numbers = {i: typed_number(x, operands, like.dtype) for i, x in enumerate(operands) if not isinstance(x, Tensor)}
