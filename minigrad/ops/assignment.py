@@ -149,9 +149,10 @@ def update(rule: Callable[..., Sequence[Any]], targets: Sequence[Tensor], *other
     whenever the key is equal. `others` must then be tensors, or `SimpleNamespace`s of floats.
     """
     observer = current.mode.observer
-    is_plain = key is not None and not [x for x in targets if x.node.op or x.origin or type(x) is Data]
-    if isinstance(observer, LazyBackend) and is_plain and observer.update(rule, key, targets, others):
-        return
+    if key is not None and isinstance(observer, LazyBackend):
+        is_plain = not [x for x in targets if x.node.op or x.origin or type(x) is Data]
+        if is_plain and observer.update(rule, key, targets, others):
+            return
     if isinstance(observer, Observer):
         with no_grad():
             results = [as_tensor(result).detach() for result in rule(*targets, *others)]
