@@ -120,6 +120,7 @@ MAX_NATIVE_SECONDS = 0.03  # the longest time in machine code, so that Ctrl-C ge
 COMPILE_US, COMPILE_OP_US, ENTER_US = 50_000, 500, 70  # to compile a program, and each of its ops; to call it
 NUMPY_CALL_US, NUMPY_ELEMENT_US, NUMPY_EINSUM_US = 1.5, 0.0004, 30.0
 PENDING_NODE_US = 1.5  # to keep track of one pending op
+LOOP_OP_US = 4.0  # for NumPy to run one op of a loop's body, besides the elements of its two operands and result
 LARGE_SAVING_US = 80  # a subgraph that would save this much for each node is kept lazy until it is compiled
 BACKWARD_OPS = 2.5  # in a backward pass, for each forward op
 LAZY_ELEMENTS = 16_384  # an op on this many is lazy even if it depends on no parameter

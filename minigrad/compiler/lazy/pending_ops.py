@@ -120,7 +120,8 @@ def _new_signature(op: p.Primitive, operands: tuple[Any, ...], params: dict[str,
         signature.function = functools.partial(op, **params)
     else:
         signature.ops = len(params["body"].instructions)
-        signature.saving += signature.ops * params["length"] * costs.PENDING_NODE_US
+        row = max((x.size for x in params["body"].samples), default=0)
+        signature.saving += signature.ops * params["length"] * (costs.LOOP_OP_US + 3 * costs.NUMPY_ELEMENT_US * row)
     numbers = {i: typed_number(x, operands, like.dtype) for i, x in enumerate(operands) if not isinstance(x, Tensor)}
     if any(x.dtype.kind != "f" for x in numbers.values()):  # whether a whole number fits depends on its value
         return _intern(key, signature)
