@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from .hooks.modes import Switch, is_tracing
+from .hooks.modes import Switch, is_observed, is_tracing
 from .ops.elementwise import cos, floats, log, sqrt
 from .ops.sequences import argsort
 from .tensor import Tensor, as_tensor
 
 _GOLDEN = 0x9E3779B97F4A7C15
 _MODULUS = 1 << 64
+_SMALL_DRAW = 16_384  # numbers. Fewer are never evaluated lazily, so plain arrays spare the cost of thirty tensors
 
 
 class _Stream(threading.local):
@@ -59,18 +60,20 @@ def splitmix64(count: int) -> np.ndarray:
     return _mix64(np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)
 
 
-def _next_key() -> Tensor:
+def _next_key(as_array: bool = False) -> Any:
     _stream.counter += _GOLDEN
-    return _mix64(_stream.counter)
+    return _mix64(_stream.counter.numpy() if as_array else _stream.counter)
 
 
 def _uniform24(shape: tuple[int, ...], dtype: Any) -> Tensor:
     """Uniform in [0, 1), in steps of 2⁻²⁴. The hash is MurmurHash3's last stage, with the key mixed in twice."""
-    key = _next_key().reshape(())
+    on_arrays = bool(shape) and math.prod(shape) < _SMALL_DRAW and not is_observed()
+    key = _next_key(on_arrays).reshape(())
     x = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape) * np.uint32(_GOLDEN >> 32) + key.astype(np.uint32)
     x = (x ^ (x >> 16)) * 0x85EBCA6B + (key >> 32).astype(np.uint32)
     x = (x ^ (x >> 13)) * 0xC2B2AE35
-    return ((x ^ (x >> 16)) >> 8).astype(np.int32).astype(dtype) * 2.0**-24
+    x = ((x ^ (x >> 16)) >> 8).astype(np.int32).astype(dtype) * 2.0**-24
+    return Tensor(x, copy=False) if on_arrays else x
 
 
 def _shape(name: str, size: Any, *params: Any) -> tuple[int, ...]:

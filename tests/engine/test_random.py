@@ -81,3 +81,16 @@ def test_the_stream_restarts_and_resumes():
     state, following = mg.random.get_state(), mg.random.generator().random()
     mg.random.set_state(state)
     assert mg.random.generator().random() == following
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("size", [(), (0,), (1,), (3, 5)])
+def test_a_small_draw_has_the_same_bits_on_arrays_as_on_tensors(size, dtype, monkeypatch):
+    def draw():
+        mg.seed(3)
+        x = mg.random.uniform(size=size, dtype=dtype)
+        return x.shape, x.dtype, x.numpy().tobytes(), mg.random.get_state()
+
+    on_arrays = draw()
+    monkeypatch.setattr(mg.random, "_SMALL_DRAW", 0)
+    assert draw() == on_arrays

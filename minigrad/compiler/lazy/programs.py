@@ -90,7 +90,8 @@ class CompiledSubgraph:
                 elif type(holder.node) is not Node or holder.node.value is not leaf.value:
                     holder.node = Node(leaf.value)
             moving = [(x, copy) for i, copy in self.copies.items() if isinstance(x := leaves[i], Pending) and x.backing]
-            leaf = leaves = None
+            leaf = None  # nothing here may keep an earlier state alive
+            del leaves
             self._release(graph, moving)
             self.binding.connect()
             for at, result in zip(self.computed, self.binding.call(arrays), strict=True):
@@ -98,17 +99,17 @@ class CompiledSubgraph:
                     outputs[at].result = result.node.value
             for output, i in self.updates.items():
                 outputs[output].backing = holders[i].node
-            for old, copy in moving:
-                old.saved = copy.node
+            for weight, copy in moving:
+                weight.saved = copy.node
 
     def _release(self, graph: Subgraph, moving: list[tuple[Pending, Tensor]]) -> None:
         """The run overwrites its state. Any that a graph or a tensor can still reach must first be copied."""
         leaves, lock = graph.leaves, self.lock
         earlier = [weakref.ref(x) for i in self.updates.values() if isinstance(x := leaves[i], Pending)]
         earlier, self.copied = earlier + self.copied, []
-        for old, _ in moving:
-            old.lock, old.backing = lock, None
-            self.copied.append(weakref.ref(old))
+        for weight, _ in moving:
+            weight.lock, weight.backing = lock, None
+            self.copied.append(weakref.ref(weight))
         for node in graph.outputs:
             node.lock, node.replaces, node.thunk = lock, None, None
         for output in self.updates:
