@@ -105,7 +105,7 @@ class CompiledSubgraph:
     def _release(self, graph: Subgraph, moving: list[tuple[Pending, Tensor]]) -> None:
         """The run overwrites its state. Any that a graph or a tensor can still reach must first be copied."""
         leaves, lock = graph.leaves, self.lock
-        earlier = [weakref.ref(x) for i in self.updates.values() if isinstance(x := leaves[i], Pending)]
+        earlier = [weakref.ref(leaves[i]) for i in self.updates.values() if isinstance(leaves[i], Pending)]
         earlier, self.copied = earlier + self.copied, []
         for weight, _ in moving:
             weight.lock, weight.backing = lock, None

@@ -15,6 +15,7 @@ import minigrad as mg
 from minigrad.compiler import costs
 from minigrad.compiler.lazy import evaluator
 from minigrad.compiler.lazy.pending import Pending
+from minigrad.compiler.runtime.binding import Resident
 
 from ...engine.checks import assert_same, normal
 from .forcing import forced
@@ -188,6 +189,15 @@ def test_pending_work_holds_little_more_than_eager_work(work, monkeypatch):
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
     assert peaks[1] < peaks[0] + 2 * costs.MAX_PENDING_BYTES
+
+
+def test_in_a_steady_loop_python_copies_no_weight_or_state(monkeypatch):
+    with forced():
+        loop = Loop()
+        loop.optimizer = gn.Adam(loop.model.parameters())
+        loop.train(3)
+        monkeypatch.setattr(Resident, "keep", lambda _: pytest.fail("It was copied."))
+        assert np.isfinite(loop.train(3).weight.grad.numpy()).all()
 
 
 def test_a_detached_loss_lets_go_of_its_graph():
