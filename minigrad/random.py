@@ -72,7 +72,8 @@ def _uniform24(shape: tuple[int, ...], dtype: Any) -> Tensor:
     x = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape) * np.uint32(_GOLDEN >> 32) + key.astype(np.uint32)
     x = (x ^ (x >> 16)) * 0x85EBCA6B + (key >> 32).astype(np.uint32)
     x = (x ^ (x >> 13)) * 0xC2B2AE35
-    x = ((x ^ (x >> 16)) >> 8).astype(np.int32).astype(dtype) * 2.0**-24
+    bits = 11 if np.dtype(dtype) == np.float16 else 24  # float16 holds no more
+    x = ((x ^ (x >> 16)) >> (32 - bits)).astype(np.int32).astype(dtype) * 2.0**-bits
     return Tensor(x, copy=False) if on_arrays else x
 
 

@@ -94,3 +94,10 @@ def test_a_small_draw_has_the_same_bits_on_arrays_as_on_tensors(size, dtype, mon
     on_arrays = draw()
     monkeypatch.setattr(mg.random, "_SMALL_DRAW", 0)
     assert draw() == on_arrays
+
+
+def test_float16_draws_follow_their_distributions():
+    mg.seed(0)
+    uniform, normal = (draw(size=4000, dtype=np.float16).numpy() for draw in (mg.random.uniform, mg.random.normal))
+    assert uniform.min() >= 0 and uniform.max() < 1 and abs(uniform.mean() - 0.5) < 0.02
+    assert abs(normal.std(dtype=float) - 1) < 0.05
