@@ -119,3 +119,20 @@ def test_a_result_has_the_same_bits_wherever_it_is_used_and_on_any_number_of_thr
     executable.compile_graph.cache_clear()
     for one, two in zip(mg.jit(results)(*arrays), on_two, strict=True):
         np.testing.assert_array_equal(one.numpy(), two.numpy())
+
+
+def test_arrays_inside_a_chain_hold_one_task_and_give_the_same_bits_serially(monkeypatch):
+    monkeypatch.setattr(costs, "TASK_CYCLES", 1000)
+    x, w = normal((11, 16, 12, 12), (16, 16, 3, 3), dtype=np.float32)
+
+    def peaks(x, w):
+        return convolve(mg.relu(convolve(x, w)), w).max((2, 3))
+
+    plans, make_plan = [], executable.make_plan
+    monkeypatch.setattr(executable, "make_plan", lambda *args: plans.append(make_plan(*args)) or plans[-1])
+    fast = mg.jit(peaks)
+    in_parallel = fast(x, w).numpy()
+    assert any(buffer.local for kernel in plans[0].kernels for buffer in kernel.buffers)
+    np.testing.assert_allclose(in_parallel, peaks(x, w).numpy(), rtol=1e-4)
+    with threads.pool(2).taken:
+        np.testing.assert_array_equal(fast(x[::-1].copy(), w).numpy()[::-1], in_parallel)

@@ -27,3 +27,9 @@ def test_the_second_derivative_of_a_line_is_still_zero():
     x = mg.Tensor(np.ones((3, 2)), requires_grad=True)
     slopes = mg.gradients(gn.Linear(2, 1)(x).sum(), x, create_graph=True)
     assert_array_equal(mg.gradients(slopes.sum(), x), np.zeros((3, 2)))
+
+
+def test_batch_norm_has_the_right_second_derivative():
+    layer = gn.BatchNorm2d(2, track_running_stats=False, dtype=np.float64)
+    x = np.random.default_rng(0).normal(size=(3, 2, 2, 2))
+    assert mg.gradcheck(lambda x: mg.sin(layer(x) + 1), x, order=2)

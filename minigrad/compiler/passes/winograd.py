@@ -26,8 +26,8 @@ WINDOWS, FILTERS, RESULT = "nchwij", "ocij", "nohw"
 
 
 def simplify_with_winograd(graph: Graph, bfloat16: bool) -> tuple[Graph, dict[int, int]]:
-    """The method stays in float32, and its arrays are larger, so it must gain far more over a sum in bfloat16."""
-    gain = costs.WINOGRAD_GAIN * (4 if bfloat16 else 1)
+    """The method stays in float32, so it must gain twice as much over a direct sum in bfloat16."""
+    gain = costs.WINOGRAD_GAIN * (2 if bfloat16 else 1)
     ops = tuple(_as_convolution(graph.ops, op, gain) or op for op in graph.ops)
     return simplify(graph._replace(ops=ops), _Winograd())
 
