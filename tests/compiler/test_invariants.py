@@ -134,3 +134,28 @@ def test_a_weight_that_keeps_changing_is_no_longer_taken_as_frozen(setups, rows)
         np.testing.assert_array_equal(forward(x).numpy(), x @ (w + step).T + offset)
     assert calls.item() == 40
     assert len(setups) == (0 if rows == 1 else 19)
+
+
+def test_a_weight_that_several_products_read_is_packed_once():
+    generator = np.random.default_rng(0)
+    x, w = (generator.normal(size=shape) / 16 for shape in [(3, 256), (256, 256)])
+    weight = mg.Tensor(w)
+
+    def forward(x):
+        return mg.linear(mg.tanh(mg.linear(mg.tanh(mg.linear(x, weight)), weight)), weight)
+
+    assert mg.stages(forward, x).buffers.count("packed_") == 1
+    np.testing.assert_allclose(mg.jit(forward)(x).numpy(), np.tanh(np.tanh(x @ w.T) @ w.T) @ w.T, atol=1e-12)
+
+
+def test_overlapping_windows_of_frozen_state_are_not_taken_for_a_large_weight(setups):
+    generator = np.random.default_rng(0)
+    values, filters = generator.normal(size=2000), generator.normal(size=(3, 200))
+    signal = mg.Tensor(values)
+    expected = [np.correlate(values, taps) for taps in filters]
+    np.testing.assert_allclose(
+        mg.jit(lambda w: mg.einsum("ti,oi->ot", mg.windows(signal, (200,), (1,)), w))(filters).numpy(),
+        expected,
+        atol=1e-9,
+    )
+    assert not setups

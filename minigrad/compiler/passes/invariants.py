@@ -41,7 +41,7 @@ def worth_folding(invariant: list[Kernel]) -> list[Kernel]:
 
 def split_off_packing(kernels: list[Kernel]) -> list[Kernel]:
     """Kernels that pack the frozen factors. The products, whose tiles must be final, then read those copies."""
-    found = []
+    found: dict[object, Kernel] = {}  # products that pack a weight alike share one copy
     for kernel in with_bodies(kernels):
         factor, vector = kernel.packed, kernel.vector
         if not (factor and vector and is_prepackable(factor)):
@@ -52,10 +52,9 @@ def split_off_packing(kernels: list[Kernel]) -> list[Kernel]:
         packer = Kernel([*kernel.batch_loops, vector], stores, depth, vector=vector, lanes=kernel.lanes)
         packer.tile, packer.packed = {vector: kernel.tile[vector]}, factor
         packer.paired, packer.widens = kernel.paired, kernel.widens
-        found.append(packer)
-        kernel.read_from(factor, panels)
+        kernel.read_from(factor, found.setdefault((factor.buffer, packer.pattern()), packer).stores[0].buffer)
         kernel.prepacked = True
-    return found
+    return list(found.values())
 
 
 def written(kernels: list[Kernel]) -> dict[Buffer, None]:

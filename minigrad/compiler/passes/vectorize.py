@@ -148,9 +148,9 @@ def can_pack(kernel: Kernel, factor: Expr, vector: Var | None) -> bool:
 
 
 def is_prepackable(factor: Expr) -> bool:
-    """Would its packed copy be the same at every call?"""
-    large = volume(factor.vars) * factor.dtype.itemsize > costs.BORROWED_BYTES
-    return large and factor.buffer.frozen and not loaded_places(factor.index)
+    """Would its packed copy be the same at every call, and no larger than it, as that of overlapping windows is?"""
+    fits = costs.BORROWED_BYTES / factor.dtype.itemsize < volume(factor.vars) <= math.prod(factor.buffer.shape)
+    return fits and factor.buffer.frozen and not loaded_places(factor.index)
 
 
 def is_streamed(factor: Expr) -> bool:
