@@ -1,6 +1,7 @@
 """The check that `jit` makes at each call sees every change, in short containers and in long ones."""
 
 import gc
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -16,7 +17,7 @@ def guards(*things):
     return reach
 
 
-@pytest.mark.parametrize("length", [0, 1, 2, 24, 25, 100])
+@pytest.mark.parametrize("length", [0, 1, 2, 100, 299, 300, 700])
 def test_each_item_and_each_length_counts(length):
     lists = [[float(i) for i in range(length)] for _ in range(3)]
     reach = guards(*lists)
@@ -33,6 +34,32 @@ def test_each_item_and_each_length_counts(length):
             assert not reach.holds()
             items.append(last)
         assert reach.holds()
+
+
+def test_many_small_objects_are_all_guarded_in_little_memory():
+    class Row:
+        pass
+
+    class Other:
+        pass
+
+    rows = [Row() for _ in range(3000)]
+    for row in rows:
+        row.label = 0
+    reach = Reach(lambda *_: None)
+    reach.add([("", "", rows)] + [("", "", row) for row in rows])
+    tracemalloc.start()
+    try:
+        assert reach.holds()
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+    for row in rows[::37]:
+        for name, new, old in ("label", 1, 0), ("__class__", Other, Row):
+            setattr(row, name, new)
+            assert not reach.holds()
+            setattr(row, name, old)
+    assert reach.holds()
 
 
 def test_an_equal_number_is_adopted_only_where_it_was_put():
