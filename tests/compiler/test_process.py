@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -221,5 +222,17 @@ def test_workers_are_kept_off_the_callers_core_and_the_caller_stays_free(monkeyp
     for core in min(allowed), max(allowed):
         monkeypatch.setattr(threads, "_current_core", lambda core=core: core)
         pool._wake()
-        assert os.sched_getaffinity(pool.workers[0].native_id) == allowed - {core}
+        assert os.sched_getaffinity(pool.worker_ids[0]) == allowed - {core}
         assert os.sched_getaffinity(0) == allowed
+
+
+@linux
+@several_cores
+def test_green_threads_do_not_narrow_the_callers_affinity(monkeypatch):
+    allowed, caller = os.sched_getaffinity(0), threading.get_native_id()
+    monkeypatch.setattr(threading.Thread, "native_id", caller)  # as under gevent
+    try:
+        threads.Pool(2)._wake()
+        assert os.sched_getaffinity(0) == allowed
+    finally:
+        os.sched_setaffinity(0, allowed)

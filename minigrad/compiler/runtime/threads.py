@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
 
 import loky
 import numpy as np
@@ -47,10 +46,11 @@ class Pool:
         self.library = native.Library(*native.machine_code(task_queues.queues_text(target), target), target)
         self.address, self.dispatch = self.words.ctypes.data, self.library.address("dispatch")
         self.taken, self.wanted = threading.Lock(), threading.Event()
-        self.avoided_core = -1
-        self.workers = [threading.Thread(None, self._work, WORKER, (i,), daemon=True) for i in range(1, threads)]
-        for worker in self.workers:
-            worker.start()
+        self.avoided_core, self.worker_ids = -1, list[int]()
+        for thread in range(1, threads):
+            (worker := threading.Thread(target=self._work, args=(thread,), name=WORKER, daemon=True)).start()
+            if worker.native_id and worker.native_id != threading.get_native_id():  # under gevent it is the caller
+                self.worker_ids.append(worker.native_id)
 
     def _work(self, thread: int) -> None:
         serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self.library.address("serve"))
@@ -65,8 +65,8 @@ class Pool:
         if sys.platform == "linux" and (core := _current_core()) != self.avoided_core:
             self.avoided_core = core
             with suppress(OSError):  # there may be no other core, or a sandbox may forbid it
-                for worker in self.workers:
-                    os.sched_setaffinity(cast(int, worker.native_id), os.sched_getaffinity(0) - {core})
+                for worker in self.worker_ids:
+                    os.sched_setaffinity(worker, os.sched_getaffinity(0) - {core})
         self.wanted.set()
 
     def run(self, entry: Callable[..., int], *args: int) -> int:
