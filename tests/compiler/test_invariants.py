@@ -1,5 +1,7 @@
 """Work on state that a program does not assign runs only after that state has changed."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -159,3 +161,23 @@ def test_overlapping_windows_of_frozen_state_are_not_taken_for_a_large_weight(se
         atol=1e-9,
     )
     assert not setups
+
+
+def test_ctrl_c_while_a_weight_is_unfrozen_leaves_the_function_working(monkeypatch):
+    x, w = np.ones((8, 600), "f"), np.ones((500, 600), "f")
+    weight, offset, view = mg.Tensor(w), np.arange(500, dtype="f"), binding._view
+    forward = mg.jit(lambda x: mg.linear(x, weight) + offset)
+    forward(x)
+
+    def interrupted(memory, at, buffer):
+        if buffer.role == "constant":
+            signal.raise_signal(signal.SIGINT)
+        return view(memory, at, buffer)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(binding, "_view", interrupted)
+        for step in range(40):
+            weight.assign(w + step)
+            forward(x)
+    weight.assign(w)
+    np.testing.assert_array_equal(forward(x).numpy(), x @ w.T + offset)

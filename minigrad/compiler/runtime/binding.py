@@ -12,6 +12,7 @@ import numpy as np
 from ...autograd import GradCell, Node
 from ...graph import Recording, Result
 from ...primitives import Primitive
+from ...signals import postponed_signals
 from ...tensor import Tensor, wrap
 from ...transforms.pytrees import map_leaves
 from .. import costs
@@ -19,7 +20,7 @@ from ..codegen.entry_points import CUTOFF, DISPATCH, POOL, STREAMS
 from ..kernels import Buffer
 from ..pipeline import prepare
 from . import threads
-from .executable import compile_graph, machine
+from .executable import Executable, compile_graph, machine
 from .tuner import SERIAL
 
 
@@ -111,12 +112,10 @@ class Binding:
         self.carries_grads = recording.carries_grads
         self.returned, self.empty_grads = recording.returned, recording.empty_grads
         self.final_grads = recording.final_grads
-        self._load(recording.values, folding=True)
+        self._load(compile_graph(self.graph, *self.machine, True), recording.values)
 
-    def _load(self, values: dict[int, Any], folding: bool) -> None:
-        self.program = compile_graph(self.graph, *self.machine, folding)
-        plan = self.program.plan
-        self.arena = self.program.new_arena()
+    def _load(self, program: Executable, values: dict[int, Any]) -> None:
+        self.program, self.arena, plan = program, program.new_arena(), program.plan
         self.words, self.address = self.arena.view(np.int64), self.arena.ctypes.data
         self.threads = plan.threads
         self.constants = {at: _view(self.arena, x.offset, x) for at, x in plan.placed if x.role == "constant"}
@@ -212,8 +211,10 @@ class Binding:
 
     def call(self, arrays: list[Any]) -> Any:
         if self.folds_left < 0 and self.program.plan.freezes_weights:  # other code is training them
-            self._load(self.constants, folding=False)
-            self.connect()
+            unfolded = compile_graph(self.graph, *self.machine, False)
+            with postponed_signals(interrupt=True):  # or Ctrl-C could leave one program with the other's memory
+                self._load(unfolded, self.constants)
+                self.connect()
         for i, home in self.copied:
             home[...] = arrays[i]
         for i, word in self.borrowed:
