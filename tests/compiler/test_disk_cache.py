@@ -1,5 +1,6 @@
 """The cache of machine code may save a compile, and may do nothing else."""
 
+import hashlib
 import math
 import os
 import shutil
@@ -113,6 +114,23 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(folder, monkeyp
         disk_cache.cached(key, lambda: bytes(1000))
     assert [len(disk_cache.cached(key, bytes)) for key in "acb"] == [1000, 1000, 0]
     assert (folder / "mine.code").exists()
+
+
+def test_small_entries_seldom_trim_the_cache_and_yet_it_stays_near_its_limit(folder, monkeypatch):
+    limit, sizes, trim = 64_000, [], disk_cache._trim
+
+    def measure(folder):
+        sizes.append(sum(path.stat().st_size for path in folder.iterdir()))
+        trim(folder)
+
+    monkeypatch.setattr(costs, "CACHE_BYTES", limit)
+    monkeypatch.setattr(disk_cache, "_trim", measure)
+    monkeypatch.setattr(disk_cache, "_COMPILER", hashlib.sha256())  # the same digests, whatever the source
+    for key in range(400):
+        disk_cache.cached(str(key), lambda: bytes(500))
+    assert len(sizes) < 80  # one write in eight is expected to trim
+    measure(folder)
+    assert limit < max(sizes) < 1.5 * limit
 
 
 def test_processes_that_fill_the_cache_at_once_leave_one_sound_entry(folder):

@@ -39,6 +39,7 @@ def cached(key: str, make: Callable[[], bytes]) -> bytes:
     content = make()
     with contextlib.suppress(OSError):
         _write(path, _digest(path.name.encode() + content) + content)
+        # Trim with a chance in proportion to the entry's size. A count would start afresh in each short process.
         if int(path.stem, 16) % (costs.CACHE_BYTES // costs.CACHE_TRIMS) < len(content):  # a digest is a random number
             _trim(folder)
     return content
