@@ -8,7 +8,7 @@ import numpy as np
 
 from gophernet.wording import count_of, option
 
-from .encode.embedding import Embedder
+from .encode.text.embedding import Embedder
 from .read.table import Table
 from .sources import Source
 from .splitting import hold_out, hold_out_latest

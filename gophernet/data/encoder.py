@@ -13,13 +13,13 @@ import numpy as np
 from gophernet.wording import count_of, listing, quote
 
 from . import old_formats
-from .encode.embedding import Arrays, Build
 from .encode.features import Category, Number, Target
 from .encode.fitting import with_percent_rule
 from .encode.matching import ExpectedColumns
 from .encode.preprocessors import Block, Columns
 from .encode.stored_form import FORMAT, StoredEncoder
-from .encode.text import Text
+from .encode.text.embedding import Arrays, Build
+from .encode.text.feature import Text
 from .encode.tokens import Tokens
 from .infer.roles import Roles
 from .listed import read_listed

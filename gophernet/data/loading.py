@@ -15,8 +15,8 @@ from gophernet.wording import listing
 
 from .builtin import datasets
 from .contents import Contents
-from .encode.embedding import Embedder
 from .encode.preprocessors import Block
+from .encode.text.embedding import Embedder
 from .encoder import Encoder
 from .listed import read_listed
 from .pictures.folders import PhotoReading, is_picture_folder, read_picture_folder

@@ -14,9 +14,9 @@ from gophernet.wording import count_of, option
 from . import old_formats
 from .contents import Contents
 from .encode.describing import describe
-from .encode.embedding import Embedder
 from .encode.features import Category
 from .encode.fitting import fit_block, fit_columns, fit_target, read_target
+from .encode.text.embedding import Embedder
 from .encoder import Encoder
 from .grouping import cell_values, copies_among, group_rows, has_many_texts, in_known_group, other_tests
 from .infer.column_kinds import WORDS

@@ -106,7 +106,7 @@ def cnn_folder():
 
     from gophernet.data import datasets
 
-    from ..data.rendering import KINDS, render
+    from ..data.pictures.rendering import KINDS, render
 
     x, y, x_test, y_test = datasets.load("mnist")
     rng = np.random.default_rng(0)

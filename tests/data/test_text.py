@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from gophernet.data import load_problem
-from gophernet.data.encode.text_model import Design, Objective, _minimise
+from gophernet.data.encode.text.linear_model import Design, Objective, _minimise
 from gophernet.experiments.ensemble.folds import Folds
 from gophernet.experiments.ensemble.linear import baseline
 

@@ -16,7 +16,7 @@ import gophernet as gn
 import minigrad as mg
 from gophernet import storage
 from gophernet.data import Encoder, load_problem
-from gophernet.data.encode.embedding import Embedder
+from gophernet.data.encode.text.embedding import Embedder
 from gophernet.experiments.learning import train_run
 from gophernet.experiments.recipes import PRESETS
 from gophernet.experiments.runs import Run

@@ -11,7 +11,7 @@ from gophernet.wording import count_of, figure, listing, option
 from .datetimes import Datetime
 from .features import Category, Number
 from .preprocessors import Block, Columns
-from .text import Text
+from .text.feature import Text
 from .tokens import Tokens
 
 

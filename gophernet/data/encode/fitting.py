@@ -14,10 +14,10 @@ from gophernet.schema import Pair
 from gophernet.wording import listing, option
 
 from .datetimes import Datetime
-from .embedding import Embedder
 from .features import MISSING, Category, Number, Target, check_known, positions_in
 from .preprocessors import Block, Columns, Feature, complete_block
-from .text import Text
+from .text.embedding import Embedder
+from .text.feature import Text
 from .tokens import Tokens, regression_targets
 
 _MIN_GAPS_FOR_INDICATOR = 5

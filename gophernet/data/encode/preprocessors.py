@@ -19,7 +19,7 @@ from gophernet.wording import count_of, figure, listing
 
 from .datetimes import Datetime
 from .features import MISSING, Category, Number, Scale, Stored
-from .text import Text
+from .text.feature import Text
 from .tokens import Tokens
 
 # The darkest pixel in the published files of the sets that are trained on in 0–1.

@@ -9,9 +9,9 @@ from gophernet.data.read.notation import Notation
 from gophernet.data.read.unpacking import WESTERN
 from gophernet.schema import restore
 
-from .embedding import Arrays, Build, Embedder
 from .features import Target
 from .preprocessors import Block, Feature
+from .text.embedding import Arrays, Build, Embedder
 
 FORMAT = 3
 

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from gophernet import storage
-from gophernet.data.encode.embedding import Arrays, Embedder, Encode
+from gophernet.data.encode.text.embedding import Arrays, Embedder, Encode
 from gophernet.wording import option
 
 _HEADER = "header"  # JSON, as bytes: with the tokenizer it is too long for the header that every listing reads

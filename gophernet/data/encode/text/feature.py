@@ -5,16 +5,16 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from gophernet.data.encode.features import Derived, Unscaled
+from gophernet.data.encode.tokens import FOLDS, binary_count, to_unit_range
 from gophernet.data.read.columns import Column
 from gophernet.data.read.table import Table
 from gophernet.data.splitting import stratified_folds
 from gophernet.schema import Pair
 
 from .embedding import Embedder
-from .features import Derived, Unscaled
+from .linear_model import Design, Objective, fit_linear
 from .ngrams import Tokenised, Vocabulary, unpack
-from .text_model import Design, Objective, fit_linear
-from .tokens import FOLDS, binary_count, to_unit_range
 
 _MOST_TERMS, _MOST_WEIGHTS = 100_000, 3_000_000  # of each kind of term
 _EMBEDDING_NORM = 2.0  # a TF-IDF vector's is about 1.4

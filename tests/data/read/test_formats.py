@@ -8,7 +8,7 @@ import pytest
 
 from gophernet.data import datasets, load_problem, write_data
 
-from .samples import MIXED, NUMERIC, PREPARED, RAW, idx, npz, text
+from ..samples import MIXED, NUMERIC, PREPARED, RAW, idx, npz, text
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from gophernet.data import load_problem
 from gophernet.data.read.cells import name_key
 from gophernet.wording import figure
 
-from .samples import MIXED, NUMERIC, text
+from ..samples import MIXED, NUMERIC, text
 
 RANDOM = np.random.default_rng(0)
 

@@ -1,6 +1,6 @@
 """How well saved runs read MNIST test digits that are rendered again as drawings and photos.
 
-python -m tests.data.picture_score RUN_FILE...
+python -m tests.data.pictures.picture_score RUN_FILE...
 """
 
 import json

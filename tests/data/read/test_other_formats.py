@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from gophernet.data import load_problem
 from tests.fuzzing import accepts_some
 
-from .samples import MIXED, text
+from ..samples import MIXED, text
 from .test_bad_files import check_readable_or_refused, damaged
 
 pd = pytest.importorskip("pandas")

@@ -8,7 +8,7 @@ import pytest
 
 from gophernet.data import load_problem
 
-from .samples import MIXED, NUMERIC, PREPARED, text
+from ..samples import MIXED, NUMERIC, PREPARED, text
 
 
 def each_cell(rows, change):

@@ -12,8 +12,8 @@ from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps, features
 
 from gophernet.data import Encoder, datasets, is_picture, load_problem, picture_text
 
+from ..samples import idx, npz
 from .rendering import KINDS, photograph, render, render_line
-from .samples import idx, npz
 
 MNIST = Encoder.plain(784, "0123456789", picture="mnist")
 DIGITS = Encoder.plain(64, "0123456789", picture="optdigits")

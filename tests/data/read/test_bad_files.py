@@ -18,7 +18,7 @@ from gophernet.data import Encoder, load_problem
 from gophernet.data.read import limits
 from tests.fuzzing import accepts_some
 
-from .samples import MIXED, NUMERIC, PREPARED, RAW, idx, npz, text
+from ..samples import MIXED, NUMERIC, PREPARED, RAW, idx, npz, text
 
 pytestmark = pytest.mark.filterwarnings("error")
 

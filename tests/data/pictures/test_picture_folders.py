@@ -12,9 +12,9 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from gophernet.data import load_problem
 from gophernet.data.pictures import folders
+from tests.cli.driving import as_json, invoke, ok, refused
 
-from ..cli.driving import as_json, invoke, ok, refused
-from .samples import idx, npz
+from ..samples import idx, npz
 
 COLOURS = {"blue": (20, 40, 220), "red": (220, 40, 20)}
 SUFFIXES = ("png", "JPG", "bmp", "webp", "gif", "tif")

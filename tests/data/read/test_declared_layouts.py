@@ -12,7 +12,7 @@ from gophernet.data import load_problem
 from gophernet.data.read.formats import read_tables
 from gophernet.data.read.table import Hints
 
-from .test_picture_folders import COLOURS, assert_colours, swatches
+from ..pictures.test_picture_folders import COLOURS, assert_colours, swatches
 
 pytestmark = pytest.mark.usefixtures("write")
 
