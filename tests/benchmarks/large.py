@@ -21,7 +21,7 @@ PROMPT, TOKENS = "1, 2, 3, 4, 5, 6,", 32  # its continuation is certain enough t
 RESNET_18 = Workload("ResNet-18", partial(gn.pretrained, RESNET, 10), (3, 224, 224), 10, "momentum", 16, 64)
 OURS, OURS_BFLOAT16, TORCH_BFLOAT16 = "Ours", "Ours, bfloat16", "PyTorch, bfloat16"
 FLOAT32_PEERS = "ONNX Runtime", "PyTorch", "JAX scan", "JAX jit"
-WARMING = 3  # seconds, in which `predict` sees that compiling will pay
+WARMING, PEER_WARMING = 3, 0.6  # seconds without a gain; `predict` needs longer, to see that compiling will pay
 
 
 def usable(entrants):
@@ -52,12 +52,12 @@ def predicting(twins, rows, what, bfloat16=True):
     (model, twin), x = twins(), RESNET_18.data()[0][:rows]
     entrants = {
         OURS: lambda: warmed(gn.predict, model, x, warming=WARMING),
-        "ONNX Runtime": lambda: warmed(peer_onnx.Runtime(twin, x[:1]).outputs, x),
-        "PyTorch": lambda: warmed(peer_torch.outputs, twin, x),
+        "ONNX Runtime": lambda: warmed(peer_onnx.Runtime(twin, x[:1]).outputs, x, warming=PEER_WARMING),
+        "PyTorch": lambda: warmed(peer_torch.outputs, twin, x, warming=PEER_WARMING),
     }
     if bfloat16:
         entrants[OURS_BFLOAT16] = lambda: warmed(partial(gn.predict, precision="bfloat16"), model, x, warming=WARMING)
-        entrants[TORCH_BFLOAT16] = lambda: warmed(peer_torch.outputs, twin, x, True)
+        entrants[TORCH_BFLOAT16] = lambda: warmed(peer_torch.outputs, twin, x, True, warming=PEER_WARMING)
     return checked_race(what, usable(entrants))
 
 
@@ -75,7 +75,8 @@ def generating(what):
     def peer(dtype):
         twin, inputs = AutoModelForCausalLM.from_pretrained(GPT2).to(dtype), tokenizer(PROMPT, return_tensors="pt")
         settings = {"max_new_tokens": TOKENS, "min_new_tokens": TOKENS, "pad_token_id": tokenizer.eos_token_id}
-        return warmed(lambda: tokenizer.decode(twin.generate(**inputs, do_sample=False, **settings)[0]), units=TOKENS)
+        generate = partial(twin.generate, **inputs, do_sample=False, **settings)
+        return warmed(lambda: tokenizer.decode(generate()[0]), warming=PEER_WARMING, units=TOKENS)
 
     entrants = {
         OURS: lambda: warmed(in_float32, warming=WARMING, units=TOKENS),
