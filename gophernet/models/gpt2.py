@@ -10,7 +10,7 @@ import minigrad as mg
 from ..nn import GELU, Dropout, Embedding, Identity, LayerNorm, Linear, Module, ModuleList, Sequential
 from ..nn.checks import number, whole
 from ..nn.layers.attention import scaled_dot_product_attention
-from ..training.prediction import in_evaluation
+from ..training.prediction import in_evaluation, may_be_traced
 from .base import Pretrained
 from .tokenizer import padded, tokenize, tokenizer
 
@@ -169,7 +169,7 @@ class GPT2(Pretrained):
         self._tokens_in_python = past + 1
         if past + expected >= _TOKENS_TO_COMPILE:
             self._tokens_in_python, self._traces = 0, (traces := traces or mg.TrustedTraces())
-            if traces.is_allowed():
+            if traces.is_allowed() and all(map(may_be_traced, self.modules())):
                 with in_evaluation(self):
                     traces.add("step", self, self._step, arrays)
         return None

@@ -116,7 +116,7 @@ def _run(model: Module, groups: Iterable[_Group], expected: int = 1, may_trace: 
     """The joined outputs of about `expected` batches."""
     predictor, stacks, sizes = _predictor_of(model), list[Any](), list[int]()
     with predictor.lock, in_evaluation(model) as modules, mg.no_grad():
-        may_trace = may_trace and predictor.traces.is_allowed() and all(map(_may_be_traced, modules))
+        may_trace = may_trace and predictor.traces.is_allowed() and all(map(may_be_traced, modules))
         repeats = predictor.expect(groups) if isinstance(groups, list) and not may_trace else expected
         for group in groups:
             new, is_compiled = _stacks(model, modules, group, may_trace, repeats)
@@ -162,7 +162,7 @@ def _stacks(model: Module, modules: list[Module], group: _Group, may_trace: bool
     return stacks, False
 
 
-def _may_be_traced(module: Module) -> bool:
+def may_be_traced(module: Module) -> bool:
     """A user's own `train` must run at each call, and a run's check would bring its whole encoder under guard."""
     return type(module).train is Module.train and "_check_rows" not in vars(module)
 
@@ -259,7 +259,7 @@ def _values(output: Any) -> np.ndarray:
 
 def _new_values(output: mg.Tensor) -> np.ndarray:
     """The array that machine code made for this output. Nothing else has it, so the caller may write to it."""
-    return output.node.value
+    return output.node.value if isinstance(output, mg.Tensor) else _values(output)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ class MaybeImpure(BaseException):
 class PurityCheck(Watcher):
     """What the runs of a function have shown. `roots` are the function and any objects that it is given."""
 
-    def __init__(self, *roots: Any, strict: bool = False) -> None:
+    def __init__(self, *roots: Any, strict: bool = False, any_thread: bool = False) -> None:
         super().__init__()
         self.unseen: list[str] = []  # what it used that may change by itself, or that no guard can see into
         self.effects: list[str] = []  # what else it did, such as printing; see also `reach.changes()`
@@ -38,7 +38,8 @@ class PurityCheck(Watcher):
         self._printing: tuple[int, int] | None = None  # the frame and instruction that last printed
         self._ran: dict[tuple[int, int], Any] = {}  # the user's code, by its id and that of its globals
         self.reach = reach = Reach(self._judge)
-        counter = reach.watch("the thread", partial(getattr, _stream, "counter"))  # each has its own random stream
+        # Each thread has its own random stream.
+        counter = _stream.counter if any_thread else reach.watch("the thread", partial(getattr, _stream, "counter"))
         reach.add([("", "", counter), *(("an argument" if i else "the function", "", x) for i, x in enumerate(roots))])
 
     def called(self, frame: Any, module: str) -> None:

@@ -278,6 +278,18 @@ def test_a_hook_added_in_mid_stream_runs_once_for_each_later_token(model, native
     assert len(list(stream)) == len(seen) == 35
 
 
+def test_a_layers_own_train_runs_for_every_token(model, native_calls):
+    modes = []
+
+    class Noting(gn.LayerNorm):
+        def train(self, mode=True):
+            modes.append(mode)
+            return super().train(mode)
+
+    model.train().ln_f.__class__ = Noting
+    assert len(greedy(model)) == modes.count(False) == 12
+
+
 def test_a_model_that_has_compiled_is_copied_and_freed_as_any_other(folder, native_calls):
     model = gn.pretrained(folder)
     expected, reference = greedy(model), weakref.ref(model)

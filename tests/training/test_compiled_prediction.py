@@ -265,6 +265,37 @@ def test_a_model_that_reads_values_or_draws_runs_its_python():
         np.testing.assert_allclose(outputs, [plain(model, x[None])[0] for x in X], atol=1e-6)
 
 
+def test_a_backward_in_the_model_runs_once_for_each_batch():
+    class Saliency(Own):
+        def forward(self, x):
+            with mg.enable_grad():
+                self.inner(x).sum().backward()
+            return x
+
+    model = Saliency(gn.Linear(6, 3))
+    for calls in range(1, 4):
+        gn.predict(model, X, batch_size=2)
+        np.testing.assert_array_equal(model.inner.bias.grad.numpy(), [calls * len(X)] * 3)
+
+
+def test_an_output_that_is_no_tensor_is_refused_at_every_call():
+    model = gn.Sequential(lambda x: (2 * x, None))
+    for _ in range(4):
+        with pytest.raises(TypeError, match="must return tensors"):
+            gn.predict(model, X)
+
+
+@pytest.mark.parametrize("make", [network, lambda: Own(network())])
+def test_one_trace_serves_a_new_thread_for_each_call(make):
+    model, traces = make(), set()
+    for scale in range(5):
+        with ThreadPoolExecutor(1) as pool:
+            outputs = pool.submit(gn.predict, model, scale * X).result()
+        traces |= {*model._predictor.traces._traces.values()}
+        np.testing.assert_allclose(outputs, plain(model, scale * X), atol=1e-5)
+    assert len(traces) == 1
+
+
 def predictions(setup, step, is_plain, change="", effect="0"):
     """The outputs of calls of four batches each, the side effects, and the traces that are left."""
     with pytest.MonkeyPatch.context() as patch, mg.eagerly() if is_plain else nullcontext():

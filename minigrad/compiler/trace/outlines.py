@@ -31,7 +31,7 @@ class ModelCheck(PurityCheck):
     """
 
     def __init__(self, model: Any, trusted_only: bool) -> None:
-        super().__init__(strict=trusted_only)
+        super().__init__(strict=trusted_only, any_thread=True)  # a model that draws is never recorded
         self.reach.add_contents(model)
         self.trusted_only, self.user_calls, self._is_outlining = trusted_only, 0, False
         self.layer_results: dict[tuple[int, str], Any] = {}  # as zeros, by the layer and the kind of its arguments
@@ -79,7 +79,7 @@ class ModelCheck(PurityCheck):
             recording = self.run(run_recorder, function, args, True, partial(_LayerRecorder, self, outline))
         finally:
             self.reach.suspect = lambda *_: None  # a cycle with this check would keep the weights in use
-        if not self.is_pure() or recording.graph.updates:
+        if not self.is_pure() or recording.graph.updates or recording.final_grads:
             raise MaybeImpure
         return recording
 

@@ -166,9 +166,11 @@ class TrustedTraces:
                     return False
             check.sealed(check.reach)
             trace = Trace(Binding(recording), check, outline)
+            if not trace.binding.connect():  # before another thread can find it and run it
+                return False
             kept = [*self._traces.items()][1 - costs.MAX_TRACES :]
             while kept[1:] and sum(x.binding.arena.nbytes for _, x in kept) > costs.KEPT_ARENA_BYTES:
                 del kept[0]
             self._traces = dict([*kept, ((key, current.mode.precision), trace)])
-            return trace.binding.connect()
+            return True
         return False
