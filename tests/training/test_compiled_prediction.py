@@ -179,6 +179,19 @@ def test_numpy_raises_its_errors_when_asked():
         gn.predict(model, X * 1e30)
 
 
+def test_numpy_raises_its_errors_when_the_model_asks():
+    class Careful(gn.Module):
+        def forward(self, x):
+            with np.errstate(over="raise"):
+                return x * 1e30
+
+    model, x = Careful(), np.ones((4096, 64), np.float32)
+    for _ in range(12):
+        gn.predict(model, x)
+    with pytest.raises(FloatingPointError):
+        gn.predict(model, x * 1e30)
+
+
 def test_each_precision_has_its_own_code():
     model, x = gn.Linear(512, 512), np.random.default_rng(0).normal(size=(256, 512)).astype(np.float32)
     rounded, exact = compiled(model, x, precision="bfloat16"), compiled(model, x)

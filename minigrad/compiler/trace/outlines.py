@@ -101,6 +101,11 @@ class _LayerRecorder(Recorder):
         super().__init__(sketch)
         self.check, self.outline = check, outline
 
+    def apply(self, *args: Any) -> Tensor:
+        if not (self.outline or {*np.geterr().values()} <= {"warn", "ignore"}):
+            raise MaybeImpure  # the model asks for errors, which only NumPy raises
+        return super().apply(*args)
+
     def call(self, label: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         check = self.check
         if id(label) not in check.reach.seen or current.mode.grad:
