@@ -62,6 +62,10 @@ def _localize(regions: list[Region], lasting: list[Buffer], threads: int) -> Non
                     x.nbytes = round_up(var.size, unit * tasks) // tasks * x.byte_strides[0]
 
 
+def _is_pooled(buffer: Buffer) -> bool:
+    return buffer.nbytes > costs.SHARED_BYTES and buffer.copies == 1 and not buffer.bordered
+
+
 def _take(gaps: dict[int, int], buffer: Buffer) -> bool:
     """Put the buffer in the smallest gap that holds it, if there is one."""
     size = round_up(buffer.nbytes, costs.LINE)
@@ -88,7 +92,7 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
     def append(buffer: Buffer) -> int:
         size = 8 if buffer.outside else buffer.nbytes if buffer.copies == 1 else buffer.copies * buffer.spacing
         buffer.offset = round_up(end, costs.LINE if size > 8 else 8)
-        return buffer.offset + size
+        return buffer.offset + (round_up(size, costs.LINE) if _is_pooled(buffer) else size)  # gaps are whole lines
 
     if threads > 1:
         _localize(regions, lasting, threads)
@@ -98,11 +102,7 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
     last_reader = {x.buffer: kernel for region in regions for kernel in region.kernels for x in kernel.loads}
     ending: dict[Kernel, list[Buffer]] = {}  # by the last kernel that uses them
     dead: defaultdict[tuple[int, int | None, bool], list[int]] = defaultdict(list)
-
     gaps: dict[int, int] = {}  # where each free stretch starts and ends
-
-    def is_pooled(buffer: Buffer) -> bool:
-        return buffer.nbytes > costs.SHARED_BYTES and buffer.copies == 1 and not buffer.bordered
 
     def spares(buffer: Buffer) -> list[int]:
         return [] if buffer.bordered else dead[buffer.nbytes, buffer.cut, buffer.local]
@@ -114,13 +114,13 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
                 if buffer.role == "temporary" and not buffer.offset:
                     if spares(buffer):
                         buffer.offset = spares(buffer).pop()
-                    elif not (is_pooled(buffer) and _take(gaps, buffer)):
+                    elif not (_is_pooled(buffer) and _take(gaps, buffer)):
                         end = append(buffer)
                     ending.setdefault(last_reader.get(buffer, kernel), []).append(buffer)
             for buffer in ending.pop(kernel, []):
                 spares(buffer).append(buffer.offset) if buffer.local else shared.append(buffer)
         for buffer in shared:  # not sooner: within a region, one core may be ahead of another
-            _free(gaps, buffer) if is_pooled(buffer) else spares(buffer).append(buffer.offset)
+            _free(gaps, buffer) if _is_pooled(buffer) else spares(buffer).append(buffer.offset)
     for loop in filter(None, (region.kernels[0].loop for region in regions)):
         end = allocate(loop.regions, [loop.iteration], end)
     return round_up(end, costs.LINE)
