@@ -61,6 +61,7 @@ WINOGRAD_CHANNELS = 16  # in and out, at least, to fill a vector
 WINOGRAD_PIXEL, WINOGRAD_FILTER = 14, 40  # multiply-adds that take as long as one transformed element of each kind
 WINOGRAD_SUBTOTALS = 4  # an image's transformed elements for each subtotal of its own, in a filter's gradient
 WINOGRAD_BLOCK = 64  # terms in a subtotal, so that the rounding error does not grow with the channels
+WINOGRAD_RANGE = 1024  # a tile's magnitude over a window's, beyond which that window's sum is formed directly
 WINOGRAD_GAIN = 1.25  # the least that pays for longer compiling and more rounding
 
 # One vector's worth of work

@@ -82,6 +82,14 @@ def test_a_bad_pixel_or_tap_reaches_only_the_sums_that_hold_it(value):
                 np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
 
 
+@pytest.mark.parametrize("size", [(9, 10), (8, 8)])
+def test_a_window_of_zeros_gives_zero_and_a_huge_pixel_spoils_no_other_window(size):
+    x, w = (array**2 for array in normal((2, 3, *size), (5, 3, 3, 3), dtype=np.float32))
+    x[0, :, 2:], x[1, 1, 4, 5] = 0, 1e12
+    found = mg.jit(lambda x, w: mg.sqrt(convolve(x, w)))(x, w).numpy()
+    np.testing.assert_allclose(found, np.sqrt(convolve(x, w).numpy()), rtol=1e-3)
+
+
 def test_nan_everywhere_gives_nan_everywhere():
     arrays = [np.full_like(x, np.nan) for x in normal((2, 2, 5, 6), (3, 2, 3, 3), (2, 3, 5, 6))]
     assert all(np.isnan(x.numpy()).all() for x in mg.jit(with_gradients)(*arrays))

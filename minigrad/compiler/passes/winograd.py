@@ -3,8 +3,8 @@
 Along one axis, a filter `w` on a tile of inputs `x` gives `OUTPUT @ ((FILTER @ w) * (INPUT @ x))`. A 3×3 filter on a
 6×6 tile thus takes 36 products for each pair of channels, not 144. The gradients are the same steps, transposed.
 
-The transforms spread a NaN or an infinity over a whole tile. So each result is only a *guess* for the direct sum, which
-is formed wherever the guess is not finite.
+The transforms spread a NaN, an infinity or a large pixel's rounding error over a whole tile. So each result is only a
+*guess* for the direct sum, which is formed wherever the guess is not finite.
 """
 
 from __future__ import annotations
@@ -97,6 +97,8 @@ class _Winograd(Rewriter):
         n, o, *sizes = shape
         x, tiles = self.filtered(x, filters, (self.input, self.output), sizes, "nabtc,abco,nabto")
         guess = self.reshape(tiles, (n, *(round_up(size, self.step) for size in sizes), o))
+        if self.step > 2:  # in the smaller tiles, a result reads no pixel outside its window
+            guess = self.elementwise("mul", [guess, self.validity(x, self.shape(tiles))], self.ops[x].dtype)
         terms = self.terms((self.windows(x, 3), WINDOWS), (filters, FILTERS))
         return self.mended(self.transpose(guess, (0, 3, 1, 2)), terms, RESULT)
 
@@ -145,6 +147,22 @@ class _Winograd(Rewriter):
         tiles = self.transform(tiles, matrix, (1, 2), *after)
         count = math.prod(self.shape(tiles)[3:5])
         return self.sliced(whole, map(range, self.shape(x))), self.reshape(tiles, (n, self.side, self.side, count, c))
+
+    def validity(self, x: int, tiles: Shape) -> int:
+        """A factor for each pixel's guess: 0 if its window is all zeros, NaN if its tile is far larger, and else 1."""
+        (n, rows, step, columns, *_), dtype = tiles, self.ops[x].dtype
+        if self.shape(x)[2:] != (rows * step + 2, columns * step + 2):
+            x = self.ops[x].inputs[0]  # the copy that is padded to whole tiles
+        pixels = self.reshape(self.reduce("sum", self.elementwise("abs", [x], dtype), [1]), (n, *self.shape(x)[2:]))
+        window = self.reduce("sum", self.windows(pixels, 3), [3, 4])
+        window = self.reshape(window, (n, rows, step, columns, step))
+        tile = self.reduce("sum", self.windows(pixels, self.side, step), [3, 4])
+        tile = self.reshape(tile, (n, rows, 1, columns, 1))
+        zero, one, nan, ratio = (self.literal(value, dtype) for value in (0, 1, math.nan, costs.WINOGRAD_RANGE))
+        is_small = self.elementwise("less", [self.elementwise("mul", [window, ratio], dtype), tile], BOOL)
+        factor = self.elementwise("where", [is_small, nan, one], dtype)
+        factor = self.elementwise("where", [self.elementwise("equal", [window, zero], BOOL), zero, factor], dtype)
+        return self.reshape(factor, (n, rows * step, columns * step, 1))
 
     def reached(self, pixels: range, size: int, axis: int) -> tuple[int, int]:
         """Along one axis, the nearest result to the one that each pixel reaches by each tap, and whether it is that."""
