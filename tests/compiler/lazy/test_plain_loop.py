@@ -213,6 +213,37 @@ def test_errors_come_at_their_own_lines():
         assert np.isfinite(loop.step().item())
 
 
+@as_eagerly
+def test_old_weights_and_gradients_survive_steps_of_two_programs():
+    loop, kept = Loop(), []
+    for turn in range(9):
+        loop.step(rows=7 if turn % 4 == 3 else 12)
+        kept.append((copy.copy(loop.weight), loop.weight.grad))
+    yield [(weight.detach(), gradient) for weight, gradient in kept]
+
+
+@as_eagerly
+def test_a_loops_body_may_read_values_index_differentiate_and_nest():
+    w, xs = gn.Parameter(normal(3, 3) / 3), normal(4, 3)
+    optimizer = gn.SGD([w], lr=0.1)
+
+    def plain(h, x):
+        return mg.tanh(w @ h + x), None
+
+    bodies = [
+        lambda h, x: (w @ h + x if (w @ h).sum().item() > 0 else -h, None),
+        lambda h, x: (mg.Tensor(xs)[(w @ h + x).argmax()] * h, None),
+        lambda h, x: (h - mg.grad(lambda z: plain(z, x)[0].sum())(h), None),
+        lambda h, x: mg.loop(plain, h + mg.random.normal(size=3), mg.stack([x, x])),
+    ]
+    for body in bodies:
+        optimizer.zero_grad()
+        last, _ = mg.loop(body, 2 * w[0], xs)
+        last.sum().backward()
+        optimizer.step()
+        yield last.detach(), w.grad
+
+
 @pytest.mark.parametrize("reader", ["thread", "signal"])
 def test_reading_from_elsewhere_changes_nothing(reader):
     results = []
