@@ -209,7 +209,7 @@ def loop(
         xs: An array or tensor whose first axis counts the steps, or a pytree of them.
         length: The number of steps, if there are no `xs`.
         reverse: Go from the last row to the first. Each `y` still stands at the place of its row.
-        pure: Promise that `function` only computes with tensors, which spares the time of watching for side effects.
+        pure: Promise that `function` has no side effects, to save watching for them. Any would not happen at each step.
     """
     xs = map_leaves(lambda x: x if x is None else as_tensor(x), xs, numbers_are_arrays=True)
     carry = first_carry(carry)

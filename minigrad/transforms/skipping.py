@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ..hooks.anomalies import AnomalyFinder
@@ -22,7 +23,9 @@ def traced_or_plain(roots: list[Any], traced: Callable[[], Any], plain: Callable
     if isinstance(current.mode.observer, AnomalyFinder):
         return plain()
     if pure:
-        return traced()
+        with suppress(TraceError):  # it may still read a value
+            return traced()
+        return plain()
     check = PurityCheck(*roots, strict=True)
     check.until = trace_body.__code__  # stop monitoring after the trace, so that the rows run at full speed
     try:

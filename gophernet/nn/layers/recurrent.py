@@ -5,7 +5,6 @@ A step gets two projections, `from_input` and `from_hidden`. Each holds the gate
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from operator import attrgetter
 from typing import Any
 
 import minigrad as mg
@@ -17,8 +16,6 @@ from .basic import OutOfRange, dropout
 
 State = tuple[mg.Tensor, ...]  # the hidden state, and for an LSTM the cell state too
 _NONLINEARITIES = {"tanh": mg.tanh, "relu": mg.relu}
-_used_in_steps = attrgetter("linear", "sigmoid", "split", "tanh", "where")
-_OPS = _used_in_steps(mg)
 # While `fit` or `predict` checks a model, each layer that reads along its first axis adds itself and that length.
 sequence_lengths: ContextVar[list[tuple[Any, int]] | None] = ContextVar("sequence_lengths", default=None)
 
@@ -194,9 +191,9 @@ class _Stack(_Recurrence):
         return mg.loop(advance, first, steps, reverse=suffix.endswith("_reverse"), pure=self._is_unchanged())
 
     def _is_unchanged(self) -> bool:
-        """Will a step run only this file's code? A subclass or a patch may have side effects."""
-        spaces = [getattr(method, "__globals__", None) for method in (self._step, self._linear)]
-        return type(self) in (RNN, GRU, LSTM) and all(x is globals() for x in spaces) and _used_in_steps(mg) == _OPS
+        """Will a step run only our own code? A subclass or a patch, here or in a tensor, may have side effects."""
+        held = {type(x) for x in vars(self).values() if callable(x) or isinstance(x, mg.Tensor)}
+        return type(self) in (RNN, GRU, LSTM) and held <= {Parameter, mg.Tensor} and _patchable() == _UNPATCHED
 
 
 class RNN(_Stack):
@@ -242,3 +239,13 @@ class LSTM(_Stack):
     """
 
     _step, _gates, _states = _lstm_step, 4, 2
+
+
+def _patchable() -> list[Any]:
+    """The functions and properties that a user could replace or add to change a step."""
+    members = [x for kind in (GRU, LSTM, *RNN.__mro__[:-1], *Parameter.__mro__[:-1]) for x in vars(kind).values()]
+    ops = [mg.linear, mg.sigmoid, mg.split, mg.tanh, mg.where, *_NONLINEARITIES.values()]
+    return ops + [x for x in members if callable(x) or isinstance(x, property)]
+
+
+_UNPATCHED = _patchable()

@@ -298,9 +298,9 @@ def test_a_learning_rate_has_a_gradient_through_the_steps_that_use_it():
         assert slope(np.array(0.1)).item() == pytest.approx(3 * 8 * 0.8**3)
 
 
-@pytest.mark.parametrize("way", ["subclass", "instance", "class", "op"])
+@pytest.mark.parametrize("way", ["subclass", "instance", "class", "op", "property", "parameter", "tensor"])
 def test_a_changed_recurrent_layer_has_its_side_effects_at_every_step(way, monkeypatch):
-    calls, step, tanh = [], gn.GRU._step, mg.tanh
+    calls, step, tanh, subtract = [], gn.GRU._step, mg.tanh, mg.Tensor.__sub__
 
     def counted(*args):
         calls.append(1)
@@ -313,8 +313,27 @@ def test_a_changed_recurrent_layer_has_its_side_effects_at_every_step(way, monke
         monkeypatch.setattr(gn.GRU, "_step", counted)
     elif way == "op":
         monkeypatch.setattr(mg, "tanh", lambda x: calls.append(1) or tanh(x))
+    elif way == "property":
+        weight = layer.weight_hh_l0
+        monkeypatch.setattr(gn.GRU, "weight_hh_l0", property(lambda _: calls.append(1) or weight), raising=False)
+    elif way == "parameter":
+        own = type("Own", (gn.Parameter,), {"__radd__": lambda bias, x: calls.append(1) or mg.add(x, bias.detach())})
+        layer.bias_hh_l0 = own(np.zeros(12, np.float32))
+    elif way == "tensor":
+        monkeypatch.setattr(mg.Tensor, "__sub__", lambda *pair: calls.append(1) or subtract(*pair))
     layer(normal(5, 2, 3))
     assert len(calls) == 5
+
+
+def test_a_built_in_recurrent_layer_is_not_watched(monkeypatch):
+    layer = copy.deepcopy(gn.LSTM(3, 4))  # which leaves a note in its class
+    monkeypatch.setattr("minigrad.transforms.skipping.PurityCheck", lambda *_, **__: pytest.fail("It was watched."))
+    assert layer(normal(5, 2, 3))[0].shape == (5, 2, 4)
+
+
+def test_a_function_that_is_promised_to_be_pure_may_branch_on_a_tensor():
+    total, _ = mg.loop(lambda total, x: (total + x if x > 2 else total, None), mg.zeros(()), np.arange(5.0), pure=True)
+    assert total.item() == 7
 
 
 def test_a_function_that_is_promised_to_be_pure_is_traced_once():
