@@ -7,6 +7,7 @@ from contextlib import contextmanager
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
+    "--use-fake-device-for-media-stream",
     "--disable-background-networking",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]

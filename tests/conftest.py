@@ -82,7 +82,7 @@ def mnist_folder():
     return outside_data("mnist")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     pytest.importorskip("playwright")
     if not shutil.which("chromium"):

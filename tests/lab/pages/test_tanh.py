@@ -1,0 +1,36 @@
+from ..driving import GO, ask
+from .acting import copied, copied_script, expect, press
+
+
+def test_the_lessons_show_what_they_say(visit):
+    page = visit()
+    for title, verdict in {
+        "Sigmoid works": "It learns",
+        "Rescale": "No better than guessing",
+        "Mend the order": "It learns",
+        "Or slow down": "It learns",
+        "The cure": "It learns",
+    }.items():
+        press(page, title)
+        expect(page.locator(".cards")).to_have_attribute("aria-busy", "false")
+        assert page.locator(".score b").all_inner_texts() == ["No better than guessing", verdict]
+    accuracy = copied_script(page)["history"].validation_accuracy[-1]
+    assert page.locator(".score output").first.inner_text() == f"{accuracy:.1%}"
+
+
+def test_a_tanh_setting_made_by_keyboard_can_be_handed_out(visit, lab):
+    page = visit()
+    page.get_by_label("Order").press("Space")
+    for label, key in ("Learning rate", "ArrowLeft"), ("Targets, low", "ArrowLeft"), ("Hidden units", "ArrowRight"):
+        page.get_by_label(label, exact=True).press(key)
+    changes = {"faults": ["slope", "shortcut"], "rate": 0.08, "targets": [-0.1, 1], "hidden": 64, "epochs": 20}
+    score = f"{ask(lab, 'tanh', GO | changes)['accuracy'][-1]:.1%}"
+    expect(page.locator(".score output")).to_have_text(score)
+    link = copied(page, "Copy link")
+    expect(page).to_have_url(link)
+    assert link.endswith("/#tanh?faults=slope,shortcut&targets=-0.1,1&rate=0.08&hidden=64")
+    other = page.context.new_page()
+    other.goto(link)
+    expect(other.locator(".score output")).to_have_text(score)
+    other.goto(link + "&activator=relu&rate=5")
+    expect(other.locator(".score")).to_contain_text("Lower the rate")
