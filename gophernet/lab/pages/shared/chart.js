@@ -1,7 +1,7 @@
 // A line chart over epochs.
 
 import { html, onResize, put, svg } from "./dom.js";
-import { figure } from "./format.js";
+import { figure, rangeLabels } from "./format.js";
 
 const MARGIN = { left: 44, right: 14, top: 8, bottom: 22 };
 /** The first and the second line differ in their dashes as well as their colour. */
@@ -33,7 +33,7 @@ function verticalAxis(values, { top, logarithmic }) {
 
 /** `options` may have the axis's `top`, `logarithmic`, a `format` for its numbers, and a `unit` other than epoch. */
 export function chart(title, options = {}) {
-  const { format = (y) => figure(y, 2), unit = "epoch" } = options;
+  const { format, unit = "epoch" } = options;
   const picture = svg("svg", { role: "img" });
   const element = html("figure.chart", {}, html("figcaption", {}, title), html("div", {}, picture));
   let redraw = () => {};
@@ -50,13 +50,14 @@ export function chart(title, options = {}) {
       lines.flat().map(([, y]) => y),
       options,
     );
+    const labels = format ? axis.ticks.map((y) => format(y)) : rangeLabels(axis.ticks, 2);
     const across = (x) => MARGIN.left + (x / end) * (width - MARGIN.left - MARGIN.right);
     const up = (y) => height - MARGIN.bottom - axis.fraction(y) * (height - MARGIN.top - MARGIN.bottom);
     put(
       picture,
-      axis.ticks.map((y) => [
+      axis.ticks.map((y, at) => [
         svg("path", { class: "rule", d: `M${MARGIN.left} ${up(y)}H${width - MARGIN.right}` }),
-        svg("text", { x: MARGIN.left - 6, y: up(y) + 4, "text-anchor": "end" }, format(y)),
+        svg("text", { x: MARGIN.left - 6, y: up(y) + 4, "text-anchor": "end" }, labels[at]),
       ]),
       ticksTo(end, width / 70, 1).map((x) =>
         svg(
@@ -77,7 +78,7 @@ export function chart(title, options = {}) {
           ],
       ),
     );
-    const endings = lines.filter((line) => line.length).map((line) => format(line.at(-1)[1]));
+    const endings = lines.filter((line) => line.length).map((line) => (format ?? figure)(line.at(-1)[1]));
     picture.setAttribute("aria-label", `A chart by ${unit}, which ends at ${endings.join(" and ") || "nothing yet"}`);
   }
   return { element, draw };

@@ -101,19 +101,20 @@ export function textBox(setting, name, label, attributes = {}) {
   return html("label.control", {}, caption(label), input);
 }
 
-/** A place to drop a file on, or to press for choosing one. */
-export function fileDrop(onFile, label, hint, accept) {
-  const input = html("input", { type: "file", accept });
+/** A place to drop a file on, or to press for choosing one. With `multiple`, `onFile` is given a list of files. */
+export function fileDrop(onFile, label, hint, accept, { multiple = false } = {}) {
+  const input = html("input", { type: "file", accept, multiple });
+  const take = (files) => files.length && onFile(multiple ? [...files] : files[0]);
   const zone = html("label.drop", {}, input, html("b", {}, label), hint && html("small", {}, hint));
   input.onchange = () => {
-    if (input.files.length) onFile(input.files[0]);
+    take(input.files);
     input.value = ""; // so that the same file, once mended, can be chosen again
   };
   zone.ondragover = () => zone.classList.add("over");
   zone.ondragleave = () => zone.classList.remove("over");
   zone.ondrop = ({ dataTransfer }) => {
     zone.classList.remove("over");
-    if (dataTransfer.files.length) onFile(dataTransfer.files[0]);
+    take(dataTransfer.files);
   };
   return zone;
 }
