@@ -1,6 +1,7 @@
 // Shows the view that the address names. Each is built once, so that it keeps its state while another is in front.
 //
 // A view's module has a TITLE, its setting's DEFAULTS, and build(setting), which returns { element, enter?, leave? }.
+// Its privateNames(values), if it has one, names the values that stay in this tab and out of the address.
 
 import * as backprop from "./backprop/view.js";
 import * as data from "./data/view.js";
@@ -14,7 +15,7 @@ import * as tanh from "./tanh/view.js";
 const views = Object.entries({ tanh, playground, backprop, data, runs }).map(([name, module]) => {
   const link = html("a", { href: `#${name}`, "data-short": module.SHORT_TITLE }, html("span", {}, module.TITLE));
   link.ariaLabel = module.TITLE;
-  return { name, module, link, setting: new Setting(name, module.DEFAULTS), built: null };
+  return { name, module, link, setting: new Setting(name, module.DEFAULTS, module.privateNames), built: null };
 });
 let current, addressTimer;
 
@@ -23,8 +24,22 @@ function writeAddress() {
   history.replaceState(null, "", current.setting.address);
 }
 
-function followAddress(address) {
-  const { hash } = new URL(address);
+/** Every setting in full, with the address that the tab shows and the one that it is about to show. */
+function snapshot() {
+  current.built.leave?.();
+  const settings = Object.fromEntries(views.map(({ name, setting }) => [name, setting.values]));
+  return { shown: location.hash, address: current.setting.address, settings };
+}
+
+/** An address that names another setting wins over the snapshot. */
+function restore({ shown, address, settings }) {
+  for (const { name, setting } of views) {
+    setting.set(Object.fromEntries(Object.entries(settings[name] ?? {}).filter(([key]) => key in setting.defaults)));
+  }
+  followAddress([shown, ""].includes(location.hash) ? address : location.hash);
+}
+
+function followAddress(hash) {
   const [, name, query] = hash.match(/^#?([^?]*)\??(.*)$/s);
   const next = views.find((view) => view.name === name) ?? views[0];
   if (next !== current) current?.built.leave?.();
@@ -52,7 +67,8 @@ for (const { setting } of views) {
 }
 keepToken();
 document.querySelector("nav").append(...views.map((view) => view.link));
-addEventListener("hashchange", (event) => followAddress(event.newURL));
+addEventListener("hashchange", (event) => followAddress(new URL(event.newURL).hash));
+addEventListener("pagehide", () => sessionStorage.setItem("snapshot", JSON.stringify(snapshot())));
 // A file dropped beside its target would replace the page.
 for (const kind of ["dragover", "drop"]) addEventListener(kind, (event) => event.preventDefault());
-followAddress(location.href);
+restore(JSON.parse(sessionStorage.getItem("snapshot")) ?? { address: "", settings: {} });

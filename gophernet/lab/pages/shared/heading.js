@@ -2,16 +2,13 @@
 
 import { button, html } from "./dom.js";
 
-function copyButton(label, text, attributes) {
+function copyButton(label, text, attributes, done = () => "Copied ✓") {
   const element = button(
     label,
     async () => {
       const copying = navigator.clipboard.writeText(text());
-      element.textContent = await copying.then(
-        () => "Copied ✓",
-        () => "The browser refused to copy",
-      );
-      setTimeout(() => (element.textContent = label), 1500);
+      element.textContent = await copying.then(done, () => "The browser refused to copy");
+      setTimeout(() => (element.textContent = label), 2500);
     },
     { "aria-live": "polite", ...attributes },
   );
@@ -29,7 +26,7 @@ export function showCode(headline, pieces) {
       html("h2", {}, headline),
       button("Close", () => dialog.close()),
     ),
-    pieces.length === 0 && html("p.hint", {}, "There is nothing to copy yet."),
+    pieces.length === 0 && html("p.hint", {}, "This setting has no result yet, so there is nothing to copy."),
     pieces.map(({ title, note, code }) => [
       html(
         "header",
@@ -51,6 +48,7 @@ export function heading({ title, about, setting, code, hold = () => {} }) {
     hold();
     return `${location.origin}/${setting.address}`;
   };
+  const copied = () => (setting.isPartlyPrivate ? "Copied, without your data ✓" : "Copied ✓");
   const getCode = async () => {
     hold();
     showCode(
@@ -62,6 +60,6 @@ export function heading({ title, about, setting, code, hold = () => {} }) {
     "header.heading",
     {},
     html("div", {}, html("h1", {}, title), html("p", {}, about)),
-    html("div.row", {}, copyButton("Copy link", link), button("Get the code", getCode)),
+    html("div.row", {}, copyButton("Copy link", link, {}, copied), button("Get the code", getCode)),
   );
 }

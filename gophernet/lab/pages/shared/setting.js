@@ -4,8 +4,9 @@
 export class Setting {
   #watchers = [];
 
-  constructor(view, defaults) {
-    Object.assign(this, { view, defaults, values: { ...defaults } });
+  /** `privateNames(values)` names the values that must never enter an address. */
+  constructor(view, defaults, privateNames = () => []) {
+    Object.assign(this, { view, defaults, privateNames, values: { ...defaults } });
   }
 
   get(name) {
@@ -22,9 +23,17 @@ export class Setting {
     this.#watchers.push(watcher);
   }
 
-  /** The part of the address after the server's. It leaves out what is as usual. */
+  /** Whether the address lacks a private value. */
+  get isPartlyPrivate() {
+    return this.privateNames(this.values).some((name) => !same(this.values[name], this.defaults[name]));
+  }
+
+  /** The part of the address after the server's. It leaves out what is as usual, and what is private. */
   get address() {
-    const changed = Object.entries(this.values).filter(([name, value]) => !same(value, this.defaults[name]));
+    const hidden = this.privateNames(this.values);
+    const changed = Object.entries(this.values).filter(
+      ([name, value]) => !hidden.includes(name) && !same(value, this.defaults[name]),
+    );
     const query = changed.map(([name, value]) => `${name}=${[value].flat().map(encodeURIComponent)}`).join("&");
     return `#${this.view}${query && "?"}${query}`;
   }
