@@ -2,19 +2,28 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
 from gophernet.training.trainer import thread_confined
-from gophernet.wording import OPTION_SPELLING, spell
+from gophernet.wording import OPTION_SPELLING
+
+from .messages import as_control
+from .uploads import MissingUpload
 
 THREADS = 4
 MAX_JOBS = 32  # running or waiting
 _POLL_SECONDS = 0.02
+_KEPT_RESULTS = 2  # of each shared function; one may hold a whole table
+
+T = TypeVar("T")
 
 
 class Cancelled(Exception):
@@ -25,10 +34,12 @@ class Job:
     """The state that a worker thread and its request both see.
 
     Attributes:
+        controls: The options that the page can set, for the wording of errors.
         progress: Plain data that the function may set. The page is sent each new value.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, controls: frozenset[str] = frozenset()) -> None:
+        self.controls = controls
         self.cancelled = False
         self.progress: Any = None
 
@@ -36,6 +47,34 @@ class Job:
         """Raise if the job was cancelled. It can serve as a callback of `fit`."""
         if self.cancelled:
             raise Cancelled
+
+
+_JOB: ContextVar[Job] = ContextVar("job")
+
+
+def shared(function: Callable[..., T]) -> Callable[..., T]:
+    """For a slow function that cannot be interrupted, such as reading a file. Its last results are kept.
+
+    Calls run one at a time, so equal ones share a result, and one that is cancelled while it waits never starts.
+    """
+    turn = threading.Lock()
+    kept: dict[tuple[Any, ...], T] = {}
+
+    def call(*arguments: Any) -> T:
+        nonlocal kept
+        job = _JOB.get(Job())
+        while arguments not in (results := kept):
+            if turn.acquire(timeout=_POLL_SECONDS):
+                try:
+                    job.check()
+                    if arguments not in kept:  # a new dict, as other threads read the old one without the lock
+                        kept = dict([*kept.items(), (arguments, function(*arguments))][-_KEPT_RESULTS:])
+                finally:
+                    turn.release()
+            job.check()
+        return results[arguments]
+
+    return call
 
 
 class Workers:
@@ -52,10 +91,10 @@ class Workers:
         return len(self.jobs) >= MAX_JOBS
 
     async def run(
-        self, function: Callable[[Job], Any], is_disconnected: Callable[[], Awaitable[bool]]
+        self, function: Callable[[Job], Any], job: Job, is_disconnected: Callable[[], Awaitable[bool]]
     ) -> AsyncIterator[bytes]:
         """Run a job and stream JSON lines: any number of `progress` lines, then one `result` or `error`."""
-        job, sent = Job(), None
+        sent = None
         self.jobs.add(job)
         outcome = asyncio.wrap_future(self.pool.submit(_last_line, function, job, self.format_error))
         outcome.add_done_callback(lambda _: self.jobs.discard(job))
@@ -78,13 +117,16 @@ class Workers:
 
 
 def _last_line(function: Callable[[Job], Any], job: Job, format_error: Callable[[Exception], str]) -> bytes:
-    OPTION_SPELLING.set(_as_control)
+    _JOB.set(job)
+    OPTION_SPELLING.set(partial(as_control, job.controls))
     try:
         job.check()
         with np.errstate(all="ignore"), thread_confined():  # each view reports divergence in words
             return _line(result=function(job))
     except Cancelled:
         return b""  # the page takes a stream with no final line to mean that the server has stopped
+    except MissingUpload as error:
+        return _line(error=str(error), status=410)  # the page sends its files again
     except (ValueError, OSError, ImportError) as error:
         return _line(error=format_error(error))
     except MemoryError:
@@ -92,10 +134,6 @@ def _last_line(function: Callable[[Job], Any], job: Job, format_error: Callable[
     except Exception as error:
         logging.getLogger(__name__).exception("A request failed")
         return _line(error=f"The lab itself failed ({type(error).__name__}). Its terminal has the details.")
-
-
-def _as_control(name: str, value: Any) -> str:
-    return f"the option “{name.replace('_', ' ')}{'' if value is None else f': {spell(value)}'}”"
 
 
 def _line(**content: Any) -> bytes:

@@ -21,14 +21,15 @@ from gophernet.wording import option
 
 from .guard import Guard
 from .jobs import Job, Workers
-from .uploads import Uploads
+from .messages import controls_of, unusable_setting
+from .uploads import MEGABYTE, TABLES, Uploads, room_for
 from .views import backprop, columns, plane, playground, tanh
 from .views.own_data import OwnData
 from .views.saved_runs import SavedRuns
 
 DEFAULT_PORT = 8642  # fixed, so that a link to a setting works on another person's machine
-MEGABYTE = 1 << 20
-MAX_UPLOAD_BYTES, MAX_PICTURE_BYTES = 100 * MEGABYTE, 40 * MEGABYTE  # a picture is sent as text, a third larger
+MAX_UPLOAD_BYTES = TABLES.file_bytes
+MAX_PICTURE_BYTES = 40 * MEGABYTE  # inside a request, a picture is text, and so a third larger
 
 _PAGES = Path(__file__).with_name("pages")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -46,7 +47,7 @@ class Lab(uvicorn.Server):
         uploads = Uploads(Path(self.scratch.name))
         self.workers = Workers(uploads.by_name)
         routes = [*_api(self.workers, uploads, out), *_pages()]
-        app = Guard(Starlette(routes=routes), self.token, self.port)
+        app = Guard(Starlette(routes=routes), self.token)
         plain: dict[str, Any] = {"lifespan": "off", "ws": "none", "proxy_headers": False, "log_config": None}
         super().__init__(uvicorn.Config(app, access_log=False, **plain))
 
@@ -80,33 +81,35 @@ def _listen(port: int | None) -> socket.socket:
 def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
     own_data, runs = OwnData(uploads, out), SavedRuns(out)
 
-    def start(request: Request, function: Callable[[Job], Any]) -> AsyncIterator[bytes]:
+    def start(request: Request, function: Callable[[Job], Any], job: Job) -> AsyncIterator[bytes]:
         if workers.full:
             raise HTTPException(429, "The lab is busy. Close some of its tabs, and try again.")
-        return workers.run(function, request.is_disconnected)
+        return workers.run(function, job, request.is_disconnected)
 
-    def answer(request: Request, function: Callable[[Job], Any]) -> Response:
-        return StreamingResponse(start(request, function), media_type="application/x-ndjson")
+    def answer(request: Request, function: Callable[[Job], Any], job: Job) -> Response:
+        return StreamingResponse(start(request, function, job), media_type="application/x-ndjson")
 
     def action(name: str, function: Callable[[Any, Job], Any], max_bytes: int = MEGABYTE) -> Route:
         """Calls `function(asked, job)`, where `asked` is the request's JSON as the type that it is annotated with."""
         decoder = msgspec.json.Decoder(inspect.signature(function).parameters["asked"].annotation)
+        controls = controls_of(decoder.type)
 
         async def endpoint(request: Request) -> Response:
             try:
                 asked = decoder.decode(await _body(request, max_bytes))
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                raise HTTPException(400, f"The lab cannot use this setting: {error}".replace("$.", "")) from error
-            return answer(request, partial(function, asked))
+                raise HTTPException(400, unusable_setting(error)) from error
+            return answer(request, partial(function, asked), Job(controls))
 
         return Route(f"/api/{name}", endpoint, methods=["POST"])
 
     async def upload(request: Request) -> Response:
-        content = await _body(request, MAX_UPLOAD_BYTES)
-        return answer(request, lambda _: uploads.add(request.query_params.get("name", ""), content))
+        name = request.query_params.get("name", "")
+        content = await _body(request, room_for(name).file_bytes)
+        return answer(request, lambda _: uploads.add(name, content), Job())
 
     async def report(request: Request) -> Response:
-        lines = start(request, lambda _: runs.report(request.path_params["run"]))
+        lines = start(request, lambda _: runs.report(request.path_params["run"]), Job())
         outcome = msgspec.json.decode(b"".join([line async for line in lines]) or b"{}")
         if "result" not in outcome:
             raise HTTPException(404, outcome.get("error"))
@@ -124,13 +127,14 @@ def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
         action("runs", runs.list_runs),
         action("runs/form", runs.form),
         action("runs/answer", runs.answer, MAX_PICTURE_BYTES),
+        Route("/api/ping", lambda _: Response()),  # it needs no worker, so a busy lab answers too
         Route("/api/upload", upload, methods=["POST"]),
         Route("/api/report/{run}", report),
     ]
 
 
 async def _body(request: Request, max_bytes: int) -> bytearray:
-    too_large = HTTPException(413, f"The lab takes up to {max_bytes // MEGABYTE} MB. The command line takes more.")
+    too_large = HTTPException(413, f"The lab takes up to {max_bytes // MEGABYTE} MB here. The command line takes more.")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     content = bytearray()

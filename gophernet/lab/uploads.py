@@ -6,9 +6,32 @@ import re
 import shutil
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
-MAX_FILES = 20  # the least recently used is evicted
+from gophernet.data.pictures.opening import is_picture
+
+MEGABYTE = 1 << 20
 _MAX_NAME_LENGTH = 60
+
+
+class Room(NamedTuple):
+    """The limits for one kind of file. Past them, the least recently used file of that kind is evicted."""
+
+    files: int
+    file_bytes: int
+    total_bytes: int = 2000 * MEGABYTE
+
+
+TABLES, PICTURES = Room(20, 100 * MEGABYTE), Room(2000, 30 * MEGABYTE)
+
+
+class MissingUpload(ValueError):
+    """The file was evicted, or the lab has restarted."""
+
+
+def room_for(name: str) -> Room:
+    """The limits for a file of this name."""
+    return PICTURES if is_picture(safe_name(name)) else TABLES
 
 
 def safe_name(name: str) -> str:
@@ -23,28 +46,32 @@ class Uploads:
     def __init__(self, folder: Path) -> None:
         self.folder, self.lock = folder, threading.Lock()
         self.paths: dict[str, Path] = {}
+        self.sizes: dict[Room, dict[str, int]] = {TABLES: {}, PICTURES: {}}  # by key, the least recently used first
 
     def add(self, name: str, content: bytes | bytearray) -> str:
         """Keep a file, and return its key. The same file always gets the same key."""
         name = safe_name(name)
         key = hashlib.sha256(hashlib.sha256(content).digest() + name.encode()).hexdigest()[:12]
         with self.lock:
-            path = self.paths.pop(key, None)
-            if path is None:
+            if key not in self.paths:
                 path = self.folder / key / name
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(content)
-            self.paths[key] = path
-            if len(self.paths) > MAX_FILES:
-                shutil.rmtree(self.paths.pop(next(iter(self.paths))).parent, ignore_errors=True)
+                self.paths[key] = path
+            sizes = self.sizes[room := room_for(name)]
+            sizes[key] = sizes.pop(key, len(content))
+            while len(sizes) > room.files or sum(sizes.values()) > room.total_bytes:
+                del sizes[oldest := next(iter(sizes))]
+                shutil.rmtree(self.paths.pop(oldest).parent, ignore_errors=True)
         return key
 
     def path(self, key: str) -> Path:
         """Where the file with this key is."""
         with self.lock:
             if key not in self.paths:
-                raise ValueError("The lab does not hold this file. Drop it in again.")
-            self.paths[key] = self.paths.pop(key)
+                raise MissingUpload("The lab does not hold this file. Drop it in again.")
+            sizes = self.sizes[room_for(self.paths[key].name)]
+            sizes[key] = sizes.pop(key)
             return self.paths[key]
 
     def by_name(self, message: object) -> str:

@@ -17,6 +17,7 @@ from click.testing import CliRunner
 from gophernet.cli import main
 from gophernet.experiments.runs import list_runs
 from gophernet.lab import jobs, server, uploads
+from gophernet.wording import option
 
 from .driving import ENDLESS, GO, MOONS, PLAY, ask, frame, outcome, running_lab, send, table, upload, wait_until
 
@@ -25,12 +26,27 @@ def test_it_listens_on_loopback_only(lab):
     assert lab.socket.getsockname()[0] == "127.0.0.1"
 
 
+@pytest.fixture
+def routes(lab):
+    """Every route but those that hand out the pages, with a body that it would accept or None."""
+    found = {
+        route.path: "null" if "POST" in route.methods else None
+        for route in lab.config.app.app.routes
+        if not route.endpoint.__qualname__.startswith("_pages.")
+    }
+    assert len(found) > 10
+    return found
+
+
 @pytest.mark.parametrize("token", [None, "", "wrong", "é"])
-def test_every_action_needs_the_token(lab, token):
-    routes = [route for route in lab.config.app.app.routes if route.endpoint.__qualname__.startswith("_api")]
-    assert len(routes) > 10
-    for route in routes:
-        assert send(lab, route.path, "null" if "POST" in route.methods else None, X_Token=token).status == 403
+def test_every_action_needs_the_token(lab, routes, token):
+    for path, body in routes.items():
+        assert send(lab, path, body, X_Token=token).status == 403, path
+
+
+def test_every_route_limits_what_it_is_sent(lab, routes):
+    for path in filter(routes.get, routes):
+        assert send(lab, path, b"", Content_Length=str(uploads.TABLES.file_bytes + 1)).status == 413, path
 
 
 def test_no_page_gives_the_token_away(lab):
@@ -44,26 +60,31 @@ def test_no_page_gives_the_token_away(lab):
     [
         {"Host": "example.com:PORT"},
         {"Host": "127.0.0.1.example.com:PORT"},
-        {"Host": "127.0.0.1"},
+        {"Host": "localhost.example.com"},
+        {"Host": "localhost:PORT@example.com"},
+        {"Host": "example.com:PORT", "Origin": "http://example.com:PORT"},
+        {"Host": "localhost:1", "Origin": "http://localhost:2"},
         {"Origin": "http://example.com"},
         {"Origin": "http://127.0.0.1:1"},
         {"Origin": "null"},
     ],
 )
-def test_a_foreign_host_or_origin_is_refused_even_with_the_token(lab, header):
+def test_a_foreign_host_or_origin_is_refused_even_with_the_token(lab, routes, header):
     header = {name: value.replace("PORT", str(lab.port)) for name, value in header.items()}
-    assert (send(lab, "/", **header).status, send(lab, "/api/runs", "null", **header).status) == (403, 403)
+    for path, body in (routes | {"/": None}).items():
+        assert send(lab, path, body, **header).status == 403, path
 
 
-@pytest.mark.parametrize("name", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize("name", ["127.0.0.1", "localhost", "[::1]"])
 def test_its_own_host_and_origin_are_let_in(lab, name):
     assert send(lab, "/api/runs", "null", Host=f"{name}:{lab.port}", Origin=f"http://{name}:{lab.port}").status == 200
 
 
 def test_an_oversized_upload_is_refused(lab, monkeypatch):
-    response = send(lab, "/api/upload?name=big.csv", b"", Content_Length=str(server.MAX_UPLOAD_BYTES + 1))
-    assert response.status == 413 and b"100 MB" in response.read()
-    monkeypatch.setattr(server, "MAX_UPLOAD_BYTES", 100)
+    for name, megabytes in ("big.csv", 100), ("big.JPG", 30):
+        response = send(lab, f"/api/upload?name={name}", b"", Content_Length=str((megabytes << 20) + 1))
+        assert response.status == 413 and b"%d MB" % megabytes in response.read()
+    monkeypatch.setattr(server, "room_for", lambda _: uploads.Room(1, 100))
     assert send(lab, "/api/upload?name=big.csv", iter([b"1" * 101])).status == 413  # its length is not declared
     assert not list(Path(lab.scratch.name).rglob("big.csv"))
 
@@ -86,7 +107,38 @@ def test_an_oversized_upload_is_refused(lab, monkeypatch):
 )
 def test_an_oversized_or_unknown_setting_is_refused_by_name(lab, action, body, name):
     response = send(lab, f"/api/{action}", body)
-    assert response.status == 400 and name in response.read().decode()
+    assert response.status == 400 and name in response.read().decode().lower()
+
+
+@pytest.mark.parametrize(
+    ("action", "body", "words"),
+    [
+        ("tanh", GO | {"epochs": 51}, "“Epochs” must be at most 50."),
+        ("tanh", GO | {"epochs": 1.5}, "“Epochs” must be a whole number."),
+        ("tanh", GO | {"rate": 0}, "“Rate” must be at least 0.000001."),
+        ("tanh", GO | {"input_range": [0]}, "“Input range” must have 2 values."),
+        ("tanh", GO | {"activator": "tan"}, "“Activator” must be one of the choices shown, not 'tan'."),
+        ("playground/formulas", PLAY | {"layers": [13]}, "Each value in “Layers” must be at most 12."),
+        ("playground/formulas", PLAY | {"layers": [2] * 7}, "“Layers” must have at most 6 values."),
+        ("playground/formulas", PLAY | {"features": []}, "“Features” must have at least 1 value."),
+        ("playground/formulas", PLAY | {"points": MOONS | {"rows": 1001}}, "“Rows” must be at most 1,000."),
+        ("data/train", ENDLESS | {"recipe": {"hidden": "x"}}, "“Hidden” must be a whole number."),
+    ],
+)
+def test_a_refused_setting_is_explained_in_plain_words(lab, action, body, words):
+    assert send(lab, f"/api/{action}", body).read().decode() == words
+
+
+def test_an_option_is_called_as_its_control_or_else_as_a_flag(lab):
+    key = upload(lab, "same.csv", b"size,kind\n" + b"".join(b"%d,a\n" % size for size in range(30)))
+    read = ask(lab, "data/understand", {"data": key, "reading": {"target": "kind"}, "recipe": {}})
+    assert read["read_error"].endswith("choose another “Target”.")
+
+    def spelled(job):
+        return [option("batch_size", 8), option("folds")]
+
+    line = lab.workers.pool.submit(jobs._last_line, spelled, jobs.Job(frozenset({"batch_size"})), str).result()
+    assert json.loads(line)["result"] == ["“Batch size: 8”", "--folds (on the command line)"]
 
 
 def test_no_request_names_a_path(lab, tmp_path):
@@ -103,10 +155,44 @@ def test_no_request_names_a_path(lab, tmp_path):
 def test_old_uploads_make_room(tmp_path):
     kept = uploads.Uploads(tmp_path)
     used, unused = kept.add("used.csv", b"1"), kept.add("unused.csv", b"1")
-    for number in range(uploads.MAX_FILES):
+    for number in range(uploads.TABLES.files):
         kept.add("other.csv", b"%d" % number)
         assert kept.path(used).exists()
-    assert len(os.listdir(tmp_path)) == uploads.MAX_FILES and not (tmp_path / unused).exists()
+    assert len(os.listdir(tmp_path)) == uploads.TABLES.files and not (tmp_path / unused).exists()
+
+
+@pytest.mark.parametrize("room", [uploads.Room(300, 10), uploads.Room(2000, 10, total_bytes=1200)])
+def test_pictures_make_room_only_among_themselves(tmp_path, monkeypatch, room):
+    monkeypatch.setattr(uploads, "PICTURES", room)
+    kept = uploads.Uploads(tmp_path)
+    mine = kept.add("mine.csv", b"1")
+    first, *others = (kept.add("photo.jpg", b"%04d" % number) for number in range(301))
+    assert all(kept.path(key).exists() for key in [mine, *others]) and not (tmp_path / first).exists()
+
+
+def test_a_slow_read_is_shared_and_an_abandoned_one_never_starts():
+    started, release = [], threading.Event()
+
+    @jobs.shared
+    def read(name):
+        started.append(name)
+        assert name == "kept" or release.wait(20)
+        return name
+
+    with ThreadPoolExecutor(4) as pool:
+
+        def start(name):
+            return pool.submit(jobs._last_line, lambda _: read(name), job := jobs.Job(), str), job
+
+        read("kept")
+        first, left = start("a")
+        wait_until(lambda: "a" in started)
+        (abandoned, job), (again, _) = start("b"), start("a")
+        wait_until(abandoned.running)
+        job.cancelled = left.cancelled = True
+        assert abandoned.result(20) == b"" and read("kept") == "kept"
+        release.set()
+    assert (first.result(), again.result(), started) == (b"", b'{"result":"a"}\n', ["kept", "a"])
 
 
 def test_work_in_flight_is_limited(lab):

@@ -7,8 +7,9 @@ import * as backprop from "./backprop/view.js";
 import * as data from "./data/view.js";
 import * as playground from "./playground/view.js";
 import * as runs from "./runs/view.js";
-import { keepToken } from "./shared/api.js";
+import { keepToken, uploaded, watchServer } from "./shared/api.js";
 import { html } from "./shared/dom.js";
+import { Notice, isLocal } from "./shared/notice.js";
 import { Setting } from "./shared/setting.js";
 import * as tanh from "./tanh/view.js";
 
@@ -17,6 +18,9 @@ const views = Object.entries({ tanh, playground, backprop, data, runs }).map(([n
   link.ariaLabel = module.TITLE;
   return { name, module, link, setting: new Setting(name, module.DEFAULTS, module.privateNames), built: null };
 });
+const SILENT =
+  "The lab is not answering. If it was suspended with Ctrl-Z, type “fg” in its terminal; on Windows, press Esc there. " +
+  "This page goes on as soon as it answers.";
 let current, addressTimer;
 
 function writeAddress() {
@@ -69,6 +73,19 @@ keepToken();
 document.querySelector("nav").append(...views.map((view) => view.link));
 addEventListener("hashchange", (event) => followAddress(new URL(event.newURL).hash));
 addEventListener("pagehide", () => sessionStorage.setItem("snapshot", JSON.stringify(snapshot())));
+// A lab on another port has a storage of its own. So its tab, opened from this one, asks for the settings.
+const oldTab = opener;
+window.opener = null; // or a reload would ask again
+addEventListener("message", ({ source, origin, data }) => {
+  if (data === "settings" && origin === Notice.movedTo) source.postMessage({ ...snapshot(), uploaded }, origin);
+  if (source !== oldTab || !isLocal(origin) || !data.settings) return;
+  for (const [key, file] of data.uploaded) uploaded.set(key, file);
+  restore({ ...data, shown: location.hash });
+});
+oldTab?.postMessage("settings", "*");
+const silence = new Notice();
+document.querySelector("main").prepend(silence.element);
+watchServer((silent) => (silent ? silence.show(new Error(SILENT)) : silence.clear()));
 // A file dropped beside its target would replace the page.
 for (const kind of ["dragover", "drop"]) addEventListener(kind, (event) => event.preventDefault());
 restore(JSON.parse(sessionStorage.getItem("snapshot")) ?? { address: "", settings: {} });

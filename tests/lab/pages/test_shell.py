@@ -15,7 +15,7 @@ def test_a_bad_link_a_lost_token_and_a_stopped_server_get_plain_words(visit, tmp
         expect(page.locator(".score")).to_be_visible()
         page.evaluate("localStorage.clear()")
         press(page, "Rescale")
-        expect(alert).to_contain_text("Open the whole address")
+        expect(alert).to_contain_text("lacks the lab")
     press(page, "Try again")
     expect(alert).to_contain_text("The lab has stopped")
     with running_lab(tmp_path, lab.port) as again:

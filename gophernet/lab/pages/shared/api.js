@@ -1,7 +1,12 @@
 // Asking the server, which does all the arithmetic.
 
-const STOPPED = "The lab has stopped. Run “gophernet lab” again, then try again here: your setting is kept.";
+const STOPPED = "The lab has stopped. Run “gophernet lab” again, and keep this tab open: it holds your setting.";
 const PATIENCE = 90; // milliseconds
+const SILENT_SECONDS = 6;
+
+export const uploaded = new Map(); // files by key, to send again if the server loses them
+let pending = 0;
+let silence = 0; // seconds for which a request has waited with no sign of life
 
 /** Moves the token from the address to this browser's storage, so that the address is safe to hand out. */
 export function keepToken() {
@@ -14,6 +19,29 @@ function token() {
   return localStorage.getItem("token") ?? "";
 }
 
+/** Whether the server at this page's address takes the token. */
+function ping(given, signal) {
+  return fetch("/api/ping", { headers: { "X-Token": given }, signal }).then((response) => response.ok);
+}
+
+/** Keeps the token if it is that of the server at this page's address, and says whether it was. */
+export async function tryToken(given) {
+  const taken = await ping(given, AbortSignal.timeout(3000)).catch(() => false);
+  if (taken) localStorage.setItem("token", given);
+  return taken;
+}
+
+/** Calls `tell(silent)` when the server falls silent, and when it is back. One that is only busy answers pings. */
+export function watchServer(tell) {
+  let [pinging, silent] = [null, false];
+  setInterval(() => {
+    silence = pending ? silence + 1 : 0; // counted, not read from a clock, which runs on while a laptop sleeps
+    const answered = () => ([pinging, silence] = [null, 0]);
+    if (silence > 1) pinging ??= ping(token()).then(answered, answered);
+    if (silent !== silence >= SILENT_SECONDS) tell((silent = !silent));
+  }, 1000);
+}
+
 export function reportAddress(run) {
   return `/api/report/${encodeURIComponent(run.id)}?token=${token()}`;
 }
@@ -24,29 +52,43 @@ async function* linesOf(response) {
   for (let part = await reader.read(); !part.done; part = await reader.read()) {
     const lines = (rest + part.value).split("\n");
     rest = lines.pop();
+    silence = 0;
     yield* lines.map((line) => JSON.parse(line));
   }
 }
 
-/** The result of an action. Aborting `signal` cancels its work on the server. Errors carry words for the user. */
-export async function ask(action, content, { signal, onProgress } = {}) {
-  const body = content instanceof Blob ? content : JSON.stringify(content);
+async function post(action, body, { signal, onProgress }) {
   let last = {};
+  pending++;
   try {
     const response = await fetch(`/api/${action}`, { method: "POST", headers: { "X-Token": token() }, body, signal });
     if (!response.ok) last = { error: await response.text(), status: response.status };
     else for await (last of linesOf(response)) if (last.progress) onProgress?.(last.progress);
   } catch (error) {
     if (!(error instanceof TypeError)) signal?.throwIfAborted(); // a TypeError is a broken connection
+  } finally {
+    pending--;
   }
   signal?.throwIfAborted();
   if ("result" in last) return last.result;
   throw Object.assign(new Error(last.error ?? STOPPED), { status: last.error ? last.status : 503 });
 }
 
+/** The result of an action. Aborting `signal` cancels its work on the server. Errors carry words for the user. */
+export async function ask(action, content, options = {}) {
+  const body = JSON.stringify(content);
+  return post(action, body, options).catch(async (error) => {
+    if (error.status !== 410) throw error;
+    for (const [key, file] of uploaded) if (body.includes(key)) await upload(file, options.signal);
+    return post(action, body, options);
+  });
+}
+
 /** Sends a file, and gives the key by which other actions know it. */
-export function upload(file, signal) {
-  return ask(`upload?name=${encodeURIComponent(file.name)}`, file, { signal });
+export async function upload(file, signal) {
+  const key = await post(`upload?name=${encodeURIComponent(file.name)}`, file, { signal });
+  uploaded.set(key, file);
+  return key;
 }
 
 /**

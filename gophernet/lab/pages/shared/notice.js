@@ -1,10 +1,17 @@
 // Telling the user what went wrong, and what can be done about it.
 
+import { tryToken } from "./api.js";
 import { button, html, put } from "./dom.js";
 
+export const isLocal = (address) => /^http:\/\/(127\.0\.0\.1|localhost|\[::1\])(:\d+)?(\/|$)/.test(address);
+
 export class Notice {
+  /** The origin of the lab that the user has moved to, which may have this tab's settings. */
+  static movedTo = null;
+
   element = html("div.notice", { role: "alert" });
-  #retry = null;
+  #failed = new Set(); // the tasks to repeat, if the user tries again
+  #retry = null; // the one whose error is shown
 
   constructor(setting) {
     this.setting = setting;
@@ -13,13 +20,50 @@ export class Notice {
   /** `retry` repeats what failed. It is offered if the fault lay with the server, not with what it was asked. */
   show(error, retry) {
     this.#retry = retry;
-    const reset = error.status === 400 && button("Start over", () => this.setting.read(""));
-    const again = retry && [403, 429, 503].includes(error.status) && button("Try again", () => retry());
-    put(this.element, html("span", {}, error.message), reset, again);
+    const serverFault = [403, 429, 503].includes(error.status);
+    if (retry && serverFault) this.#failed.add(retry);
+    put(
+      this.element,
+      html("span", {}, error.message),
+      error.status === 400 && button("Start over", () => this.setting.read("")),
+      [403, 503].includes(error.status) ? this.#addressForm() : this.#failed.has(retry) && this.#againButton(),
+      button("×", () => this.clear(), { "aria-label": "Dismiss" }),
+    );
   }
 
   /** Given what has now succeeded, it leaves another task's error standing. */
   clear(succeeded) {
+    this.#failed.delete(succeeded);
     if (!succeeded || !this.#retry || succeeded === this.#retry) put(this.element);
+  }
+
+  #tryAgain() {
+    const tasks = [...this.#failed];
+    this.#failed.clear();
+    if (!this.#retry) this.clear();
+    for (const task of tasks) task();
+  }
+
+  #againButton() {
+    return button("Try again", () => this.#tryAgain());
+  }
+
+  /** A restarted lab has a new token, and perhaps a new port. Both are in the address that it prints. */
+  #addressForm() {
+    const label = "Paste the lab’s new address";
+    const box = html("input", { type: "text", placeholder: label, "aria-label": label, autocomplete: "off" });
+    box.addEventListener("input", () => box.setCustomValidity(""));
+    const onsubmit = async (event) => {
+      event.preventDefault();
+      const [address, token] = box.value.match(/http\S+\?token=([\w-]+)/) ?? [""];
+      if (!box.value.trim() || (isLocal(address) && (await tryToken(token)))) return this.#tryAgain();
+      if (!isLocal(address) || new URL(address).origin === location.origin) {
+        box.setCustomValidity("Paste the whole address that the running lab printed, with its token.");
+        return box.reportValidity();
+      }
+      Notice.movedTo = new URL(address).origin;
+      open(address + location.hash);
+    };
+    return html("form", { onsubmit }, box, html("button", {}, "Try again"));
   }
 }
