@@ -4,6 +4,7 @@ import logging
 import marshal
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 from types import FunctionType
@@ -18,6 +19,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored, and passes that on
 
 
 def pytest_collection_finish():

@@ -10,16 +10,16 @@ from .passes.delayed_updates import delay_updates
 from .passes.fuse import fuse
 from .passes.half_width import store_rounded
 from .passes.invariants import find_invariants, split_off_packing, worth_folding, written
-from .passes.narrow import narrow
 from .passes.plan import Plan
-from .passes.recurrences import optimize_loops
 from .passes.regions import parallelize
-from .passes.repeated_sums import merge_repeated_sums
 from .passes.schedule import allocate, order
 from .passes.tiling import tile_all
 from .passes.vectorize import choose_layouts
-from .passes.winograd import simplify_with_winograd
 from .processor import Processor
+from .rewrites.narrow import narrow
+from .rewrites.recurrences import optimize_loops
+from .rewrites.repeated_sums import merge_repeated_sums
+from .rewrites.winograd import simplify_with_winograd
 
 
 def prepare(recording: Recording) -> Graph:

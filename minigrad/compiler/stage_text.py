@@ -12,10 +12,10 @@ from ..purity import PurityCheck
 from .codegen import native
 from .codegen.entry_points import module_text
 from .kernels import Affine, Expr, Kernel, Store, Var
-from .passes.calls import split_off_calls
 from .passes.invariants import written
 from .passes.plan import Plan
 from .pipeline import make_plan, prepare
+from .rewrites.calls import split_off_calls
 from .runtime.executable import machine
 from .trace.compiled import Compiled
 from .trace.tracing import trace

@@ -35,8 +35,7 @@ def test_parallel_runs_all_arrive():
 @posix
 def test_ctrl_c_during_training():
     ok(QUICK)
-    default_handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    process = start("train digits -epochs=1000000", default_handler)
+    process = start("train digits -epochs=1000000")
     process.stdout.readline()
     process.send_signal(signal.SIGINT)
     status, _, err = finish(process)
@@ -58,7 +57,6 @@ def test_ctrl_c_during_training():
 def test_ctrl_c_while_importing_stops_even_where_python_drops_exceptions(module, press):
     before = f"""
 import ctypes, signal, sys, weakref
-signal.signal(signal.SIGINT, signal.default_int_handler)
 def ctrl_c():
     signal.raise_signal(signal.SIGINT)
 class Thing:

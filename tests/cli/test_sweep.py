@@ -107,7 +107,7 @@ def test_absurd_sweeps_are_refused(flags, cause):
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("interruption", ["SIGINT", "SIGKILL"])
 def test_an_interrupted_sweep_resumes(interruption, undisturbed):
-    process = start(LONGER, "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
+    process = start(LONGER)
     wait_until(lambda: len(journal()) >= 2)
     process.send_signal(getattr(signal, interruption))
     status, _, err = finish(process)  # the workers share its standard error, so they have ended too

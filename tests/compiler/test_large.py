@@ -9,7 +9,7 @@ import gophernet as gn
 import minigrad as mg
 from minigrad.compiler import pipeline
 from minigrad.compiler.codegen import entry_points, native, task_queues
-from minigrad.compiler.passes.calls import split_off_calls
+from minigrad.compiler.rewrites.calls import split_off_calls
 
 from ..engine.checks import assert_compiles, assert_same, normal, with_gradients
 

@@ -148,7 +148,6 @@ def test_ctrl_c_stops_a_scan_between_steps():
         import signal
         import minigrad as mg
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
         w, count, twin = mg.ones((128, 128)), mg.zeros(()), mg.zeros(())
         step = mg.jit(lambda x: (count.assign(count + x), w.assign(mg.tanh(w @ w)), twin.assign(twin + x)) and None)
         step.scan(np.zeros(1))

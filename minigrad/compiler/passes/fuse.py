@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 from ...graph import SOURCES, Graph, Op
 from .. import costs
 from ..kernels import UNROUNDED, Affine, Buffer, Expr, Index, Kernel, Loop, Store, Var, combine, variables, walk
+from ..rewrites.simplify import INDEX, axis_groups, nbytes
 from .materialize import VIEWS, padded_results, stored_ops
-from .simplify import INDEX, axis_groups, nbytes
 
 MakeStore = Callable[[Index], Store]
 

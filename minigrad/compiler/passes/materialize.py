@@ -9,7 +9,7 @@ from collections import Counter
 from ...graph import Graph, Op
 from .. import costs
 from ..kernels import COMPARISONS, ELEMENTWISE, EXPENSIVE
-from .simplify import nbytes
+from ..rewrites.simplify import nbytes
 
 VIEWS = ("transpose", "split", "broadcast", "slice", "windows")
 INLINE = {*ELEMENTWISE, "gather"}

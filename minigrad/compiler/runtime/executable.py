@@ -16,9 +16,9 @@ from .. import costs
 from ..codegen import native
 from ..codegen.entry_points import CALLBACK, module_text
 from ..kernels import Buffer
-from ..passes.calls import split_off_calls
 from ..pipeline import make_plan
 from ..processor import Processor
+from ..rewrites.calls import split_off_calls
 from . import disk_cache
 from . import threads as pools
 from .callouts import Callout, CalloutHandler
