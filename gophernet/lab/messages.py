@@ -22,7 +22,7 @@ def controls_of(request: Any) -> frozenset[str]:
 def as_control(controls: frozenset[str], name: str, value: Any) -> str:
     """An option as the label of its control, which is a noun as a flag is. One with no control is a flag."""
     if name not in controls:
-        return f"{flag(name, value)} (on the command line)"
+        return f"{flag(name, value)} on the command line"
     return f"“{_label(name)}{'' if value is None else f': {spell(value)}'}”"
 
 

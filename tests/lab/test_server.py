@@ -138,7 +138,7 @@ def test_an_option_is_called_as_its_control_or_else_as_a_flag(lab):
         return [option("batch_size", 8), option("folds")]
 
     line = lab.workers.pool.submit(jobs._last_line, spelled, jobs.Job(frozenset({"batch_size"})), str).result()
-    assert json.loads(line)["result"] == ["“Batch size: 8”", "--folds (on the command line)"]
+    assert json.loads(line)["result"] == ["“Batch size: 8”", "--folds on the command line"]
 
 
 def test_no_request_names_a_path(lab, tmp_path):

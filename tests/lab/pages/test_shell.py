@@ -1,29 +1,15 @@
 """What all views share."""
 
 import re
+import threading
 
-from ..driving import running_lab
-from .acting import PHONE, expect, press
+import pytest
 
+from gophernet.data.read import formats
+from gophernet.lab import jobs
 
-def test_a_bad_link_a_lost_token_and_a_stopped_server_get_plain_words(visit, tmp_path, trouble):
-    with running_lab(tmp_path) as lab:
-        page = visit("#tanh?hidden=99999&rate=%&epochs=2", lab)
-        alert = page.get_by_role("alert")
-        expect(alert).to_contain_text("hidden")
-        press(page, "Start over")
-        expect(page.locator(".score")).to_be_visible()
-        page.evaluate("localStorage.clear()")
-        press(page, "Rescale")
-        expect(alert).to_contain_text("lacks the lab")
-    press(page, "Try again")
-    expect(alert).to_contain_text("The lab has stopped")
-    with running_lab(tmp_path, lab.port) as again:
-        page.context.new_page().goto(again.address + "#runs")
-        press(page, "Try again")
-        expect(page.locator(".score")).to_have_count(2)
-        expect(alert).to_have_count(0)
-    trouble[:] = [line for line in trouble if not line.startswith("Failed to load resource")]  # Chromium's own note
+from ..driving import table, wait_until
+from .acting import PHONE, copied, drop, expect, press
 
 
 def test_every_view_fits_a_phone_and_takes_touch(visit):
@@ -41,3 +27,64 @@ def test_every_view_fits_a_phone_and_takes_touch(visit):
         assert page.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [360, 360], place
     page.locator(".square [tabindex]").tap()
     expect(page).to_have_url(re.compile("own=[^&]"))
+
+
+def test_a_banner_can_be_dismissed(visit, trouble):
+    page = visit("#tanh?epochs=99", **PHONE)
+    page.get_by_role("alert").get_by_label("Dismiss").tap()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    assert "400" in trouble.pop()
+
+
+@pytest.mark.parametrize(
+    ("good", "ready", "bad"),
+    [
+        ("tanh?epochs=2", ".score", "tanh?epochs=99"),
+        ("playground?layers=2", ".losses output", "playground?layers=99"),
+        ("backprop", ".equation b", "backprop?rate=999"),
+        ("data?data=fishing", ".check td", "data?data=fishing&epochs=9999"),
+    ],
+)
+def test_after_a_failed_request_there_is_no_code_of_the_setting_before(visit, trouble, good, ready, bad):
+    page = visit(f"#{good}")
+    expect(page.locator(ready).first).to_be_visible()
+    page.evaluate("place => location.hash = place", bad)
+    expect(page.get_by_role("alert")).to_contain_text("must be at most")
+    press(page, "Get the code")
+    expect(page.locator("dialog")).to_contain_text("nothing to copy")
+    assert page.locator(f"{ready}:visible:not(.stale, .stale *)").count() == 0
+    trouble[:] = [line for line in trouble if "400 (Bad Request)" not in line]
+
+
+def test_private_values_stay_out_of_every_address_and_outlast_a_reload(visit):
+    page = visit("#playground?layers=2")
+    drop(page, "kinds.csv", table())
+    expect(page.locator(".axis b").first).to_have_text("size")
+    link = copied(page, "Copy link")
+    expect(page.get_by_text("without your data")).to_be_visible()
+    page.get_by_role("link", name="Backpropagation").click()
+    page.reload()
+    (back := page.get_by_role("link", name="Playground")).click()
+    expect(page.locator(".axis b").first).to_have_text("size")
+    assert not re.search("own=|size|kind", link + page.url + back.get_attribute("href"))
+
+
+def test_abandoned_reads_leave_the_other_views_free(visit, lab, monkeypatch):
+    page = visit("#data")
+    drop(page, "slow.csv", table())
+    expect(page.get_by_label("Use colour")).to_be_visible()
+    reads, release, read_bytes = [], threading.Event(), formats.read_bytes
+    monkeypatch.setattr(formats, "read_bytes", lambda path: (reads.append(path), release.wait(60), read_bytes(path))[2])
+    key = re.search(r"data=\w+", copied(page, "Copy link"))[0]
+    try:
+        for encoding in ["ascii", "cp1250", "cp1251", "cp1252", "utf-8"][: jobs.THREADS + 1]:
+            with page.expect_response("**/data/understand"):
+                page.evaluate("place => location.hash = place", f"data?{key}&target=kind&encoding={encoding}")
+            wait_until(lambda: reads)
+        page.get_by_role("link", name="Backpropagation").click()
+        expect(page.locator(".equation")).to_contain_text("= 0.45")
+        assert len(reads) == 1
+    finally:
+        release.set()
+    wait_until(lambda: not lab.workers.jobs)
+    assert len(reads) == 2  # the first, which had begun, and the last
