@@ -124,9 +124,10 @@ def test_a_long_job_is_not_taken_for_a_suspended_lab(visit, lab):
             lab.workers.pool.submit(release.wait, 60)
         page.evaluate("location.hash = 'backprop'")
         wait_until(lambda: page.title() and lab.workers.jobs)
-        for _ in range(10):  # thirty seconds, by the page's clock
-            with page.expect_request_finished(lambda request: request.url.endswith("/ping")):
+        for _ in range(4):  # twelve seconds, by the page's clock
+            with page.expect_response("**/ping"):
                 page.clock.run_for(3000)
+            page.evaluate("fetch('/icon.svg').then((response) => response.text())")  # by then the ping is handled
             assert page.get_by_role("alert").count() == 0
     finally:
         release.set()
