@@ -27,7 +27,7 @@ export class Notice {
       html("span", {}, error.message),
       error.status === 400 && button("Start over", () => this.setting.read("")),
       [403, 503].includes(error.status) ? this.#addressForm() : this.#failed.has(retry) && this.#againButton(),
-      button("×", () => this.clear(), { "aria-label": "Dismiss" }),
+      button("×", () => this.clear(), { class: "dismiss", "aria-label": "Dismiss" }),
     );
   }
 
