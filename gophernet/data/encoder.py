@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from gophernet.schema import restore
 from gophernet.wording import count_of, listing, quote
 
 from . import old_formats
@@ -17,7 +18,7 @@ from .encode.features import Category, Number, Target
 from .encode.fitting import with_percent_rule
 from .encode.matching import ExpectedColumns
 from .encode.preprocessors import Block, Columns
-from .encode.stored_form import FORMAT, StoredEncoder
+from .encode.stored_form import FORMAT, StoredEncoder, StoredTarget
 from .encode.text.embedding import Arrays, Build
 from .encode.text.feature import Text
 from .encode.tokens import Tokens
@@ -373,6 +374,11 @@ class Encoder:
             return msgspec.convert([feature["name"] for feature in stored["inputs"]], list[str])
         except (LookupError, TypeError, msgspec.ValidationError):  # a block, which has no arrays, or damage
             return cls.from_dict(stored).preprocessor.names
+
+    @classmethod
+    def target_in(cls, stored: Any) -> Target:
+        """The target of the encoder that `to_dict` described, without its arrays."""
+        return restore(stored, StoredTarget, FORMAT, "The model's encoder", "Train the model again.").target
 
 
 def _in_training_units(pictures: Table, block: Block) -> Table:

@@ -58,16 +58,18 @@ def load_source(
     held: np.ndarray | None = None,
     photo_reading: PhotoReading | None = None,
     load_embedder: Callable[[str], Embedder] | None = None,
+    find_pictures: bool = True,
 ) -> Problem:
     """As `load_problem`. Given the `encoder` that was once fitted on this data, it uses that and fits none.
 
     It then also skips the search for duplicates. `held` gives the test rows if they differ from the default split.
+    Without `find_pictures`, no file is opened that the table's cells name.
     """
     if source.built_in:
         contents = Contents(source.location, source, *datasets.tables(source.location))
     else:
         contents = _read(source, encoder.hints() if encoder else Hints(), _as_trained(encoder) or photo_reading)
-        if not encoder or encoder.image_shape:
+        if find_pictures and (not encoder or encoder.image_shape):
             listed = read_listed(contents.table, source.options, _as_trained(encoder) or photo_reading)
             contents = Contents(contents.name, source, listed) if listed else contents
     if load_embedder and source.options.pretrained:

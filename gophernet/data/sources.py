@@ -61,11 +61,11 @@ class Source(Struct, frozen=True):
         """With paths relative to `folder`, so that a project can move as a whole."""
         return self._with_paths(lambda path: _relative(os.path.abspath(path), folder.resolve()))
 
-    def found_from(self, folder: Path) -> "Source":
-        """The reverse of `seen_from`: with paths that hold in the working folder."""
+    def found_from(self, folder: Path, start: Path = Path()) -> "Source":
+        """The reverse of `seen_from`: with paths that hold in `start`, which is by default the working folder."""
 
         def from_here(path: str) -> str:
-            found = _relative(os.path.normpath(folder.resolve() / path), Path.cwd())
+            found = _relative(os.path.normpath(folder.resolve() / path), start.resolve())
             return found if "." in found or "/" in found else f"./{found}"  # a bare name could be a built-in set's
 
         return self._with_paths(from_here)

@@ -99,8 +99,28 @@ def describe(scores: dict[str, float]) -> str:
     return f"RMSE {amount(scores['rmse']).replace(',', '')}, R² {scores['r2']:.4f}" if scores else "Untested"
 
 
-def explain(scores: dict[str, float], unit: str = "") -> list[str]:
-    """What `detailed_scores` found beside the headline figures, as sentences."""
+def against_baseline(scores: dict[str, float], unit: str = "") -> dict[str, Any] | None:
+    """The score beside that of the best answer that ignores the inputs, as two bars with lengths from 0 to 1."""
+    if "baseline" not in scores:
+        return None
+    if "accuracy" in scores:
+        measure, trivial, values = "Accuracy: higher is better", "commonest class", (scores["accuracy"], scores["baseline"])
+        texts, full = [f"{value:.2f}%" for value in values], 100.0
+    else:
+        measure, trivial, values = "Typical error (RMSE): lower is better", "mean", (scores["rmse"], scores["baseline"])
+        texts, full = [amount(value, unit) for value in values], max(values) or 1.0
+    bars = zip(("This model", f"Always the {trivial}"), texts, values, strict=True)
+    return {
+        "measure": measure,
+        "bars": [{"label": label, "text": text, "length": value / full} for label, text, value in bars],
+    }
+
+
+def explain(scores: dict[str, float], unit: str = "", beside_bars: bool = False) -> list[str]:
+    """What `detailed_scores` found beside the headline figures, as sentences.
+
+    Beside the bars of `against_baseline`, the baseline gets a sentence only if the model does not beat it.
+    """
     if "baseline" not in scores:
         return []
     baseline, lines = scores["baseline"], []
@@ -114,7 +134,8 @@ def explain(scores: dict[str, float], unit: str = "") -> list[str]:
     if "balanced_accuracy" in scores:
         auc = f", AUC {scores['auc']:.3f} (guessing gets 50% and 0.5)" if "auc" in scores else ""
         lines.append(f"The classes are uneven: balanced accuracy {scores['balanced_accuracy']:.2f}%{auc}")
-    lines.append(trivial + ("" if is_better else ", and the model is no better"))
+    if not (is_better and beside_bars):
+        lines.append(trivial + ("" if is_better else ", and the model is no better"))
     for (way, column), figures in _other_tests(scores).items():
         new = f"a new {column}" if way == "group" else f"a later {column}"
         lines.append(f"For rows with {new} (tested as with {option(way, column)}): {describe(figures)}")

@@ -221,6 +221,7 @@ def train_run(
         fingerprint=problem.fingerprint,
         origin="sweep" if sweep else "train",
         sweep=sweep,
+        sheet=problem.contents.table.sheet,
     )
     update_log(out)
     return run

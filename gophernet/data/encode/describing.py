@@ -3,6 +3,7 @@
 import numpy as np
 
 from gophernet.data.infer.column_kinds import CATEGORY
+from gophernet.data.infer.dates import NO_DATE
 from gophernet.data.infer.outliers import outlier_warnings
 from gophernet.data.infer.roles import Roles
 from gophernet.data.read.table import Table
@@ -50,7 +51,8 @@ def _columns(columns: Columns) -> list[str]:
             lines.append(f"{kind}: {feature.name} ({listing(feature.categories)})")
         elif isinstance(feature, Datetime):
             order = f", {feature.order}" if feature.order else ""
-            lines.append(f"Dates{order}: {feature.name} ({listing(feature.parts)})")
+            dates = f"Dates{order}: {feature.name} ({listing(feature.parts)})"
+            lines.append(f"Times of day: {feature.name}" if feature.form == NO_DATE else dates)
         elif isinstance(feature, Tokens):
             lines.append(f"Many categories: {feature.name} ({count_of(len(feature.vocabulary), 'value')})")
     if texts := [feature for feature in columns.features if isinstance(feature, Text)]:

@@ -22,6 +22,12 @@ class _InlineArray(NamedTuple):
     data: bytes
 
 
+class StoredTarget(msgspec.Struct):
+    """The one field of an encoder that a list of runs needs."""
+
+    target: Target
+
+
 class StoredEncoder(msgspec.Struct):
     """An encoder's fields, with the defaults that older formats imply."""
 

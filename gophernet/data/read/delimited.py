@@ -23,6 +23,7 @@ _TWO_NUMBERS = r"-?[0-9][0-9.,]* +-?[0-9][0-9.,]*"
 _CHUNK_CELLS = 100_000
 _LOST_AS_FLOAT = re.compile(r"(?<![\d.eE+-])(0\d|\d{16})")  # identifiers such as 007, or very long ones
 _MIN_PIXELS = 64
+FIRST_ROWS = 5
 
 
 def read_delimited(lines: list[str], source: str, hints: Hints, layout: TextLayout | None = None) -> Table:
@@ -43,6 +44,9 @@ def read_delimited(lines: list[str], source: str, hints: Hints, layout: TextLayo
         _infer_decimal(table, layout.separator, hints)
     if hints.tidy and not data_only and len(table) > 1:
         table = _skip(table, total_rows(table), layout)
+    if table.matrix is not None and table.line_numbers:
+        first = [lines[number - 1] for number in table.line_numbers[:FIRST_ROWS]]
+        table.first_rows = [cells for _, cells in split_rows(first, layout.separator, source)]
     if twice := repeated(table.names):
         raise ValueError(
             f"{source} has several columns called {listing(twice)}. Rename them, or give "

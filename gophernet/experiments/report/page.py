@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from gophernet import nn
 from gophernet.data.read.table import Table
 from gophernet.experiments import probes
 from gophernet.experiments.commands import flag
-from gophernet.experiments.evaluation import detailed_scores, evaluate, explain, probabilities
+from gophernet.experiments.evaluation import against_baseline, detailed_scores, evaluate, explain, probabilities
 from gophernet.experiments.importance import column_importance
 from gophernet.experiments.runs.record import Run
 from gophernet.experiments.sweep.journal import latest_sweep
@@ -41,13 +42,20 @@ def write_report(run: Run, path: str | os.PathLike[str]) -> list[str]:
     """Write the page about `run` to `path`. Returns a sentence for each part that had to be left out."""
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"A report is a web page, so end its name in .html, not as in {os.fspath(path)!r}.")
+    page, omissions = render_report(run, Path(path).parent, "the folder that holds this page")
+    write_atomically(path, page.encode())
+    return omissions
+
+
+def render_report(run: Run, folder: Path, folder_in_words: str) -> tuple[str, list[str]]:
+    """The page about `run`, whose commands work in `folder`, and a sentence for each part that had to be left out."""
     omissions, test, sweep = [], None, None
     try:
         test = _test(run)
     except (ValueError, OSError) as error:
         omissions.append(f"The test results are left out: {error}")
     try:
-        sweep = _sweep(run)
+        sweep = _sweep(run, folder)
     except (ValueError, OSError) as error:
         omissions.append(f"The sweep is left out: {error}")
     layers = summary(run.model, np.zeros((1, run.inputs), np.float32))
@@ -63,11 +71,14 @@ def write_report(run: Run, path: str | os.PathLike[str]) -> list[str]:
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.render(
         run=run,
+        command=_command_in(folder, run),
+        folder=folder_in_words,
+        comparison=against_baseline((test or run.scores) | run.scores, run.target.unit),
         date=time.strftime("%Y-%m-%d %H:%M", time.localtime(run.ended)),
         settings={flag(name): spell(value) for name, value in settings.items() if value is not None},
         target=run.encoder.target,
         amount=lambda value: amount(value, run.encoder.target.unit),
-        meaning=explain((test or run.scores) | run.scores, run.encoder.target.unit),
+        meaning=explain((test or run.scores) | run.scores, run.target.unit, beside_bars=True),
         saturated=_saturated(inside) if inside else [],
         omissions=omissions,
         curves=charts.curves(run.history),
@@ -78,8 +89,11 @@ def write_report(run: Run, path: str | os.PathLike[str]) -> list[str]:
         layers=layers,
         sweep=sweep,
     )
-    write_atomically(path, page.encode("utf-8", "replace"))
-    return omissions
+    return page.encode("utf-8", "replace").decode(), omissions  # a file's name may not be valid Unicode
+
+
+def _command_in(folder: Path, run: Run) -> str | None:
+    return replace(run, source=run.source.found_from(Path(), folder)).command
 
 
 def _test(run: Run) -> dict[str, Any] | None:
@@ -191,7 +205,7 @@ def _weights(run: Run) -> dict[str, Any]:
     return facts | {"tiles": None, "strips": strips, "inputs": len(names)}
 
 
-def _sweep(run: Run) -> dict[str, Any] | None:
+def _sweep(run: Run, folder: Path) -> dict[str, Any] | None:
     if not (latest := latest_sweep(run)):
         return None
     sweep, winner = latest
@@ -201,7 +215,7 @@ def _sweep(run: Run) -> dict[str, Any] | None:
     return {
         "won": sweep.id == run.sweep,
         "id": sweep.id,
-        "command": winner.command,
+        "command": _command_in(folder, winner),
         "best_is_highest": sweep.plan.metric == "accuracy",
         "metric": metric,
         "format": "{:.2f}".format if sweep.plan.metric == "accuracy" else amount,

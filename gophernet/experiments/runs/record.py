@@ -15,6 +15,7 @@ from msgspec import Meta, to_builtins
 
 from gophernet import storage
 from gophernet.data import Encoder, Problem, Rows, Source, load_source
+from gophernet.data.encode.features import Target
 from gophernet.data.encode.raw_rows import refuse_raw_rows
 from gophernet.data.read.cells import name_key
 from gophernet.data.read.table import Table
@@ -66,6 +67,8 @@ class Run:
     """One of "train", "sweep", "estimator", "gophernet" and "gonn"."""
     sweep: Annotated[str, Meta(pattern="^[a-z]+$")] | None = None
     """The id of the sweep that this run won."""
+    sheet: str | None = None
+    """The sheet that was read, if the workbook has several. Runs of earlier releases do not record it."""
 
     def __post_init__(self) -> None:
         scored = not self.scores or "accuracy" in self.scores or {"rmse", "r2"} <= self.scores.keys()
@@ -111,13 +114,29 @@ class Run:
     def _metadata(self) -> dict[str, Any]:
         return storage.read_metadata(self.path)
 
+    @cached_property
+    def target(self) -> Target:
+        """The column that the run predicts. Unlike `encoder`, this reads no array."""
+        return Encoder.target_in(self._metadata.get("encoder"))
+
+    @property
+    def title(self) -> str:
+        """The data and the target, as in "sales, sheet 2024 → price"."""
+        sheet = self.sheet or self.source.options.sheet
+        return f"{self.name}{f', sheet {sheet}' if sheet else ''} → {self.target.name}"
+
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether the model combines several networks. Its history is then that of one group of them."""
+        return self.recipe.members != 1
+
     @property
     def network(self) -> str:
         """The width of each dense layer, as in 64-55-10. An ensemble's starts with its number of folds: 5×9-64-1."""
         if self.recipe.preset in TRANSFER_SETTINGS:
             return Path(self.source.options.pretrained or "").name
         front = [self.inputs, "conv"] if self.recipe.channels else [self.inputs]
-        folds = f"{self.recipe.members}×" if self.recipe.members != 1 else ""
+        folds = f"{self.recipe.members}×" if self.is_ensemble else ""
         return folds + "-".join(map(str, [*front, *[self.recipe.hidden] * (self.recipe.layers - 2), self.outputs]))
 
     @property
@@ -127,7 +146,10 @@ class Run:
         if recipe.preset == "pretrained":
             return f"{self.network} frozen, with a logistic head"
         kind = "fine-tuned" if recipe.preset == "fine-tune" else recipe.activator
-        return f"{self.network} {kind}, {count_of(recipe.epochs or 0, 'epoch')}, rate {spell(recipe.rate)}"
+        epochs, rate = count_of(recipe.epochs or 0, "epoch"), spell(recipe.rate)
+        if self.is_ensemble:  # each group of members stops early, and has its own factor on the rate
+            return f"{self.network} {kind} ensemble, up to {epochs}, base rate {rate}"
+        return f"{self.network} {kind}, {epochs}, rate {rate}"
 
     @property
     def summary(self) -> str:

@@ -14,7 +14,7 @@ from gophernet.data.encode.datetimes import Datetime
 from gophernet.data.encode.features import MISSING, Category, Number
 from gophernet.data.encode.preprocessors import Block
 from gophernet.experiments.commands import command_line, flag
-from gophernet.experiments.evaluation import describe, explain
+from gophernet.experiments.evaluation import against_baseline, describe, explain
 from gophernet.experiments.runs import Run, list_runs
 from gophernet.experiments.runs.folder import run_files
 from gophernet.lab.jobs import Job
@@ -46,7 +46,9 @@ def summary(run: Run) -> dict[str, Any]:
         "name": run.name,
         "outline": run.outline,
         "score": describe(run.scores),
-        "context": explain(run.scores),
+        "title": run.title,
+        "comparison": against_baseline(run.scores, run.target.unit),
+        "context": explain(run.scores, run.target.unit, beside_bars=True),
         "saved": run.saved,
     }
 
@@ -116,11 +118,10 @@ class SavedRuns:
 
     def report(self, run_id: str) -> str:
         """The page that `gophernet report` writes."""
-        from gophernet.experiments.report.page import write_report
+        from gophernet.experiments.report.page import render_report
 
-        with _reporting, tempfile.TemporaryDirectory() as folder:
-            write_report(self._find(run_id), path := Path(folder, "report.html"))
-            return path.read_text("utf-8")
+        with _reporting:
+            return render_report(self._find(run_id), Path(), "the folder where the lab was started")[0]
 
 
 def _field(feature: Any, decimal: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from .columnar import parquet_parts, read_parquet
 from .emnist import decode_emnist
 from .go_formats import read_declared
 from .idx_npz import read_idx_folder, read_npz
-from .workbooks import OLD_EXCEL, is_workbook, read_workbook
+from .workbooks import OLD_EXCEL, is_workbook, open_workbook, read_workbook
 
 _OTHER_FORMATS = {
     b"ARROW1": "an Arrow or Feather file. Save the table as Parquet or CSV",
@@ -51,6 +51,15 @@ def read_tables(path: Path, hints: Hints) -> tuple[Table, Table | None]:
     if encoding == WESTERN and not (hints.encoding or hints.usual_encoding):
         table.notes.append(f"Read as Windows-1252 text. If letters look wrong, give the right {option('encoding')}")
     return decode_emnist(table, path.name) if hints.tidy else table, None
+
+
+def sheet_names(path: Path) -> list[str]:
+    """The names of a workbook's sheets. Any other file has none."""
+    content = read_bytes(path)
+    archive = open_archive(content, path) if content.startswith(b"PK\x03\x04") else None
+    if content.startswith(OLD_EXCEL) or (archive and is_workbook(archive)):
+        return [sheet.name for sheet in open_workbook(content, archive, path)[1]]
+    return []
 
 
 def is_data_file(path: Path) -> bool:

@@ -27,14 +27,21 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
     return any(name == "content.xml" or name.startswith("xl/") for name in archive.namelist())
 
 
-def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, hints: Hints) -> Table:
-    """The table in the sheet that `hints` name, or else in the only one that holds a table with the target."""
-    from python_calamine import SheetTypeEnum, SheetVisibleEnum, load_workbook
+def open_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path) -> tuple[Any, list[Any], Markup]:
+    """The workbook, the metadata of its worksheets, and its markup. No sheet is loaded yet."""
+    from python_calamine import SheetTypeEnum, load_workbook
 
     markup = read_markup(archive, path) if archive else Markup()
     with reporting_damage(path, "damaged, protected by a password, or no workbook"):
         book = load_workbook(io.BytesIO(content))
-    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    return book, [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet], markup
+
+
+def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, hints: Hints) -> Table:
+    """The table in the sheet that `hints` name, or else in the only one that holds a table with the target."""
+    from python_calamine import SheetVisibleEnum
+
+    book, sheets, markup = open_workbook(content, archive, path)
     names = [sheet.name for sheet in sheets]
     if hints.sheet:
         [at] = find_names([hints.sheet], names)
@@ -56,7 +63,9 @@ def read_workbook(content: bytes, archive: zipfile.ZipFile | None, path: Path, h
     if len(tables) > 1 and len(tables := [sheet for sheet in tables if _has_target(sheet, markup, hints)]) != 1:
         raise ValueError(f"{path} has several tables. Choose a sheet with {option('sheet')}: {listing(wanted)}.")
     sheet = tables[0] if tables else max(found, key=lambda sheet: sheet.height)
-    return _read_sheet(sheet, markup, f"{path}, sheet {sheet.name}" if len(names) > 1 else str(path), hints)
+    if len(names) == 1:
+        return _read_sheet(sheet, markup, str(path), hints)
+    return replace(_read_sheet(sheet, markup, f"{path}, sheet {sheet.name}", hints), sheet=sheet.name)
 
 
 def _has_target(sheet: Any, markup: Markup, hints: Hints) -> bool:
