@@ -124,6 +124,7 @@ def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
         action("backprop", backprop.walk),
         action("data/understand", own_data.understand),
         action("data/train", own_data.train),
+        action("data/cancel", own_data.cancel),
         action("runs", runs.list_runs),
         action("runs/form", runs.form),
         action("runs/answer", runs.answer, MAX_PICTURE_BYTES),

@@ -99,6 +99,11 @@ def is_number(text: str) -> bool:
     return any(math.isfinite(read_number(text, decimal)[0]) for decimal in ".,")
 
 
+def is_padded(text: str) -> bool:
+    """Whether a cell is a code with leading zeros, such as the postcode 02139."""
+    return bool(re.fullmatch("0[0-9]+", text))
+
+
 def tidy_label(text: str) -> str:
     """A cleaned cell as a category. Plain numbers get one spelling, so that 1, 1.0 and 1,0 agree."""
     if re.fullmatch(r"[-+]?[0-9]{1,15}(?:\.[0-9]*|,[0-9]{1,2})?(?:[eE][-+][0-9]{1,2})?", text):

@@ -17,6 +17,7 @@ from .cells import (
     is_missing,
     is_na_marker,
     is_number,
+    is_padded,
     is_spreadsheet_error,
     positions_of,
     read_number,
@@ -199,7 +200,10 @@ class TextColumn(Column):
         commonest: dict[str, str] = {}
         for index in np.argsort(-np.bincount(self.codes, minlength=len(keys)), kind="stable").tolist():
             if not gaps[index]:
-                commonest.setdefault(keys[index], texts[index] if self.compares_exactly else tidy_label(texts[index]))
+                text = texts[index]
+                commonest.setdefault(
+                    keys[index], text if self.compares_exactly or is_padded(text) else tidy_label(text)
+                )
         return [None if gap else commonest[key] for key, gap in zip(keys, gaps, strict=True)]
 
     @cached_property

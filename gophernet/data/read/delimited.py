@@ -11,7 +11,7 @@ import numpy as np
 
 from gophernet.wording import count_of, listing, option, quote
 
-from .cells import clean, is_na_marker, is_number, read_number, repeated, unquoted
+from .cells import clean, is_na_marker, is_number, is_padded, read_number, repeated, unquoted
 from .columns import TextColumn
 from .headers import Row, TextLayout, find_layout, header_advice, is_comment, split_rows
 from .limits import MAX_TEXT_CELLS, check_size
@@ -126,12 +126,15 @@ def _read_plain_numbers(body: list[str], layout: TextLayout, source: str, fracti
 
 
 def _spelling_matters(table: Table, body: list[str], layout: TextLayout) -> bool:
-    """Whether plain numbers may be codes that their values cannot tell apart: 250.1 and 250.10, or very long ones."""
+    """Whether plain numbers may be codes that lose by becoming values: 02139, 250.10, or very long ones."""
     assert table.matrix is not None
     sample = [line for line in body[:: 1 + len(body) // 2000] if not line.isspace()]
     columns = zip(*(cells for _, cells in split_rows(sample, layout.separator, table.source)), strict=True)
     loses_digits = bool((np.abs(table.matrix[:100]) >= 2**53).any())
-    return loses_digits or any(TextColumn.of(cells).compares_exactly for cells in columns)
+    may_keep_zeros = len(body) * layout.width <= MAX_TEXT_CELLS  # they only change how a category is shown
+    return loses_digits or any(
+        TextColumn.of(cells).compares_exactly or (may_keep_zeros and any(map(is_padded, cells))) for cells in columns
+    )
 
 
 def _read_cells(body: list[str], layout: TextLayout, source: str, every_row: bool, data_only: bool) -> Table:

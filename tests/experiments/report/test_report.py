@@ -1,12 +1,12 @@
 import csv
 import re
+import shlex
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from gophernet.cli import main
-from gophernet.experiments.commands import train_command
 from gophernet.experiments.runs import find_run, list_runs
 from tests.show.names import AWKWARD, texts
 
@@ -116,9 +116,31 @@ def test_the_sweep_is_the_latest_on_the_run_s_own_question(tmp_path, open_report
     page = open_report(tmp_path, first.path)
     assert sorted(column(page, ".sortable", 3)) == ["1", "2"]
     for section, run in ("#settings", first), ("#sweep", latest):
-        assert page.locator(f"{section} pre").inner_text() == train_command(run.source, run.recipe)
+        assert page.locator(f"{section} pre").inner_text() == run.command.replace(run.source.location, "t.csv")
     page.get_by_role("button", name="accuracy").click()
     assert page.locator("[aria-sort]").get_attribute("aria-sort") == "descending"
+
+
+def test_the_command_repeats_the_run_from_the_page_s_folder(tmp_path, open_report, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    write_table(tmp_path / "project" / "t.csv")
+    gophernet(tmp_path, "train", "t.csv", "--target=kind", "--preset=mlp", "-epochs=2")
+    command = open_report(tmp_path, "t").locator("#settings pre").inner_text()
+    monkeypatch.chdir(tmp_path)
+    gophernet(tmp_path, *shlex.split(command)[1:])
+    first, again = list_runs(tmp_path / "out")
+    assert first.scores == again.scores
+
+
+def test_an_ensemble_is_judged_whole_and_its_curves_are_called_a_part(tmp_path, open_report):
+    gophernet(tmp_path, "train", write_table(tmp_path / "t.csv", "cost", regression=True), "--target=cost", "-epochs=9")
+    page, run = open_report(tmp_path, "t"), find_run("t", tmp_path / "out")
+    assert "ensemble, up to 9 epochs, base rate 0.01" in page.locator("header").inner_text()
+    assert page.locator("#learning h2").inner_text() == "One part of the ensemble"
+    assert f"after {len(run.history['loss'])} of at most 9 epochs" in page.locator("#learning p").inner_text()
+    shown = [float(text) for text in page.locator(".comparison b").all_inner_texts()]
+    assert shown == pytest.approx([run.scores["rmse"], run.encoder.decode(run.test_rows().y).std()], rel=1e-4)
 
 
 def test_saturation_is_said_in_words(folder, tmp_path, open_report):
@@ -130,7 +152,7 @@ def test_saturation_is_said_in_words(folder, tmp_path, open_report):
 def test_an_image_run_has_every_part_and_fits_a_phone(folder, open_report):
     page, run = open_report(folder, "digits"), find_run("digits", folder / "out")
     sections = page.locator("section").evaluate_all("all => all.map(x => x.id)")
-    assert sections == ["learning", "test", "mistakes", "weights", "layers", "network", "settings"]
+    assert sections == ["baseline", "learning", "test", "mistakes", "weights", "layers", "network", "settings"]
     assert page.locator("#network svg text").first.is_visible()
     counts = np.array([int(text or 0) for text in page.locator(".matrix td").all_inner_texts()]).reshape(10, 10)
     assert counts.sum(axis=1).tolist() == np.bincount(run.test_rows().y).tolist()

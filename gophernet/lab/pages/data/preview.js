@@ -17,6 +17,40 @@ function select(label, options, value, change) {
   return html("label.control", {}, html("span.caption", {}, label), control);
 }
 
+/** The menus that depend on the file: of its sheets and its columns. */
+function menusFor(setting, { sheets, sheet, columns, target }) {
+  const among = (label, names, value, prompt, change) => {
+    const options = names.map((name) => [name, name]);
+    return select(label, names.includes(value) ? options : [["", value || prompt], ...options], value, change);
+  };
+  const optional = (name, label, usual, more = []) => {
+    const options = [["", usual], ...more, ...columns.map((column) => [column, column])];
+    return select(label, options, setting.get(name), (value) => setting.set({ [name]: value }));
+  };
+  // What was said of one sheet's rows and columns does not hold for another's.
+  const chooseSheet = (name) => {
+    const kept = ["data", "preset", "hidden", "epochs", "rate", "seed"].map((key) => [key, setting.get(key)]);
+    setting.set({ ...setting.defaults, ...Object.fromEntries(kept), sheet: name });
+  };
+  // The sheet is named too, since the reader would look for the target in every sheet.
+  const chooseTarget = (name) =>
+    setting.set({
+      target: name,
+      task: "",
+      sheet: sheet ?? "",
+      ignore: setting.get("ignore").filter((other) => other !== name),
+    });
+  return [
+    sheets.length > 1 && among("Sheet", sheets, sheet ?? setting.get("sheet"), "Choose a sheet", chooseSheet),
+    columns.length > 0 && [
+      among("Target", columns, target, "Choose a column", chooseTarget),
+      select("Task", TASKS, setting.get("task"), (task) => setting.set({ task })),
+      optional("group", "Group", "None: split by row"),
+      optional("latest", "Latest", "None: test at random", columns.includes("row") ? [] : [["row", "The last rows"]]),
+    ],
+  ];
+}
+
 function firstRows(setting, { columns, rows, target, inputs }) {
   const shown = columns.slice(0, rows[0]?.length);
   const ignored = (name) => setting.get("ignore").includes(name);
@@ -61,28 +95,19 @@ export function preview(setting) {
   const element = html("div.preview", {}, menus, errorNotice, scroller, hint, findings);
 
   function draw(found) {
-    menus.hidden = scroller.hidden = findings.hidden = !found;
+    menus.hidden = findings.hidden = !found;
+    scroller.hidden = !found?.columns.length;
     hint.textContent = "The first rows will appear here, with what each column was taken for.";
     put(errorNotice, found?.read_error);
     if (!found) return;
     const focused = element.contains(document.activeElement) && document.activeElement.ariaLabel;
     const target = found.target ?? setting.get("target");
-    const names = found.columns.map((name) => [name, name]);
-    const chooseTarget = (name) =>
-      setting.set({ target: name, task: "", ignore: setting.get("ignore").filter((other) => other !== name) });
-    put(
-      menus,
-      select(
-        "Target",
-        found.columns.includes(target) ? names : [["", target || "Choose a column"], ...names],
-        target,
-        chooseTarget,
-      ),
-      select("Task", TASKS, setting.get("task"), (task) => setting.set({ task })),
-    );
+    put(menus, menusFor(setting, { ...found, target }));
     const [table, rest] = firstRows(setting, { ...found, target });
     put(scroller, table);
-    hint.textContent = `The first rows of ${count(found.columns.length, "column")}. Untick a column to ignore it.${rest}`;
+    const commas = found.decimal === "," ? " In this file 1,5 is one and a half; the lab itself writes 1.5 and 1,000." : "";
+    const columns = count(found.columns.length, "column");
+    if (!scroller.hidden) hint.textContent = `The first rows of ${columns}. Untick a column to ignore it.${rest}${commas}`;
     const picture = ({ pixels, width }) =>
       paint(html("canvas", { role: "img", "aria-label": "A row" }), bytesOf(pixels), INK, width);
     put(
@@ -96,5 +121,5 @@ export function preview(setting) {
     );
     [...element.querySelectorAll("[aria-label]")].find((control) => control.ariaLabel === focused)?.focus();
   }
-  return { element, draw };
+  return { element, findings, draw };
 }

@@ -4,17 +4,14 @@ import { ask, reportAddress } from "../shared/api.js";
 import { chart } from "../shared/chart.js";
 import { button, html, put } from "../shared/dom.js";
 import { figure } from "../shared/format.js";
+import { Result } from "../shared/result.js";
+import { scoreCard } from "../shared/score.js";
+import { same } from "../shared/setting.js";
 
 function outcome(run) {
   return [
-    html("output", {}, run.score),
-    html(
-      "p",
-      {},
-      run.score !== "Untested" && "Measured on rows that were kept out of training. ",
-      run.context.map((line) => `${line}. `),
-    ),
-    html("p.hint", {}, `Saved as the run ${run.name}-${run.id}: ${run.outline}.`),
+    scoreCard(run),
+    html("p.hint", {}, html("b", {}, run.title), ` is saved as the run ${run.name}-${run.id}: ${run.outline}.`),
     html(
       "div.row",
       {},
@@ -24,55 +21,80 @@ function outcome(run) {
   ];
 }
 
-/** `request()` gives what to train. */
-export function trainer(request) {
-  const start = button("Train", train, { class: "primary", disabled: true });
-  const cancel = button("Cancel", () => controller.abort(), { hidden: true });
-  const [bar, words] = [html("progress", { hidden: true, "aria-label": "Training" }), html("span.hint")];
-  const result = html("div.outcome", { role: "status" });
-  const curve = chart("Training loss");
-  let controller;
+function inWords({ ensemble, part, epoch, epochs, loss }) {
+  if (ensemble) return `Part ${part} of an ensemble: epoch ${epoch} of at most ${epochs}`;
+  return `${part > 1 ? "Again, for a further score: epoch" : "Epoch"} ${epoch} of ${epochs}, loss ${figure(loss, 3)}`;
+}
 
-  function showBusy(busy) {
-    const [from, to] = busy ? [start, cancel] : [cancel, start];
-    const focused = document.activeElement === from;
-    from.hidden = true;
-    to.hidden = false;
-    bar.hidden = !busy;
-    if (focused) to.focus();
-    words.textContent = busy ? "Getting ready…" : "";
+/** `request()` gives what to train. */
+export function trainer(setting, request) {
+  // Cancel stands beside Train, not in its place, where the second half of a double click would land.
+  const start = button("Train", (click) => click.detail < 2 && !training && train(), { class: "primary" });
+  const cancel = button("Cancel", stop);
+  const [bar, words] = [html("progress", { "aria-label": "Training" }), html("p.hint")];
+  const [remark, shown] = [html("div", { role: "status" }), html("div.outcome", { role: "status" })];
+  const curve = chart("Training loss");
+  const result = new Result(setting, request).shownIn(shown);
+  let training = null; // { asked, ticket, progress, stopping }
+  let hasCurve = false;
+
+  function show() {
+    const isCurrent = training ? same(training.asked, request()) : Boolean(result.value);
+    if (!training && document.activeElement === cancel) start.focus();
+    start.ariaDisabled = String(Boolean(training)); // unlike `disabled`, it keeps the keyboard's place
+    cancel.hidden = bar.hidden = words.hidden = !training;
+    curve.element.hidden = !(hasCurve && isCurrent);
+    if (!training) return;
+    const doing = training.stopping ? "Stopping…" : training.progress ? inWords(training.progress) : "Getting ready…";
+    words.textContent = isCurrent ? doing : `Still training the earlier setting. ${doing}`;
+  }
+
+  /** Only the server knows whether it is too late, so the training's own answer is still awaited. */
+  function stop() {
+    training.stopping = true;
+    show();
+    ask("data/cancel", { ticket: training.ticket }).catch(() => {}); // the training reports a lost server
   }
 
   async function train() {
-    let losses = [];
-    const onProgress = ({ pass, epoch, epochs, loss }) => {
-      losses = [...losses.filter(([earlier]) => earlier < epoch), [epoch, loss]];
-      Object.assign(bar, { max: epochs, value: epoch });
-      words.textContent = `${pass > 1 ? `Pass ${pass}, epoch` : "Epoch"} ${epoch} of ${epochs}, loss ${figure(loss, 3)}`;
-      curve.element.hidden = false;
-      curve.draw([losses], epochs);
+    const losses = [];
+    const onProgress = (progress) => {
+      training.progress = progress;
+      Object.assign(bar, { max: progress.epochs, value: progress.epoch });
+      // The loss of one part of an ensemble says little about the whole.
+      hasCurve = !progress.ensemble;
+      if (hasCurve && progress.part === 1) losses.push([progress.epoch, progress.loss]);
+      show();
+      curve.draw([losses], progress.epochs);
     };
-    forget();
-    controller = new AbortController();
+    const ticket = crypto.randomUUID();
+    training = { asked: request(), ticket };
+    hasCurve = false;
+    for (const element of [remark, shown]) put(element);
     bar.removeAttribute("value");
-    showBusy(true);
+    show();
+    let run;
     try {
-      const run = await ask("data/train", request(), { signal: controller.signal, onProgress });
-      curve.element.hidden = false;
-      curve.draw([run.loss.map((loss, at) => [at + 1, loss])]);
-      put(result, outcome(run));
+      run = await result.from((asked) => ask("data/train", { ...asked, ticket }, { onProgress }));
+      put(shown, run && outcome(run));
+      if (training.stopping) {
+        put(remark, run ? "Too late to cancel: training had ended, and the run is saved." : "Cancelled. Nothing was saved.");
+      }
     } catch (error) {
-      put(result, error.name === "AbortError" ? html("p", {}, "Cancelled.") : html("p.notice", {}, error.message));
+      const whose = same(training.asked, request()) ? "" : "With the earlier setting: ";
+      put(remark, html("p.notice", {}, whose, error.message));
     }
-    showBusy(false);
+    [training, hasCurve] = [null, Boolean(run?.loss)];
+    show();
+    if (hasCurve) curve.draw([run.loss.map((loss, at) => [at + 1, loss])]);
   }
 
-  function forget() {
-    put(result);
-    curve.element.hidden = true;
-  }
-
-  forget();
-  const element = html("div.trainer", {}, html("div.row", {}, start, cancel, bar, words), result, curve.element);
-  return { element, forget, allow: (ready) => (start.disabled = !ready) };
+  setting.watch(() => {
+    put(remark);
+    show();
+  });
+  show();
+  const buttons = html("div.row", {}, start, cancel, bar);
+  const element = html("div.trainer", {}, buttons, words, remark, shown, curve.element);
+  return { element, allow: (ready) => (start.disabled = !ready) };
 }

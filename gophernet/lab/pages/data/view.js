@@ -5,6 +5,7 @@ import { fileDrop, menu, slider, textBox, wholeNumbers } from "../shared/control
 import { button, html, panel, put } from "../shared/dom.js";
 import { heading } from "../shared/heading.js";
 import { Notice } from "../shared/notice.js";
+import { Result } from "../shared/result.js";
 import { follow } from "../shared/setting.js";
 import { preview } from "./preview.js";
 import { trainer } from "./trainer.js";
@@ -17,6 +18,7 @@ const READING = {
   task: "",
   ignore: [],
   header: "",
+  header_line: "",
   decimal: "",
   dates: "",
   encoding: "",
@@ -24,6 +26,9 @@ const READING = {
   categorical: "",
   numeric: "",
   text: "",
+  missing: "",
+  group: "",
+  latest: "",
 };
 const RECIPE = { preset: "", hidden: 0, epochs: 0, rate: 0, seed: 0 };
 export const DEFAULTS = { data: "", ...READING, ...RECIPE };
@@ -48,6 +53,8 @@ function request(setting) {
   const reading = chosen(READING);
   if (reading.header) reading.header = reading.header === "yes";
   for (const kind of ["categorical", "numeric", "text"]) reading[kind] &&= reading[kind].split(/\s*,\s*/);
+  reading.missing &&= reading.missing.split(/\s*;\s*|,\s+/); // -200,0 is one value
+  reading.header_line &&= Number(reading.header_line) || reading.header_line; // the server refuses what is no number
   return { data: setting.get("data"), reading, recipe: chosen(RECIPE) };
 }
 
@@ -60,10 +67,11 @@ function readingOptions(setting) {
       "div.fields",
       {},
       menu(setting, "header", "Header", [GUESS, ["yes", "The first row"], ["no", "None"]]),
+      textBox(setting, "header_line", "Header line", { placeholder: "from 1", inputmode: "numeric" }),
       menu(setting, "decimal", "Decimal", [GUESS, [".", "Point: 1.5"], [",", "Comma: 1,5"]]),
       menu(setting, "dates", "Dates", [GUESS, ["day-first", "day-first"], ["month-first", "month-first"]]),
       textBox(setting, "encoding", "Encoding", { placeholder: "as in cp1251" }),
-      textBox(setting, "sheet", "Sheet", { placeholder: "of a workbook" }),
+      textBox(setting, "missing", "Missing", { placeholder: "as in -200; unknown" }),
       textBox(setting, "categorical", "Categorical", { placeholder: "columns of categories" }),
       textBox(setting, "numeric", "Numeric", { placeholder: "columns of numbers" }),
       textBox(setting, "text", "Text", { placeholder: "columns of free text" }),
@@ -92,37 +100,39 @@ function recipeOptions(setting) {
 export function build(setting) {
   const notice = new Notice(setting);
   const table = preview(setting);
-  const training = trainer(() => request(setting));
+  const training = trainer(setting, () => request(setting));
+  const reading = new Result(setting, () => request(setting)).shownIn(table.findings);
   const status = html("p.hint", { role: "status" });
   const plan = html("p.hint");
   const options = readingOptions(setting);
   const check = panel("check", "2. Check what was understood", table.element);
   const train = panel("train", "3. Train", plan, recipeOptions(setting), training.element);
-  let understood, file;
+  let file;
+
+  function show(understood) {
+    put(status, understood && ["Using ", html("b", {}, understood.name)]);
+    const how = understood?.preset ? `with the preset “${understood.preset}”` : "on most of the rows";
+    plan.textContent = `A model is trained ${how}, tested on rows that it has not seen, and saved as a run.`;
+    table.draw(understood);
+    training.allow(Boolean(understood?.lines));
+  }
 
   const understand = latest(notice, async (signal) => {
-    understood = null;
-    training.allow(false);
     options.hidden = !setting.get("data");
-    status.textContent = setting.get("data") && "Reading…";
+    if (options.hidden) return show(null);
+    status.textContent = "Reading…";
+    training.allow(true); // a click on Train may be what ends the typing of an option
     try {
-      if (setting.get("data")) understood = await ask("data/understand", request(setting), { signal });
-    } finally {
-      if (!signal.aborted) {
-        put(status, understood && ["Using ", html("b", {}, understood.name)]);
-        const how = understood?.preset ? `with the preset “${understood.preset}”` : "on most of the rows";
-        plan.textContent = `A network is trained ${how}, tested on rows that it has not seen, and saved as a run.`;
-        table.draw(understood);
-        training.allow(Boolean(understood?.lines));
-      }
+      await reading.from((asked) => ask("data/understand", asked, { signal }));
+    } catch (error) {
+      if (!signal.aborted) show(null);
+      throw error;
     }
+    if (reading.value) show(reading.value); // or else the setting has moved on, and is read next
   });
   follow(setting, understand);
 
-  function use(data) {
-    training.forget();
-    setting.set({ ...DEFAULTS, data });
-  }
+  const use = (data) => setting.set({ ...DEFAULTS, data });
 
   const send = latest(notice, async (signal) => {
     status.textContent = `Sending ${file.name}…`;
@@ -154,8 +164,8 @@ export function build(setting) {
     await understand.settled;
     const note = "Run it in the folder that holds the file.";
     return [
-      { title: "Python", note, code: understood?.script },
-      { title: "Command", code: understood?.command },
+      { title: "Python", note, code: reading.value?.script },
+      { title: "Command", code: reading.value?.command },
     ];
   }
 
