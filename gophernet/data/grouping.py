@@ -70,7 +70,7 @@ def copies_among(x: np.ndarray, x_train: np.ndarray, table: Table, roles: Roles,
 
 
 def group_rows(table: Table, roles: Roles, column: str | None) -> np.ndarray | None:
-    """A group id for each row, joining duplicates and rows that agree in `column`. None if no rows are joined."""
+    """A group id for each row, joining duplicates, bursts and rows that agree in `column`. None if none are."""
     inputs, groups = list(roles.inputs), np.arange(len(table))
     columns = (cell_values(table.columns[index])[:, None] for index in inputs)
     hashes = row_hashes([table.block(inputs)] if roles.one_scale else columns)
@@ -79,14 +79,18 @@ def group_rows(table: Table, roles: Roles, column: str | None) -> np.ndarray | N
         copied = counts > 1
         copied[copied] = _unlikely_by_chance(table, roles, distinct, distinct[copied])
         groups = np.where(copied[inverse], distinct[inverse], groups)
-    if column is None:
-        return groups if (groups != np.arange(len(table))).any() else None
-    codes = table.columns[column_called(table, column, "group")].categories[1]
-    links = groups, np.where(codes < 0, len(table) + groups, codes)  # a gap joins no group
+    codes = table.bursts if column is None else table.columns[column_called(table, column, "group")].categories[1]
+    if codes is not None:
+        groups = _connected(groups, np.where(codes < 0, len(table) + groups, codes))  # a gap joins no group
+    return groups if column is not None or (groups != np.arange(len(table))).any() else None
+
+
+def _connected(groups: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    links = groups, codes
     while True:  # connected components: a row with a duplicate in another group merges the two groups
         before = groups
         for link in links:
-            lowest = np.full(2 * len(table), len(table))
+            lowest = np.full(2 * len(groups), len(groups))
             np.minimum.at(lowest, link, groups)
             groups = lowest[link]
         if np.array_equal(groups := groups[groups], before):

@@ -100,7 +100,9 @@ class Problem:
             lines.append(f"Left out {count_of(unlabelled, 'row')} without a target")
         if groups is not None and not options.group:
             copies = count_of(len(groups) - len(np.unique(groups)), "row")
-            lines.append(f"Found {copies} with an earlier row's inputs. Copies stay together in every split")
+            has_bursts = table.bursts is not None and len(np.unique(table.bursts)) < len(table)
+            alike = "inputs or burst" if has_bursts else "inputs"
+            lines.append(f"Found {copies} with an earlier row's {alike}. Copies stay together in every split")
         problem = cls(
             name=contents.name,
             x=x[: len(train)],

@@ -29,6 +29,7 @@ PhotoReading = Callable[[bool], tuple[str, tuple[int, ...]] | None]
 # A word in a folder's name, as in training_set or seg_test.
 _SPLIT_NAME = r"(?<![a-z])(train|val|test|pred|unlabel)(ing|id|idation|ict|iction|l?ed)?(set|data)?(?![a-z])"
 _TEST_FOLDER = r"(?i)test(ing)?[ _-]?(set|data|images|\d*)"
+_BURST = r"(?i)burst\d+(?=[ _-])"  # how the names of one burst's photos start, as in burst3-12.jpg
 _LARGEST_SIDE = 48  # of a square picture. Larger ones take long to train on, and need more of them to learn from
 _SMALLEST_PHOTO = 64  # the shorter side
 _THREADS = 4
@@ -199,7 +200,7 @@ def _table(folder: Path, classes: Classes, style: str, shape: tuple[int, ...]) -
         )
     pixels = np.empty((count, math.prod(shape)), np.uint8)
     codes: list[int] = []
-    faults = []
+    faults, bursts, first_rows = [], [], dict[Path, int]()
     labelled = [(path, code) for code, paths in enumerate(classes.values()) for path in paths]
     images = _read_ahead([path for path, _ in labelled], style, shape)
     # Opening a file changes the warning filters for a moment, which threads would leave in disorder.
@@ -207,6 +208,8 @@ def _table(folder: Path, classes: Classes, style: str, shape: tuple[int, ...]) -
         for (path, code), image in counted(zip(labelled, images, strict=True), count, "Reading pictures"):
             try:
                 pixels[len(codes)] = image.result().ravel()
+                burst = path.with_name(found[0]) if (found := re.match(_BURST, path.name)) else path
+                bursts.append(first_rows.setdefault(burst, len(codes)))
                 codes.append(code)
             except ValueError:
                 faults.append(path.as_posix().removeprefix(f"{folder.as_posix()}/"))
@@ -215,4 +218,6 @@ def _table(folder: Path, classes: Classes, style: str, shape: tuple[int, ...]) -
     notes = [f"Left out {count_of(len(faults), 'unreadable or blank picture')}: {listing(faults)}"] if faults else []
     target = TextColumn(list(classes), np.array(codes))
     table = Table.of_arrays(str(folder), pixels[: len(codes)], target)
-    return replace(table, notes=notes, labels=target.spellings, image_shape=shape, picture=style)
+    return replace(
+        table, notes=notes, labels=target.spellings, image_shape=shape, picture=style, bursts=np.array(bursts)
+    )

@@ -85,6 +85,8 @@ class Table:
     image_shape: tuple[int, ...] | None = None
     picture: str = ""
     """For rows that were made of pictures, the style that they were read in."""
+    bursts: np.ndarray | None = None
+    """For such rows, the first row of each one's burst: a series of photos that are near copies."""
     prepared: bool = False
     """The inputs are scaled already, and stay as they are."""
     divisor: int = 1

@@ -202,3 +202,13 @@ def test_train_evaluate_and_predict_on_folders(write):
     ]
     assert answers == [("blue", "blue")] * 2 + [("red", "red")] * 2
     assert "broken.png is not a picture" in result.stderr
+
+
+def test_a_burst_stays_on_one_side():
+    swatches("set", count=20)
+    for name in COLOURS:
+        for at, path in enumerate(sorted(Path("set", name).iterdir())):
+            path.rename(path.with_name(f"burst{at // 4}-{path.name}"))
+    problem = load_problem("set")
+    assert len(problem.test_rows) == 8 and not set(problem.test_rows // 4) & set(problem.rows // 4)
+    assert np.array_equal(problem.groups, problem.rows // 4 * 4)
