@@ -172,8 +172,9 @@ def train_run(
     progress: bool = False,
     sweep: str | None = None,
     callbacks: Sequence[Callable[[History], Any]] = (),
+    backbone: transfer.Backbone | None = None,
 ) -> Run:
-    """Train on `problem`, test, save in `out` and log. `callbacks` are as for `fit`."""
+    """Train on `problem`, test, save in `out` and log. `callbacks` are as for `fit`, and `backbone` as for `plan`."""
     _require_writable(out)
     problem, start = problem.scaled_to(recipe.input_range), time.perf_counter()
 
@@ -185,7 +186,7 @@ def train_run(
     photos, options = None, problem.contents.source.options
     if problem.has_photos or recipe.preset in TRANSFER_SETTINGS:
         with seeded(recipe.seed), mg.matmul_precision(recipe.precision):
-            photos = transfer.Transfer(recipe, problem, progress, callbacks)
+            photos = transfer.Transfer(recipe, problem, progress, callbacks, backbone)
             model, history = photos.train()
         trained = Trained(model, photos.recipe, history, None)
     elif options.pretrained not in (None, "none") and not problem.encoder.preprocessor.features:

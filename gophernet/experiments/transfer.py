@@ -24,6 +24,7 @@ from .recipes import PRESETS, TRANSFER_SETTINGS, Recipe, usual_preset
 from .runs.parts import load_embedder
 
 DEFAULT_MODEL = "facebook/dinov2-small"
+DEFAULT_MODEL_MEGABYTES = 88  # stated here, so that a user can be asked before any request to the Hub
 _TUNED_BLOCKS = 2
 _ROWS_A_CALL = 64  # a call with many batches tells the compiler at once that compiling will pay
 
@@ -42,12 +43,29 @@ def picture_model(name: str = DEFAULT_MODEL) -> PictureModel:
     return model
 
 
+class Backbone:
+    """A frozen pretrained model that turns photos into features. `reading` is the style and shape that it takes."""
+
+    def __init__(self, name: str) -> None:
+        model = picture_model(name)
+        self.reading = photo_style(model.config["shortest_edge"], model.config["interpolation"]), (3, *model.input_size)
+        self.network = _on_pixel_rows(model)
+
+    def features(self, x: np.ndarray) -> np.ndarray:
+        """A vector for each row of pixels."""
+        return outputs_of(self.network, x, "Computing features")
+
+
 def plan(
-    source: str | os.PathLike[str], options: Mapping[str, Any], settings: Mapping[str, Any]
+    source: str | os.PathLike[str],
+    options: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    backbone: Backbone | None = None,
 ) -> tuple[Recipe, Problem]:
     """Read a data set and choose its recipe, as `train` does. Photos start from a pretrained model.
 
     `options` are fields of `DataOptions`, and `settings` those of `Recipe` or `fine_tune`. None means not given.
+    `backbone` is the model that the options name, if it is loaded already.
     """
     given = {name: value for name, value in settings.items() if value is not None}
     if given.pop("fine_tune", False) and given.setdefault("preset", "fine-tune") != "fine-tune":
@@ -70,9 +88,8 @@ def plan(
         if foreign:
             notes.append(f"Training from scratch, because a pretrained model does not take {listing(foreign)}")
             return None
-        model = picture_model(name or DEFAULT_MODEL)
         notes.append(f"Starting from the pretrained model {name or DEFAULT_MODEL}")
-        return photo_style(model.config["shortest_edge"], model.config["interpolation"]), (3, *model.input_size)
+        return (backbone or Backbone(name or DEFAULT_MODEL)).reading
 
     problem = load_problem(
         source, input_range=given.get("input_range"), photo_reading=reading, load_embedder=load_embedder, **options
@@ -88,7 +105,14 @@ def plan(
 class Transfer:
     """Trains on any of a problem's photos. Their features are computed once."""
 
-    def __init__(self, recipe: Recipe, problem: Problem, progress: bool, callbacks: Sequence[Callable[..., Any]]):
+    def __init__(
+        self,
+        recipe: Recipe,
+        problem: Problem,
+        progress: bool,
+        callbacks: Sequence[Callable[..., Any]],
+        backbone: Backbone | None = None,
+    ) -> None:
         usual, settable = PRESETS[recipe.preset], TRANSFER_SETTINGS.get(recipe.preset, ())
         if not (settable and problem.has_photos):
             raise ValueError(
@@ -101,8 +125,8 @@ class Transfer:
             raise ValueError(f"A pretrained model sorts photos into classes. Use {option('pretrained', 'none')}.")
         self.recipe, self.problem = recipe.settled(len(problem.x)), problem
         self.progress, self.callbacks = progress, callbacks
-        self.frozen = _on_pixel_rows(picture_model(problem.contents.source.options.pretrained or DEFAULT_MODEL))
-        self.features = outputs_of(self.frozen, problem.x, "Computing features")
+        backbone = backbone or Backbone(problem.contents.source.options.pretrained or DEFAULT_MODEL)
+        self.frozen, self.features = backbone.network, backbone.features(problem.x)
 
     def train(self, rows: Any = slice(None)) -> tuple[nn.Sequential, History]:
         """The whole network, with a head fitted on these training rows, and fine-tuned if the recipe says so."""

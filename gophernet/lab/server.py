@@ -23,7 +23,7 @@ from .guard import Guard
 from .jobs import Job, Workers
 from .messages import controls_of, unusable_setting
 from .uploads import MEGABYTE, TABLES, Uploads, room_for
-from .views import backprop, columns, plane, playground, tanh
+from .views import backprop, columns, photos, plane, playground, tanh
 from .views.own_data import OwnData
 from .views.saved_runs import SavedRuns
 
@@ -80,6 +80,7 @@ def _listen(port: int | None) -> socket.socket:
 
 def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
     own_data, runs = OwnData(uploads, out), SavedRuns(out)
+    own_photos = photos.Photos(out)
 
     def start(request: Request, function: Callable[[Job], Any], job: Job) -> AsyncIterator[bytes]:
         if workers.full:
@@ -125,6 +126,10 @@ def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
         action("data/understand", own_data.understand),
         action("data/train", own_data.train),
         action("data/cancel", own_data.cancel),
+        action("photos/shrink", photos.shrink, MAX_PICTURE_BYTES),
+        action("photos/prepare", own_photos.prepare, MAX_PICTURE_BYTES),
+        action("photos/train", own_photos.train, MAX_UPLOAD_BYTES),
+        action("photos/answer", own_photos.answer, MAX_PICTURE_BYTES),
         action("runs", runs.list_runs),
         action("runs/form", runs.form),
         action("runs/answer", runs.answer, MAX_PICTURE_BYTES),

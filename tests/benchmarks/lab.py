@@ -1,11 +1,17 @@
-"""How quickly the lab answers, as seen from its page in Chromium: `python -m tests.benchmarks.lab`."""
+"""How quickly the lab answers, as seen from its page in Chromium: `python -m tests.benchmarks.lab [FOLDER]`.
+
+FOLDER has a subfolder of JPEG photos for each of three classes or more. With it, "Your photos" is timed too, on the
+default pretrained model, which must be cached.
+"""
 
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.browsers import chromium
 
@@ -36,6 +42,15 @@ RUN = """async (seconds) => {
   document.querySelector(".transport .primary").click();
   return [first - started, frames / seconds, longest];
 }"""
+# The answers a second that are drawn for the camera, and the longest wait for one in milliseconds.
+LIVE = """async (seconds) => {
+  const times = [performance.now()];
+  new MutationObserver(() => times.push(performance.now()))
+    .observe(document.querySelector(".live"), { childList: true });
+  await new Promise((done) => setTimeout(done, 1000 * seconds));
+  const waits = [...times.slice(1), performance.now()].map((time, at) => time - times[at]);
+  return [(times.length - 1) / seconds, Math.max(...waits)];
+}"""
 NETWORKS = {
     "the opening network, 8-8-6 on 400 points": "",
     "4-2 with SGD on moons": "set=moons&layers=4,2&optimizer=sgd",
@@ -52,7 +67,7 @@ def lab_page():
         server = subprocess.Popen(command, env=uncached, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
         try:
             with chromium() as browser:
-                page = browser.new_page(viewport={"width": 1366, "height": 768})
+                page = browser.new_page(viewport={"width": 1366, "height": 768}, permissions=["camera"])
                 page.goto(server.stdout.readline().split()[-1])
                 page.locator(".score").wait_for()
                 yield page
@@ -84,7 +99,33 @@ def playground(page):
         report(f"playground, {name}", f"{rate:.0f} frames a second", "20", rate >= 20)
 
 
+def photos(page, folder):
+    started = time.perf_counter()
+    page.evaluate("location.hash = '#photos'")
+    page.get_by_text("Add photos to").wait_for()
+    if page.locator(".consent").is_visible():
+        sys.exit("The pretrained model is not cached. Download it in the lab first.")
+    print(f"      photos, loading and compiling the model: {time.perf_counter() - started:.1f} s")
+    page.get_by_role("button", name="Add a class").click()
+    dropped = time.perf_counter()
+    for at, source in enumerate(sorted(folder.glob("*/"))[:3]):
+        page.locator(".photo-class input[type=file]").nth(at).set_input_files(sorted(source.glob("*.jpg"))[:10])
+    page.locator(".strip img").nth(29).wait_for()
+    pressed = time.perf_counter()
+    page.get_by_role("button", name="Train").click()
+    page.wait_for_function("() => document.querySelector('.trained output')")
+    seconds, score = time.perf_counter() - pressed, page.locator(".trained output").text_content()
+    figure = f"{seconds:.1f} s, after {pressed - dropped:.1f} s to drop them in; {score}"
+    report("photos, the first training on thirty in three classes", figure, "3 s", seconds <= 3)
+    page.locator(".trying").get_by_role("button", name="Camera").click()
+    rate, longest = page.evaluate(LIVE, 4)
+    figure = f"{rate:.1f} frames a second, with a longest wait of {longest:.0f} ms"
+    report("photos, the live answer from the press of Camera", figure, "5", rate >= 5)
+
+
 if __name__ == "__main__":
     with lab_page() as page:
         tanh(page)
         playground(page)
+        if sys.argv[1:]:
+            photos(page, Path(sys.argv[1]))

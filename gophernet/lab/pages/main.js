@@ -5,6 +5,7 @@
 
 import * as backprop from "./backprop/view.js";
 import * as data from "./data/view.js";
+import * as photos from "./photos/view.js";
 import * as playground from "./playground/view.js";
 import * as runs from "./runs/view.js";
 import { keepToken, uploaded, watchServer } from "./shared/api.js";
@@ -13,7 +14,7 @@ import { Notice, isLocal } from "./shared/notice.js";
 import { Setting } from "./shared/setting.js";
 import * as tanh from "./tanh/view.js";
 
-const views = Object.entries({ tanh, playground, backprop, data, runs }).map(([name, module]) => {
+const views = Object.entries({ tanh, playground, backprop, data, photos, runs }).map(([name, module]) => {
   const link = html("a", { href: `#${name}`, "data-short": module.SHORT_TITLE }, html("span", {}, module.TITLE));
   link.ariaLabel = module.TITLE;
   return { name, module, link, setting: new Setting(name, module.DEFAULTS, module.privateNames), built: null };
@@ -76,10 +77,13 @@ addEventListener("pagehide", () => sessionStorage.setItem("snapshot", JSON.strin
 // A lab on another port has a storage of its own. So its tab, opened from this one, asks for the settings.
 const oldTab = opener;
 window.opener = null; // or a reload would ask again
-addEventListener("message", ({ source, origin, data }) => {
-  if (data === "settings" && origin === Notice.movedTo) source.postMessage({ ...snapshot(), uploaded }, origin);
+addEventListener("message", async ({ source, origin, data }) => {
+  if (data === "settings" && origin === Notice.movedTo) {
+    source.postMessage({ ...snapshot(), uploaded, album: await photos.album.open() }, origin);
+  }
   if (source !== oldTab || !isLocal(origin) || !data.settings) return;
   for (const [key, file] of data.uploaded) uploaded.set(key, file);
+  photos.album.adopt(data.album);
   restore({ ...data, shown: location.hash });
 });
 oldTab?.postMessage("settings", "*");

@@ -1,0 +1,124 @@
+// The classes and their photos. The browser's database keeps them, so that they outlast a reload.
+//
+// A class is { id, name }, and a photo is { id, classId, burst, picture }, with a JPEG file in base64.
+
+export const [MAX_CLASSES, MAX_PHOTOS] = [20, 1000];
+const UNSAVED = "This browser cannot store your photos, so a reload would lose them. You can still train on them.";
+let lastTime = 0;
+
+/** Ids sort by age, and differ between tabs. */
+export function newId() {
+  lastTime = Math.max(lastTime + 1, Date.now());
+  return `${lastTime}-${Math.random().toString(36).slice(2, 8)}`;
+}
+
+function resultOf(request) {
+  return new Promise((resolve, reject) => {
+    request.onsuccess = () => resolve(request.result);
+    request.onerror = () => reject(request.error);
+  });
+}
+
+export class Album {
+  #records = new Map();
+  #database = null;
+  /** What `undo` would bring back, the latest last. Each is { what, records }. */
+  removals = [];
+  onChange = () => {};
+  onFault = () => {};
+  #opening = null;
+  #warn = () => this.onFault(new Error(UNSAVED));
+
+  /** Resolves to every record, once the stored ones are read. */
+  async open() {
+    await (this.#opening ??= this.#read());
+    return [...this.#records.values()];
+  }
+
+  /** Takes over the records of a lab on another port, which has a database of its own. */
+  async adopt(records) {
+    await this.open();
+    if (!records.some((record) => record.picture)) return;
+    this.#delete(this.classes.filter(({ id }) => this.photosOf(id).length === 0));
+    this.put(...records);
+  }
+
+  async #read() {
+    try {
+      const opening = indexedDB.open("photos");
+      opening.onupgradeneeded = () => opening.result.createObjectStore("records", { keyPath: "id" });
+      this.#database = await resultOf(opening);
+      const stored = await resultOf(this.#database.transaction("records").objectStore("records").getAll());
+      for (const record of stored) this.#records.set(record.id, record);
+    } catch {
+      this.#warn();
+    }
+    // Another tab may have removed a class that this one then added photos to.
+    for (const { classId } of this.photos) if (!this.get(classId)) this.put({ id: classId, name: "Recovered" });
+    while (this.classes.length < 2) this.addClass();
+    this.onChange();
+  }
+
+  get(id) {
+    return this.#records.get(id);
+  }
+
+  #having(field) {
+    return [...this.#records.values()].filter((record) => field in record).sort((a, b) => (a.id < b.id ? -1 : 1));
+  }
+
+  get classes() {
+    return this.#having("name");
+  }
+
+  get photos() {
+    return this.#having("picture");
+  }
+
+  photosOf(classId) {
+    return this.photos.filter((photo) => photo.classId === classId);
+  }
+
+  #write(change) {
+    try {
+      const transaction = this.#database?.transaction("records", "readwrite");
+      if (transaction) change(Object.assign(transaction, { onabort: this.#warn }).objectStore("records"));
+    } catch {
+      this.#warn();
+    }
+    this.onChange();
+  }
+
+  put(...records) {
+    for (const record of records) this.#records.set(record.id, record);
+    this.#write((store) => records.forEach((record) => store.put(record)));
+  }
+
+  addClass() {
+    let number = this.classes.length + 1;
+    while (this.classes.some(({ name }) => name === `Class ${number}`)) number++;
+    this.put({ id: newId(), name: `Class ${number}` });
+  }
+
+  /** Photos with the same `burst` are near copies. */
+  addPhoto(classId, picture, burst = newId()) {
+    if (this.photos.length >= MAX_PHOTOS) throw new Error("The lab takes up to 1,000 photos. Remove some first.");
+    const photo = { id: newId(), classId, burst, picture };
+    if (this.get(classId)) this.put(photo);
+    else this.removals.findLast(({ records }) => records.some(({ id }) => id === classId))?.records.push(photo);
+  }
+
+  remove(what, records) {
+    this.removals.push({ what, records });
+    this.#delete(records);
+  }
+
+  #delete(records) {
+    for (const { id } of records) this.#records.delete(id);
+    this.#write((store) => records.forEach(({ id }) => store.delete(id)));
+  }
+
+  undo() {
+    this.put(...this.removals.pop().records);
+  }
+}
