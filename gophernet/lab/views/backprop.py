@@ -9,9 +9,10 @@ import gophernet as gn
 import minigrad as mg
 from gophernet.lab.jobs import Job
 
+from .equations import equation
+
 WEIGHTS = ("w₁", "w₂", "w₃", "w₄", "w₅", "w₆", "b₁", "b₂", "b₃")
 SAMPLE = ("x₁", "x₂", "t")
-_SYMBOL = re.compile(r"(?<![a-z])[a-zδ][₀-₉]*(?![a-z])")  # one letter, unlike a function's name
 
 Number = Annotated[float, Meta(ge=-1e6, le=1e6)]
 
@@ -45,45 +46,24 @@ def walk(asked: WalkSetting, job: Job) -> dict[str, Any]:
     nodes = given | _forward(given, asked.activator)
     loss, explanation = nodes["E"], mg.explain(nodes["E"])
     gradients = mg.gradients(loss, {name: node for name, node in nodes.items() if name not in (*SAMPLE, "E")})
-    values, steps = {name: _shown(node) for name, node in nodes.items()}, []
-    for equation in explanation.forward + explanation.backward:
-        gradient_of = re.search(r"∂E/∂(\w+)", equation.left + equation.note)
+    values, steps = {name: node.item() for name, node in nodes.items()}, []
+    for line in explanation.forward + explanation.backward:
+        gradient_of = re.search(r"∂E/∂(\w+)", line.left + line.note)
         if gradient_of:
-            values[equation.left] = _shown(gradients[gradient_of[1]])
-        steps.append(
-            {
-                "node": gradient_of[1] if gradient_of else equation.left,
-                "backward": bool(gradient_of),
-                "left": equation.left,
-                "formula": equation.right,
-                "uses": _SYMBOL.findall(equation.right),
-                "numbers": _in_numbers(equation.right, values),
-                "value": values[equation.left],
-            }
-        )
+            values[line.left] = gradients[gradient_of[1]].item()
+        place = {"node": gradient_of[1] if gradient_of else line.left, "backward": bool(gradient_of)}
+        steps.append(place | equation(line.left, line.right, values))
     loss.backward()
     gn.SGD([given[name] for name in WEIGHTS], lr=asked.rate).step()
+    values |= {"rate": asked.rate} | {f"new {name}": given[name].item() for name in WEIGHTS}
     return {
         "steps": steps,
+        "updates": [equation(f"new {name}", f"{name} − rate · ∂E/∂{name}", values) for name in WEIGHTS],
         "loss": loss.item(),
         "next_weights": [given[name].item() for name in WEIGHTS],
         "next_loss": _forward(given, asked.activator)["E"].item(),
         "script": _script(asked),
     }
-
-
-def _shown(value: mg.Tensor) -> float:
-    """Without floating-point noise, so that 0.5 − 0.6 + 0.1 is 0."""
-    return round(value.item(), 14) + 0.0
-
-
-def _in_numbers(formula: str, values: dict[str, float]) -> str:
-    def number(name: re.Match[str]) -> str:
-        text = f"{values[name[0]]:.4g}".replace("-", "−")
-        follows_a_sign = formula[: name.start()].rstrip().endswith(("+", "−", "·"))
-        return f"({text})" if text[0] == "−" and (follows_a_sign or formula[name.end() :][:1] == "²") else text
-
-    return _SYMBOL.sub(number, formula)
 
 
 def _script(setting: WalkSetting) -> str:

@@ -1,3 +1,5 @@
+import re
+
 from ..driving import GO, ask
 from .acting import copied, copied_script, expect, press
 
@@ -34,3 +36,20 @@ def test_a_tanh_setting_made_by_keyboard_can_be_handed_out(visit, lab):
     expect(other.locator(".score output")).to_have_text(score)
     other.goto(link + "&activator=relu&rate=5")
     expect(other.locator(".score")).to_contain_text("Lower the rate")
+
+
+def test_a_failed_setting_gets_no_score_or_code_of_another(visit, trouble):
+    page = visit("#tanh?epochs=2")
+    expect(page.locator(".score")).to_be_visible()
+    page.evaluate("location.hash = 'tanh?epochs=2&hidden=99999'")
+    expect(page.get_by_role("alert")).to_be_visible()
+    for result in ".cards", ".curves", ".readout":
+        expect(page.locator(f"#tanh-view {result}")).to_have_class(re.compile("stale"))
+    press(page, "Get the code")
+    expect(page.get_by_role("dialog")).to_contain_text("nothing to copy")
+    press(page, "Close")
+    page.evaluate("location.hash = 'tanh?epochs=1'")
+    expect(page.locator(".facts")).to_contain_text("1 epoch")
+    expect(page.locator(".stale")).to_have_count(0)
+    assert len(copied_script(page)["history"].loss) == 1
+    trouble[:] = [line for line in trouble if not line.startswith("Failed to load resource")]  # Chromium's own note

@@ -1,8 +1,7 @@
 // The tiny network as boxes and arrows. It runs to the right, or on a narrow screen downward.
 
 import { html, onResize, put, svg } from "../shared/dom.js";
-import { figure } from "../shared/format.js";
-import { follow } from "../shared/setting.js";
+import { figure, rangeLabels, readNumber } from "../shared/format.js";
 
 // Each box's column, and its place across the flow in percent.
 const PLACES = {
@@ -50,37 +49,48 @@ const ROLES = { x: "input", t: "target", o: "output", E: "loss" };
 // The links that the error crosses to reach each sum.
 const WAY_BACK = { "z₃": "z₃ o E", "z₁": "z₁ h₁ w₅ z₃", "z₂": "z₂ h₂ w₆ z₃" };
 const UPDATE = { node: "E", backward: true, uses: GIVEN.weights };
+const LARGEST = 1000;
 
-function numberBox(setting, list, name) {
+/** It counts as it is typed. While it holds no number that will do, its value is the one from before the typing. */
+function numberBox(setting, list, name, complaint) {
   const at = GIVEN[list].indexOf(name);
-  const input = html("input", {
-    type: "number",
-    step: "any",
-    min: -1000,
-    max: 1000,
-    required: true,
-    "aria-label": name,
-  });
-  const change = (value) => setting.set({ [list]: setting.get(list).with(at, value) });
-  const show = () => (input.value = Number(setting.get(list)[at]?.toPrecision(3)));
-  input.oninput = () => input.validity.valid && change(input.valueAsNumber);
+  const input = html("input", { type: "text", autocomplete: "off", spellcheck: "false", "aria-label": name });
+  const held = () => setting.get(list)[at];
+  let before, shown;
+
+  function show() {
+    before = shown = held();
+    [input.value] = rangeLabels([shown], 4);
+    input.ariaInvalid = false;
+  }
+  function change(value) {
+    shown = value;
+    if (value !== held()) setting.set({ [list]: setting.get(list).with(at, value) });
+  }
+  input.oninput = () => {
+    let { value, problem } = readNumber(input.value);
+    if (Math.abs(value) > LARGEST) problem = `Write a number from ${figure(-LARGEST)} to ${LARGEST}.`;
+    change(problem ? before : value);
+    input.ariaInvalid = Boolean(problem);
+    put(complaint, problem && `${name} stays at ${rangeLabels([before], 4)}. ${problem}`);
+  };
   input.onblur = show;
   input.onkeydown = (event) => {
     const step = { ArrowUp: 0.1, ArrowDown: -0.1 }[event.key];
     if (!step) return;
     event.preventDefault();
-    change(Number((setting.get(list)[at] + step).toFixed(6)));
+    change(Number((held() + step).toFixed(6)));
     show();
   };
-  follow(setting, () => {
-    if (document.activeElement !== input) show();
-  });
+  setting.watch(() => held() !== shown && show());
+  show();
   return input;
 }
 
-function box(setting, name) {
+function box(setting, name, complaint) {
   const list = Object.keys(GIVEN).find((each) => GIVEN[each].includes(name));
-  const [value, gradient] = [list ? numberBox(setting, list, name) : html("span.value"), html("span.gradient")];
+  const value = list ? numberBox(setting, list, name, complaint) : html("span.value");
+  const gradient = html("span.gradient");
   const [column, across] = PLACES[name];
   const style = { "--along": (column + 0.5) / COLUMNS, "--across": across / 100 };
   const title = html("b", {}, name, ROLES[name[0]] && html("small", {}, ` ${ROLES[name[0]]}`));
@@ -98,8 +108,16 @@ function isActive({ node, backward }, route, from, to) {
   return WAY_BACK[node] ? WAY_BACK[node].includes(`${from} ${to}`) : from === node;
 }
 
+/** A step's result, to fit a box. */
+function inBrief({ result }) {
+  const { value } = readNumber(result);
+  return Math.abs(value) < 1 && figure(Math.abs(value)) === "1" ? `≈ ${figure(value)}` : result;
+}
+
 export function graph(setting) {
-  const boxes = Object.fromEntries(Object.keys(PLACES).map((name) => [name, box(setting, name)]));
+  const complaint = html("p.complaint", { role: "status" });
+  setting.watch(() => put(complaint));
+  const boxes = Object.fromEntries(Object.keys(PLACES).map((name) => [name, box(setting, name, complaint)]));
   const links = svg("svg", { "aria-hidden": "true" });
   const element = html(
     "div.nodes",
@@ -139,7 +157,7 @@ export function graph(setting) {
       const [forward, backward] = [false, true].map((way) =>
         steps.slice(0, at + 1).find((step) => step.node === name && step.backward === way),
       );
-      if (computed) value.textContent = forward ? figure(forward.value) : "?";
+      if (computed) value.textContent = forward ? inBrief(forward) : "?";
       gradient.textContent = backward ? figure(backward.value, 3) : "";
       node.classList.toggle("current", name === current.node);
       node.classList.toggle("used", used.includes(name));
@@ -159,6 +177,8 @@ export function graph(setting) {
       ["gradient", "gradient of E"],
     ].map(([kind, words]) => html("span.key", {}, html(`i.${kind}`), words)),
   );
-  const reveal = () => boxes[current.node].element.scrollIntoView({ block: "nearest" });
-  return { element, key, draw, reveal };
+  const reveal = (node) => node?.scrollIntoView({ block: "nearest" });
+  const revealFocused = () => reveal(element.querySelector(".node:focus-within"));
+  element.addEventListener("focusin", revealFocused);
+  return { element, key, complaint, draw, revealFocused, revealCurrent: () => reveal(boxes[current.node].element) };
 }

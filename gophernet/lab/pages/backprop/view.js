@@ -3,11 +3,11 @@
 import { ask, latest } from "../shared/api.js";
 import { chart } from "../shared/chart.js";
 import { choices, slider } from "../shared/controls.js";
-import { button, html, panel, put } from "../shared/dom.js";
-import { figure } from "../shared/format.js";
+import { button, html, onResize, panel, put } from "../shared/dom.js";
+import { rangeLabels } from "../shared/format.js";
 import { heading } from "../shared/heading.js";
 import { Notice } from "../shared/notice.js";
-import { same } from "../shared/setting.js";
+import { Result } from "../shared/result.js";
 import { graph } from "./graph.js";
 import { describe } from "./words.js";
 
@@ -29,46 +29,60 @@ const ACTIVATORS = [
 const RATES = [0.01, 0.03, 0.1, 0.3, 0.5, 1, 2, 3, 5, 10, 30];
 
 /** An equation's sides: its name, its formula, the formula in numbers, and its value. */
-function sides({ left, formula, numbers, value, uses }) {
+function sides({ left, formula, numbers, result, uses }) {
   const onlyCopies = formula === uses[0];
   return [
     html("b", {}, left),
     html("span", {}, `= ${formula}`),
     !onlyCopies && html("span.numbers", {}, `= ${numbers}`),
-    html("b", {}, `= ${figure(value)}`),
+    html("b", {}, `= ${result}`),
   ];
 }
 
-const change = (walk) => `${figure(walk.loss)} to ${figure(walk.next_loss)}`;
+const change = (walk) => rangeLabels([walk.loss, walk.next_loss], 4).join(" to ");
 
-function updatePanel(setting, takeStep) {
-  const [outlook, curve] = [html("p", { "aria-live": "polite" }), chart("Loss E", { unit: "step" })];
+/** The update of the weight that moves furthest. */
+function largestUpdate({ steps, updates }) {
+  const size = ({ uses }) => Math.abs(steps.find((step) => step.node === uses[0]).value);
+  return updates.reduce((largest, update) => (size(update) > size(largest) ? update : largest));
+}
+
+function updatePanel(setting, result, takeStep) {
+  const [outlook, list] = [html("p", { "aria-live": "polite" }), html("ol")];
+  const curve = chart("Loss E", { unit: "step" });
+  const numbers = html("div.outcome", {}, outlook, curve.element, list);
+  result.shownIn(numbers);
   const element = panel(
     "update",
     "Update the weights",
     html("p.hint", {}, "Each weight moves against its gradient: w ← w − rate · ∂E/∂w."),
     slider(setting, "rate", "Learning rate", RATES),
-    outlook,
     html(
       "div.row",
       {},
       button("Take the step", takeStep, { class: "primary" }),
       button("Start over", () => setting.read("")),
     ),
-    curve.element,
+    numbers,
   );
   function draw(walk, losses) {
     const { loss, next_loss: next } = walk;
     const effect = next < loss ? "lowers" : next > loss ? "overshoots, and raises" : "leaves";
     put(outlook, `The next step ${effect} the loss: `, html("b", {}, change(walk)));
-    curve.draw([[...losses, loss].map((value, at) => [at, value])], 5);
+    put(
+      list,
+      walk.updates.map((update) => html("li", {}, sides(update))),
+    );
+    curve.draw([[...losses, result.value?.loss].map((value, at) => [at, value])], 5);
   }
   return { element, draw };
 }
 
 export function build(setting) {
   const notice = new Notice(setting);
-  let walk, walked; // the server's answer, and what it was asked
+  const result = new Result(setting, () => ({ ...setting.values, step: undefined }));
+  let walk; // the server's last answer, which may be out of date
+  let stepping = Promise.resolve();
   let losses = []; // before each update since the last edit
   let updated = null; // the weights that the last update gave, to tell it from an edit
 
@@ -76,23 +90,33 @@ export function build(setting) {
   const goTo = (step) => setting.set({ step });
   const walkTo = (step) => {
     goTo(step);
-    refresh.settled.then(picture.reveal);
+    refresh.settled.then(picture.revealCurrent);
   };
   const picture = graph(setting);
   const [phase, equation, meaning] = [html("span.phase"), html("p.equation"), html("p.hint")];
+  const explained = html("div", { "aria-live": "polite" }, equation, meaning);
   const back = button("← Back", () => walkTo(position() - 1), { disabled: true });
   const next = button("Next →", () => (position() <= walk.steps.length ? walkTo(position() + 1) : takeStep()), {
     class: "primary",
     disabled: true,
   });
   const lists = [html("ol"), html("ol")];
-  const update = updatePanel(setting, takeStep);
+  const now = panel("now", null, html("div.moves", {}, phase, back, next), explained, picture.complaint);
+  const update = updatePanel(setting, result, takeStep);
+  result.shownIn(picture.element, explained, ...lists);
+  onResize(now, () => {
+    element.style.setProperty("--covered", `${now.offsetHeight}px`);
+    picture.revealFocused();
+  });
 
-  async function takeStep() {
-    await refresh.settled;
-    if (!walk) return;
-    losses.push(walk.loss);
-    setting.set({ weights: (updated = walk.next_weights) });
+  /** Each press waits for the gradients of the weights on the page. Without them, it only asks again. */
+  function takeStep() {
+    stepping = stepping.then(async () => {
+      await refresh.settled;
+      if (!result.value) return void refresh();
+      losses.push(walk.loss);
+      setting.set({ weights: (updated = walk.next_weights) });
+    });
   }
 
   function draw() {
@@ -105,22 +129,9 @@ export function build(setting) {
       html("b", {}, step ? (step.backward ? "Backward" : "Forward") : "Update"),
       ` ${at + 1} of ${steps.length + 1}`,
     );
-    put(
-      equation,
-      step
-        ? sides(step)
-        : [
-            html("span", {}, "w ← w − rate · ∂E/∂w"),
-            html("span.numbers", {}, `at rate ${setting.get("rate")} takes E from`),
-            html("b", {}, change(walk)),
-          ],
-    );
-    put(
-      meaning,
-      step
-        ? describe(step)
-        : "Every weight and bias moves against its gradient. Take a few steps, and watch the output move toward the target.",
-    );
+    put(equation, sides(step ?? largestUpdate(walk)));
+    const updating = `This weight moves most, and the other eight follow the same rule. That takes E from ${change(walk)}.`;
+    put(meaning, step ? describe(step) : updating);
     back.disabled = at === 0;
     next.disabled = false;
     next.textContent = step ? "Next →" : "Take the step";
@@ -145,17 +156,17 @@ export function build(setting) {
   }
 
   const refresh = latest(notice, async (signal) => {
-    const { step, ...asked } = setting.values;
-    if (!same(asked, walked)) [walk, walked] = [await ask("backprop", asked, { signal }), asked];
+    walk = result.value ?? (await result.from((asked) => ask("backprop", asked, { signal })));
     draw();
   });
   setting.watch((changes) => {
     if ("sample" in changes || "activator" in changes || (changes.weights ?? updated) !== updated) losses = [];
+    if (walk && !result.value) draw();
     refresh();
   });
   refresh();
 
-  const code = () => refresh.settled.then(() => [{ title: "Python", code: walk?.script }]);
+  const code = () => refresh.settled.then(() => [{ title: "Python", code: result.value?.script }]);
   const about =
     "One sample goes forward through a tiny network, and its error comes back. Press Next, and edit any number in a box.";
   const element = html(
@@ -182,12 +193,7 @@ export function build(setting) {
         ),
         picture.element,
       ),
-      panel(
-        "now",
-        null,
-        html("div.moves", {}, phase, back, next),
-        html("div", { "aria-live": "polite" }, equation, meaning),
-      ),
+      now,
     ),
     html(
       "div.workings",

@@ -1,5 +1,7 @@
 // What each step of the walk means.
 
+import { figure } from "../shared/format.js";
+
 const FORWARD = {
   z: "A unit multiplies each of its inputs by a weight, and adds them up with its bias.",
   h: "The activator bends the sum. Without it, the layers would add up to one straight line.",
@@ -7,7 +9,12 @@ const FORWARD = {
   E: "The loss says how far the answer is from the target t. Now to find how each weight could lower it.",
 };
 
-export function describe({ node, backward, left, value }) {
+export function describe(step) {
+  if (step.rounding === null) return meaning(step);
+  return `${meaning(step)} The computer rounds in binary, so it gets ${figure(step.rounding)} and goes on with that.`;
+}
+
+function meaning({ node, backward, left, value }) {
   if (!backward) return FORWARD[node[0]];
   const advice =
     value === 0

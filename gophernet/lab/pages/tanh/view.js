@@ -5,6 +5,7 @@ import { choices, member, rangeSlider, slider, wholeNumbers } from "../shared/co
 import { button, html, panel, put } from "../shared/dom.js";
 import { heading } from "../shared/heading.js";
 import { Notice } from "../shared/notice.js";
+import { Result } from "../shared/result.js";
 import { follow, same, through } from "../shared/setting.js";
 import { GO, LESSONS } from "./lessons.js";
 import { results } from "./results.js";
@@ -107,21 +108,21 @@ function controls(setting, readout) {
 export function build(setting) {
   const notice = new Notice(setting);
   const shown = results();
-  let trained = []; // { values, result } for each side
+  const sides = new Result(setting, () => shownValues(setting)).shownIn(shown.cards, shown.charts, shown.readout);
+  let trained = []; // { values, result } for each side, kept so that a change to one does not retrain the other
 
   const retrain = latest(notice, async (signal) => {
     shown.waiting(true);
     const train = async (values) =>
       trained.find((old) => same(old.values, values)) ?? { values, result: await ask("tanh", values, { signal }) };
-    trained = await Promise.all(shownValues(setting).map(train));
+    trained = await sides.from((asked) => Promise.all(asked.map(train))).finally(() => shown.waiting(false));
     shown.draw(trained);
-    shown.waiting(false);
   });
   follow(setting, retrain);
 
   async function code() {
     await retrain.settled;
-    return trained.flatMap(({ result }, at) => {
+    return (sides.value ?? []).flatMap(({ result }, at) => {
       const side = trained.length > 1 ? `, setting ${"AB"[at]}` : "";
       const note = "It trains on the validation rows too, and scores the test rows, so its figure differs.";
       return [
