@@ -5,6 +5,7 @@ trains only while it is asked for frames.
 """
 
 import threading
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ import minigrad as mg
 from gophernet.data import split
 from gophernet.lab.jobs import Job
 
+from .diagnosis import diagnose
 from .exports import arguments_code, as_bytes, sequential_code
 from .plane import FEATURES, REACH, Feature, Points, grid, inputs_of
 
@@ -113,9 +115,21 @@ class Training:
 
     def _losses(self) -> tuple[float, ...]:
         """The epoch, and the loss without any penalty on the training and the validation points."""
-        outputs = gn.predict(self.model, self.x) if len(self.x) else self.x
+        self.outputs = gn.predict(self.model, self.x) if len(self.x) else self.x
         parts = self.kept, self.held
-        return self.epoch, *(self.loss(outputs[x], self.targets[x]).item() if len(x) else np.nan for x in parts)
+        return self.epoch, *(self.loss(self.outputs[x], self.targets[x]).item() if len(x) else np.nan for x in parts)
+
+    @cached_property
+    def guessing_loss(self) -> float:
+        """The training loss of giving every point the mean answer, or each class's frequency."""
+        answers = self.answers[self.kept]
+        mean = (gn.one_hot(answers, self.classes) if self.classes else answers).mean(axis=0)
+        guess = np.log(mean + 1e-30) if self.setting.loss == "cross-entropy" else mean
+        return float(self.loss(np.tile(guess, (len(answers), 1)), self.targets[self.kept]).item())
+
+    def weights(self) -> list[np.ndarray]:
+        """Each layer's matrix."""
+        return [layer.weight.numpy() for layer in self.model if isinstance(layer, gn.Linear)]
 
     def train_to(self, end: int, job: Job) -> None:
         """Go on until the end of this epoch, or until training diverges."""
@@ -162,6 +176,7 @@ class Training:
         return {
             "epoch": self.epoch,
             "diverged": self.diverged,
+            "diagnosis": diagnose(self) if len(self.kept) else None,
             "curve": self.curve,
             "accuracy": self._accuracies(),
             "classes": self.classes,
@@ -169,20 +184,19 @@ class Training:
             "points": np.column_stack([self.points, self.answers, held]).astype(float).round(3),
             "map": self._map(),
             "units": self._units(),
-            "weights": [layer.weight.numpy() for layer in self.model if isinstance(layer, gn.Linear)],
+            "weights": self.weights(),
             "script": self._script(),
         }
 
     def _accuracies(self) -> list[float | None]:
         if not (self.classes and len(self.x)):
             return [None, None]
-        right = gn.predict(self.model, self.x).argmax(axis=1) == self.answers
+        right = self.outputs.argmax(axis=1) == self.answers
         return [right[rows].mean() if len(rows) else None for rows in (self.kept, self.held)]
 
     def _map(self) -> dict[str, bytes]:
         """At each pixel, a regression's value, or the likeliest class and its lead in probability over the next."""
-        with mg.no_grad():
-            outputs = self._layer_outputs(MAP_SIDE)[-1]
+        outputs = self.layer_outputs(grid(MAP_SIDE, self.reach))[-1]
         if not self.classes:
             return {"values": as_bytes(outputs, -1, 1)}
         second, first = np.sort(outputs, axis=1)[:, -2:].T
@@ -190,18 +204,19 @@ class Training:
 
     def _units(self) -> list[list[bytes]]:
         """Each unit's picture, layer by layer. One that goes beyond ±1 is scaled to fit."""
-        with mg.no_grad():
-            layers = [inputs_of(grid(UNIT_SIDE, self.reach), tuple(FEATURES)), *self._layer_outputs(UNIT_SIDE)]
+        pixels = grid(UNIT_SIDE, self.reach)
+        layers = [inputs_of(pixels, tuple(FEATURES)), *self.layer_outputs(pixels)]
         return [[as_bytes(unit / max(1, abs(unit).max()), -1, 1) for unit in layer.T] for layer in layers]
 
-    def _layer_outputs(self, side: int) -> list[np.ndarray]:
-        """What each hidden layer gives over the plane, and then the value or the classes' probabilities."""
-        x, outputs = mg.Tensor(inputs_of(grid(side, self.reach), self.setting.features)), []
-        for layer in self.model:
-            if not isinstance(layer, gn.Dropout | gn.Softmax):
-                x = layer(x)
-                outputs += [] if isinstance(layer, gn.Linear) else [x.numpy()]
-        return [*outputs, (mg.softmax(x, 1) if self.classes else x).numpy()]
+    def layer_outputs(self, points: np.ndarray) -> list[np.ndarray]:
+        """What each hidden layer gives at these points, and then the value or the classes' probabilities."""
+        x, outputs = mg.Tensor(inputs_of(points, self.setting.features)), []
+        with mg.no_grad():
+            for layer in self.model:
+                if not isinstance(layer, gn.Dropout | gn.Softmax):
+                    x = layer(x)
+                    outputs += [] if isinstance(layer, gn.Linear) else [x.numpy()]
+            return [*outputs, (mg.softmax(x, 1) if self.classes else x).numpy()]
 
     def _script(self) -> str:
         setting = self.setting
@@ -265,29 +280,39 @@ def formulas(asked: PlaygroundSetting, job: Job) -> str:
     return str(mg.explain(training.loss(training.model.eval()(x), targets)))
 
 
-class Playground:
-    """Each tab's latest network."""
+class _Tab:
+    """A tab's latest network. Its requests take turns, since a cancelled one trains on until its next check."""
 
     def __init__(self) -> None:
-        self.trainings: dict[str, Training] = {}
+        self.training: Training | None = None
         self.lock = threading.Lock()
 
     def frame(self, asked: Frame, job: Job) -> dict[str, Any]:
-        """Train up to the epoch that is asked for, and describe the network there."""
-        with self.lock:
-            training = self.trainings.pop(asked.tab, None)  # so that no other job touches it
-        if not (
-            training
-            and training.epoch <= asked.epoch
-            and training.setting.before(training.epoch) == asked.setting.before(training.epoch)
-        ):
-            training = Training(asked.setting)
-        training.setting = asked.setting
+        while not self.lock.acquire(timeout=0.05):
+            job.check()
         try:
+            job.check()  # a request that was overtaken must not replace the newer network
+            training = self.training
+            if not (
+                training
+                and training.epoch <= asked.epoch
+                and training.setting.before(training.epoch + training.diverged)
+                == asked.setting.before(training.epoch + training.diverged)
+            ):
+                training = self.training = Training(asked.setting)
+            training.setting = asked.setting
             training.train_to(asked.epoch, job)
             return training.picture()
         finally:
-            with self.lock:
-                self.trainings.setdefault(asked.tab, training)
-                if len(self.trainings) > MAX_TABS:
-                    del self.trainings[next(iter(self.trainings))]
+            self.lock.release()
+
+
+class Playground:
+    """The tabs that asked most recently."""
+
+    def __init__(self) -> None:
+        self.tab = lru_cache(MAX_TABS)(lambda name: _Tab())
+
+    def frame(self, asked: Frame, job: Job) -> dict[str, Any]:
+        """Train up to the epoch that is asked for, and describe the network there."""
+        return self.tab(asked.tab).frame(asked, job)

@@ -45,6 +45,9 @@ function weightKey() {
 export function network(setting, showUnit, showFormulas) {
   const wires = html("canvas.wires", { "aria-hidden": "true" });
   const [columns, depth, detail] = [html("div.layers"), html("div"), html("p.hint.detail")];
+  const scroller = html("div.diagram", {}, html("div", {}, wires, columns));
+  const cutOff = html("p.hint", { hidden: true }, "↔ Scroll sideways to see every layer and the output.");
+  const picture = html("div.wiring", {}, cutOff, scroller);
   const features = Object.keys(FEATURES);
   let frame, asked, shape;
   let pointed, pinned; // the unit under the pointer, and the one that was pressed
@@ -145,10 +148,12 @@ export function network(setting, showUnit, showFormulas) {
     if (!frame) return;
     const chosen = pointed ?? pinned;
     const coloursOf = (layer, at) => (frame.classes && layer === units.length - 1 ? PROBABILITIES[at] : SIGNED);
+    cutOff.hidden = scroller.scrollWidth <= scroller.clientWidth;
     drawWires(chosen);
     units.forEach((buttons, layer) =>
       buttons.forEach((unit, at) => {
         paint(unit.firstChild, bytesOf(frame.units[layer][at]), coloursOf(layer, at));
+        unit.classList.toggle("flat", Boolean(frame.diagnosis?.flat[layer - 1]?.[at]));
         unit.ariaPressed = layer ? pinned?.layer === layer && pinned.at === at : asked.features.includes(features[at]);
       }),
     );
@@ -169,11 +174,11 @@ export function network(setting, showUnit, showFormulas) {
     "network",
     null,
     html("div.row.spread", {}, html("h2", {}, "Network"), depth, menu(setting, "activator", "Activator", ACTIVATORS)),
-    html("div.diagram", {}, html("div", {}, wires, columns)),
+    picture,
     html("div.row.spread", {}, weightKey(), button("Formulas", showFormulas)),
     detail,
   );
-  onResize(wires, redraw);
+  for (const part of [wires, scroller]) onResize(part, redraw);
 
   function draw(nextFrame, nextAsked) {
     [frame, asked] = [nextFrame, nextAsked];
@@ -181,5 +186,5 @@ export function network(setting, showUnit, showFormulas) {
     shape = [asked.layers, frame.classes];
     redraw();
   }
-  return { element, draw };
+  return { element, picture, draw };
 }

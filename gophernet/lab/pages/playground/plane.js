@@ -11,9 +11,7 @@ const REGIONS = CLASS_COLOURS.map((colour) => ramp(colour, (lead) => 0.42 * Math
 const SPACING = 0.09; // between the points of one stroke
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
-function messageFor({ diverged, epoch, points }) {
-  if (diverged)
-    return `Training diverged in epoch ${epoch + 1}: the weights overflowed. Lower the rate, and run again.`;
+function messageFor({ points }) {
   return points.length ? "" : "Click or drag here to place points. Choose another mark below for the next class.";
 }
 

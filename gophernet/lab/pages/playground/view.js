@@ -7,8 +7,10 @@ import { button, html, panel, put } from "../shared/dom.js";
 import { fixed, inGroups, percent } from "../shared/format.js";
 import { heading, showCode } from "../shared/heading.js";
 import { Notice } from "../shared/notice.js";
+import { Result } from "../shared/result.js";
 import { through } from "../shared/setting.js";
 import { dataControls, isRegression, ownPoints } from "./data.js";
+import { diagnosis } from "./diagnosis.js";
 import { network } from "./network.js";
 import { plane } from "./plane.js";
 import { trainingControls } from "./training.js";
@@ -48,7 +50,10 @@ const SPEEDS = [
   [10, "10×"],
   [50, "50×"],
 ];
-const TAB = crypto.randomUUID();
+// The server keeps a network under this name. A reload takes the name along, and a duplicated tab gets its own.
+const TAB = sessionStorage.getItem("tab") ?? crypto.randomUUID();
+sessionStorage.removeItem("tab");
+addEventListener("pagehide", () => sessionStorage.setItem("tab", TAB));
 
 /** The setting as the server takes it. */
 function request(setting) {
@@ -92,34 +97,41 @@ export function build(setting) {
   const edited = through(setting, {
     get: (name) => (name === "rate" ? rate() : setting.get(name)),
     set(changes) {
-      if ("rate" in changes && epoch > 0 && !frame?.diverged) {
-        const earlier = inGroups(setting.get("rate_changes"), 2).filter(([at]) => at < epoch);
-        return setting.set({ rate_changes: [...earlier.flat(), epoch, changes.rate], epoch });
-      }
-      const values = { ...setting.values, rate: rate(), ...changes, rate_changes: [], epoch: 0 };
-      if (isRegression(values) !== isRegression(setting.values))
-        values.loss = isRegression(values) ? "squared" : DEFAULTS.loss;
-      setting.set(values);
+      if (!("rate" in changes) || epoch === 0 || frame?.diverged) return restart(changes);
+      const earlier = inGroups(setting.get("rate_changes"), 2).filter(([at]) => at < epoch);
+      setting.set({ rate_changes: [...earlier.flat(), epoch, changes.rate], epoch });
     },
   });
+
+  function restart(changes = {}) {
+    const values = { ...setting.values, rate: rate(), ...changes, rate_changes: [], epoch: 0 };
+    if (isRegression(values) !== isRegression(setting.values))
+      values.loss = isRegression(values) ? "squared" : DEFAULTS.loss;
+    setting.set(values);
+  }
 
   const data = dataControls(edited, notice);
   const picture = plane(setting, data.brush);
   const diagram = network(edited, picture.showUnit, () => explain());
   const progress = losses();
+  const trouble = diagnosis((changes) => {
+    restart(changes);
+    run();
+  });
+  const result = new Result(setting, () => request(setting));
+  result.shownIn(picture.element, diagram.picture, progress.element, trouble.box);
   const counter = html("output", { "aria-label": "Epoch", "aria-live": "off" }, "0");
   const toggle = button("▶ Run", () => (running ? pause() : run()), { class: "primary" });
 
   const refresh = latest(notice, async (signal) => {
     const [asked, started] = [request(setting), performance.now()];
     clearTimeout(timer);
-    frame = await ask("playground", { tab: TAB, setting: asked, epoch }, { signal, onProgress: showEpoch }).catch(
-      (error) => {
-        if (error.name !== "AbortError") setRunning(false);
-        throw error;
-      },
-    );
-    if (frame.diverged || frame.epoch >= MAX_EPOCHS) setRunning(false);
+    const train = () => ask("playground", { tab: TAB, setting: asked, epoch }, { signal, onProgress: showEpoch });
+    frame = await result.from(train).catch((error) => {
+      if (error.name !== "AbortError") pause();
+      throw error;
+    });
+    if (result.value?.diverged || result.value?.epoch >= MAX_EPOCHS) pause();
     // The server trains on while a frame is drawn. A tab in the background draws none, so it stops here.
     await drawn;
     drawn = new Promise(requestAnimationFrame).then(draw.bind(null, frame, asked)).catch(reportError);
@@ -133,7 +145,7 @@ export function build(setting) {
 
   function draw(shown, asked) {
     showEpoch(shown);
-    for (const part of [picture, diagram, progress]) part.draw(shown, asked);
+    for (const part of [picture, diagram, progress, trouble]) part.draw(shown, asked);
   }
 
   function advance() {
@@ -148,7 +160,7 @@ export function build(setting) {
   }
 
   function run() {
-    if (frame?.diverged || epoch >= MAX_EPOCHS) edited.set({});
+    if (result.value?.diverged || epoch >= MAX_EPOCHS) restart();
     setRunning(true);
     advance();
   }
@@ -161,7 +173,7 @@ export function build(setting) {
 
   function reset() {
     setRunning(false);
-    edited.set({});
+    restart();
   }
 
   setting.watch((changes) => {
@@ -179,9 +191,8 @@ export function build(setting) {
 
   async function code() {
     await refresh.settled;
-    return [
-      { title: "Python", note: `It trains to epoch ${frame?.epoch}, and prints the same losses.`, code: frame?.script },
-    ];
+    const note = `It trains to epoch ${result.value?.epoch}, and prints the same losses.`;
+    return [{ title: "Python", note, code: result.value?.script }];
   }
 
   const transport = html(
@@ -201,6 +212,15 @@ export function build(setting) {
       choices(setting, "speed", "Epochs a frame", SPEEDS),
     ),
   );
+  const ground = html(
+    "div.ground",
+    {},
+    transport,
+    trainingControls(edited),
+    data.element,
+    diagram.element,
+    panel("result", null, picture.element, data.brush.element, progress.element),
+  );
   const about =
     "Choose points, shape a network, and press Run. Each small square shows what one unit computes over the plane.";
   const element = html(
@@ -208,15 +228,7 @@ export function build(setting) {
     {},
     heading({ title: TITLE, about, setting, code, hold: pause }),
     notice.element,
-    html(
-      "div.ground",
-      {},
-      transport,
-      trainingControls(edited),
-      data.element,
-      diagram.element,
-      panel("result", null, picture.element, data.brush.element, progress.element),
-    ),
+    html("div", {}, ground, trouble.element),
   );
   return { element, leave: pause };
 }
