@@ -55,7 +55,7 @@ function updatePanel(setting, result, takeStep) {
   const element = panel(
     "update",
     "Update the weights",
-    html("p.hint", {}, "Each weight moves against its gradient: w ← w − rate · ∂E/∂w."),
+    html("p.hint", {}, "Each weight moves against its gradient, times the rate."),
     slider(setting, "rate", "Learning rate", RATES),
     html(
       "div.row",

@@ -1,6 +1,6 @@
 // Numbers and lists as people read them.
 
-const withMinus = (text) => text.replace("-", "−");
+const withMinus = (text) => text.replaceAll("-", "−");
 
 /** At most so many significant digits. The server sends null for a number that has overflowed. */
 export function figure(value, digits = 4) {
