@@ -5,13 +5,14 @@ import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from gophernet.data.read.interruption import CHECK_CANCELLED
 from gophernet.training.trainer import thread_confined
 from gophernet.wording import OPTION_SPELLING
 
@@ -53,26 +54,41 @@ _JOB: ContextVar[Job] = ContextVar("job")
 
 
 def shared(function: Callable[..., T]) -> Callable[..., T]:
-    """For a slow function that cannot be interrupted, such as reading a file. Its last results are kept.
+    """For a slow function, such as one that reads a file. Its last results are kept.
 
-    Calls run one at a time, so equal ones share a result, and one that is cancelled while it waits never starts.
+    Calls run one at a time, so equal ones share a result. One that is cancelled while it waits never starts, and the
+    reading of a table ends early once no job wants it.
     """
     turn = threading.Lock()
     kept: dict[tuple[Any, ...], T] = {}
+    callers: dict[Job, tuple[Any, ...]] = {}
+
+    def compute(arguments: tuple[Any, ...]) -> T:
+        def check_wanted() -> None:
+            if all(job.cancelled for job, wanted in callers.copy().items() if wanted == arguments):
+                raise Cancelled
+
+        check_wanted()
+        CHECK_CANCELLED.set(check_wanted)
+        return function(*arguments)
 
     def call(*arguments: Any) -> T:
         nonlocal kept
         job = _JOB.get(Job())
-        while arguments not in (results := kept):
-            if turn.acquire(timeout=_POLL_SECONDS):
-                try:
-                    job.check()
-                    if arguments not in kept:  # a new dict, as other threads read the old one without the lock
-                        kept = dict([*kept.items(), (arguments, function(*arguments))][-_KEPT_RESULTS:])
-                finally:
-                    turn.release()
-            job.check()
-        return results[arguments]
+        callers[job] = arguments
+        try:
+            while arguments not in (results := kept):
+                if turn.acquire(timeout=_POLL_SECONDS):
+                    try:
+                        if arguments not in kept:  # a new dict, as other threads read the old one without the lock
+                            result = copy_context().run(compute, arguments)
+                            kept = dict([*kept.items(), (arguments, result)][-_KEPT_RESULTS:])
+                    finally:
+                        turn.release()
+                job.check()
+            return results[arguments]
+        finally:
+            del callers[job]
 
     return call
 

@@ -15,6 +15,8 @@ import pytest
 from click.testing import CliRunner
 
 from gophernet.cli import main
+from gophernet.data.read.formats import read_tables
+from gophernet.data.read.table import Hints
 from gophernet.experiments.runs import list_runs
 from gophernet.lab import jobs, server, uploads
 from gophernet.wording import option
@@ -193,6 +195,27 @@ def test_a_slow_read_is_shared_and_an_abandoned_one_never_starts():
         assert abandoned.result(20) == b"" and read("kept") == "kept"
         release.set()
     assert (first.result(), again.result(), started) == (b"", b'{"result":"a"}\n', ["kept", "a"])
+
+
+@pytest.mark.parametrize("still_wanted", [False, True])
+def test_reading_a_table_ends_once_nobody_wants_it(tmp_path, still_wanted):
+    (path := tmp_path / "kinds.csv").write_bytes(table())
+    left, other, steps = jobs.Job(), jobs.Job(), []
+    other.check = lambda: steps.append("waiting")
+
+    @jobs.shared
+    def read(path):
+        steps.append("begun")
+        if still_wanted:
+            pool.submit(jobs._last_line, lambda _: read(path), other, str)
+            wait_until(lambda: steps.count("waiting") > 1)  # the first check comes before it calls
+        left.cancelled = True
+        read_tables(path, Hints())
+        steps.append("read")
+
+    with ThreadPoolExecutor(2) as pool:
+        assert pool.submit(jobs._last_line, lambda _: read(path), left, str).result() == b""
+    assert (steps.count("begun"), steps.count("read")) == (1, still_wanted)
 
 
 def test_work_in_flight_is_limited(lab):

@@ -10,6 +10,7 @@ import numpy as np
 from gophernet.data.read.cells import IDENTIFIER, find_names, is_na_marker, is_number, name_key, read_duration
 from gophernet.data.read.columns import Column, TextColumn
 from gophernet.data.read.headers import header_advice
+from gophernet.data.read.interruption import CHECK_CANCELLED
 from gophernet.data.read.limits import MAX_CLASSES
 from gophernet.data.read.table import Table
 from gophernet.wording import listing, option, quote, spell
@@ -144,6 +145,7 @@ def kind_of_values(column: Column) -> str:
 
 def infer_kind(table: Table, index: int) -> str:
     """One of `KINDS`, or the reason to leave the column out."""
+    CHECK_CANCELLED.get()()
     column, name = table.columns[index], table.names[index]
     if table.header and not table.header[index] and 0 < 5 * np.sum(column.categories[1] >= 0) < len(table):
         return "notes beside the table"

@@ -14,6 +14,7 @@ from gophernet.wording import count_of, listing, option, quote
 from .cells import clean, is_na_marker, is_number, is_padded, read_number, repeated, unquoted
 from .columns import TextColumn
 from .headers import Row, TextLayout, find_layout, header_advice, is_comment, split_rows
+from .interruption import CHECK_CANCELLED
 from .limits import MAX_TEXT_CELLS, check_size
 from .table import Hints, Table, numbered
 from .totals import FOOTER_LABELS, footer_rows, total_rows
@@ -144,6 +145,7 @@ def _read_cells(body: list[str], layout: TextLayout, source: str, every_row: boo
     rows = split_rows(body, layout.separator, source, layout.first_line, layout.width if every_row else None)
     rows = _all_rows(rows, layout, every_row) if data_only else _data_rows(rows, layout)
     while chunk := list(islice(rows, 1 + _CHUNK_CELLS // layout.width)):
+        CHECK_CANCELLED.get()()
         line_numbers.extend(number for number, _ in chunk)
         for seen, column, cells in zip(spellings, codes, zip(*(cells for _, cells in chunk), strict=True), strict=True):
             column.extend([seen.setdefault(cell, len(seen)) for cell in cells])
