@@ -1,6 +1,7 @@
 """Putting values, and the names of options, into messages."""
 
 import math
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -40,9 +41,19 @@ def figure(value: float, error: float = math.inf) -> str:
 
 def amount(value: float, unit: str = "") -> str:
     """An error or a score for people to read: five digits or the whole part, with its unit. `$212,779`, `3.1416 kg`."""
-    text = f"{abs(value):,.0f}" if 1e4 <= abs(value) < 1e15 else f"{abs(value):,.5g}"
-    text = unit + text if unit in "$€£¥₹" else text + unit if unit == "%" else f"{text} {unit}"
-    return f"-{text}" if value < 0 else text
+    return with_unit(f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value + 0.0:,.5g}", unit)
+
+
+def with_unit(number: str, unit: str) -> str:
+    """A number with its unit where people write it: `-$5`, `5%`, `5 kg`."""
+    sign, digits = ("-", number[1:]) if number.startswith("-") else ("", number)
+    return sign + (unit + digits if unit in "$€£¥₹" else digits + unit if unit == "%" else f"{digits} {unit}")
+
+
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not run as a formula."""
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?[0-9.]+(e[-+]?\d+)?", cell)
+    return f"'{cell}" if is_formula else cell
 
 
 def quote(text: str) -> str:

@@ -1,7 +1,5 @@
 """`gophernet predict` and `gophernet evaluate`."""
 
-import csv
-import io
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
@@ -16,8 +14,7 @@ from gophernet.data.grouping import row_hashes
 from gophernet.experiments import evaluation
 from gophernet.experiments.importance import column_importance
 from gophernet.experiments.runs import Run
-from gophernet.experiments.runs.answering import answers_for, as_columns, numbered
-from gophernet.experiments.runs.run_log import as_text
+from gophernet.experiments.runs.answering import answers_for, csv_of, numbered
 from gophernet.files import write_atomically
 from gophernet.wording import amount, count_of
 
@@ -79,7 +76,7 @@ def predict(
         answers += answers_for(run, path, note, _counter, encoding=encoding, sheet=sheet)
 
     if output:
-        write_atomically(output, _as_csv(run, answers).encode(errors="replace"))
+        write_atomically(output, csv_of(run, answers).encode(errors="replace"))
         note(f"Wrote {len(answers):,} predictions to {output}")
     if as_json:
         say_json({"run": run.id, "name": run.name, "predictions": answers})
@@ -90,7 +87,7 @@ def predict(
             else:
                 _say_answer(run, answers[start])
     elif not output:
-        say_csv(_as_csv(run, answers))
+        say_csv(csv_of(run, answers))
 
 
 def _counter(pictures: int) -> AbstractContextManager[Callable[[], None]]:
@@ -118,17 +115,6 @@ def _say_answer(run: Run, answer: dict[str, Any]) -> None:
     for label in likeliest:
         bar = "█" * round(20 * probabilities[label])
         say(f"  {label:<{max(map(len, likeliest))}}  {probabilities[label]:6.1%}  {bar}".rstrip())
-
-
-def _as_csv(run: Run, answers: list[dict[str, Any]]) -> str:
-    columns = []
-    for title, values in as_columns(answers):
-        spell = run.figure if title == "prediction" and not run.labels else "{:.6f}".format
-        cells = (spell(value) if isinstance(value, float) else as_text(str(value)) for value in values)
-        columns.append([as_text(title), *cells])
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
-    return text.getvalue()
 
 
 @click.command(short_help="Score a run in detail.")

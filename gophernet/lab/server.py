@@ -79,7 +79,7 @@ def _listen(port: int | None) -> socket.socket:
 
 
 def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
-    own_data, runs = OwnData(uploads, out), SavedRuns(out)
+    own_data, runs = OwnData(uploads, out), SavedRuns(uploads, out)
     own_photos = photos.Photos(out)
 
     def start(request: Request, function: Callable[[Job], Any], job: Job) -> AsyncIterator[bytes]:
@@ -133,6 +133,7 @@ def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
         action("runs", runs.list_runs),
         action("runs/form", runs.form),
         action("runs/answer", runs.answer, MAX_PICTURE_BYTES),
+        action("runs/files", runs.answer_files),
         Route("/api/ping", lambda _: Response()),  # it needs no worker, so a busy lab answers too
         Route("/api/upload", upload, methods=["POST"]),
         Route("/api/report/{run}", report),

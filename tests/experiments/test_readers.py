@@ -16,9 +16,10 @@ from gophernet.data import load_problem
 from gophernet.experiments.learning import train_run
 from gophernet.experiments.recipes import Recipe
 from gophernet.experiments.runs import Run
-from gophernet.experiments.runs.run_log import GO_COLUMNS, Sheet, as_text
+from gophernet.experiments.runs.run_log import GO_COLUMNS, Sheet
 from gophernet.experiments.sweep.journal import Sweep, plan_sweep
 from gophernet.interop.go import import_folder, read_matrix
+from gophernet.wording import as_text
 from tests.cli.test_import import ROW, W, write_matrix
 from tests.fuzzing import accepts_some
 

@@ -13,6 +13,7 @@ from PIL import Image
 import gophernet as gn
 from gophernet.cli import main
 from gophernet.interop.onnx.run_export import exported_inputs
+from gophernet.lab.uploads import Uploads
 from gophernet.lab.views.saved_runs import Named, Question, SavedRuns
 from gophernet.models.dinov2 import Dinov2
 from gophernet.models.resnet import ResNet
@@ -67,7 +68,7 @@ def test_a_text_run():
     assert all("cannot encode message" in text and "exported_inputs" in text for text in (printed, metadata["input"]))
     command("graph", "t", "-o", "t.dot")
     command("report", "t")
-    lab, run = SavedRuns(Path("out")), gn.load_run("t")
+    lab, run = SavedRuns(Uploads(Path()), Path("out")), gn.load_run("t")
     assert [field["name"] for field in lab.form(Named(run.id), None)["fields"]] == ["message"]
     assert lab.answer(Question(run.id, ("my card was stolen",)), None)["answers"][0]["prediction"] == "s"
 
@@ -101,7 +102,7 @@ def test_a_photo_run(kind, config):
     assert "uint8 of shape (batch, 32, 32, 3): RGB" in printed and "from 0 to 255" in printed
     assert json.loads(metadata["image"])["layout"] == "NHWC"
     command("graph", "photos", "-o", "photos.dot", "--heat")
-    lab, run = SavedRuns(Path("out")), gn.load_run("photos")
+    lab, run = SavedRuns(Uploads(Path()), Path("out")), gn.load_run("photos")
     seen = lab.answer(Question(run.id, picture=paths[0].read_bytes()), None)["seen"]
     assert seen["rgb"] and seen["pixels"] == exported_inputs(run, paths[0]).tobytes()
     page = lab.report(run.id)

@@ -1,5 +1,7 @@
 """A run's answers for tables and pictures in the user's own form. The command and `Run.predict` both come here."""
 
+import csv
+import io
 import os
 import re
 import tempfile
@@ -15,6 +17,7 @@ from gophernet.data.pictures.opening import as_rgb
 from gophernet.data.read.cells import IDENTIFIER, find_names
 from gophernet.data.read.formats.columnar import frame_table
 from gophernet.data.read.table import Table
+from gophernet.wording import as_text
 
 if TYPE_CHECKING:
     from .record import Run
@@ -156,3 +159,15 @@ def as_columns(answers: Answers) -> list[tuple[str, list[Any]]]:
     if any("note" in answer for answer in answers):
         columns.append(("note", [answer.get("note", "") for answer in answers]))
     return columns
+
+
+def csv_of(run: "Run", answers: Answers) -> str:
+    """The file that `gophernet predict` writes."""
+    columns = []
+    for title, values in as_columns(answers):
+        spell = run.figure if title == "prediction" and not run.labels else "{:.6f}".format
+        cells = (spell(value) if isinstance(value, float) else as_text(str(value)) for value in values)
+        columns.append([as_text(title), *cells])
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+    return text.getvalue()

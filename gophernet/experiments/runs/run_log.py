@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gophernet.data.read.cells import clean, name_key
 from gophernet.files import write_atomically
-from gophernet.wording import spell
+from gophernet.wording import as_text, spell
 
 from .folder import read_runs, run_files
 from .record import Run
@@ -94,12 +94,6 @@ class Sheet:
         writer = csv.writer(text, delimiter=self.separator, lineterminator=self.line_end)
         writer.writerows([*self.above, self.header, *padded])
         write_atomically(path, text.getvalue().encode(self.encoding, "surrogateescape"))
-
-
-def as_text(cell: str) -> str:
-    """A cell that a spreadsheet will not run as a formula."""
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?[0-9.]+(e[-+]?\d+)?", cell)
-    return f"'{cell}" if is_formula else cell
 
 
 def update_log(out: Path) -> None:

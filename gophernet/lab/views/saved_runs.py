@@ -1,29 +1,33 @@
-"""Trying a saved run: on the cells of a form, or on a picture."""
+"""Trying a saved run: on the cells of a form, on a picture, or on whole files."""
 
 import csv
 import io
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from gophernet.data.encode.datetimes import Datetime
-from gophernet.data.encode.features import MISSING, Category, Number
 from gophernet.data.encode.preprocessors import Block
+from gophernet.data.read.formats import sheet_names
 from gophernet.experiments.commands import command_line, flag
 from gophernet.experiments.evaluation import against_baseline, describe, explain
 from gophernet.experiments.runs import Run, list_runs
 from gophernet.experiments.runs.folder import run_files
-from gophernet.lab.jobs import Job
-from gophernet.wording import amount, figure, quote
+from gophernet.lab.jobs import Job, shared
+from gophernet.lab.uploads import Uploads
+from gophernet.wording import listing, quote
 
+from . import run_form
 from .exports import as_bytes
+from .file_answers import answer_files, takes
 
 _MAX_CLASSES_SHOWN = 10
 _reporting = threading.Lock()  # neither Matplotlib's settings nor Graphviz may be shared between threads
+_answer_in_turn = shared(lambda path, files, reading, job: answer_files(Run.read(path), files, dict(reading), job))
 
 
 class Named(Struct, forbid_unknown_fields=True):
@@ -37,6 +41,14 @@ class Question(Named):
 
     cells: tuple[str, ...] = ()
     picture: bytes | None = None
+
+
+class Files(Named):
+    """Each file's name and its upload's key, and how to read a table."""
+
+    files: Annotated[tuple[tuple[str, str], ...], Meta(min_length=1, max_length=1000)]
+    sheet: str = ""
+    encoding: str = ""
 
 
 def summary(run: Run) -> dict[str, Any]:
@@ -56,8 +68,8 @@ def summary(run: Run) -> dict[str, Any]:
 class SavedRuns:
     """The runs in the folder `out`."""
 
-    def __init__(self, out: Path) -> None:
-        self.out = out
+    def __init__(self, uploads: Uploads, out: Path) -> None:
+        self.uploads, self.out = uploads, out
 
     def _find(self, run_id: str) -> Run:
         for known, path in run_files(self.out):
@@ -66,27 +78,38 @@ class SavedRuns:
         raise ValueError(f"There is no run {quote(run_id)} in {self.out}. Choose one from the list.")
 
     def list_runs(self, asked: None, job: Job) -> dict[str, Any]:
-        """The runs, newest first."""
-        return {"folder": str(self.out), "runs": [summary(run) for run in reversed(list_runs(self.out))]}
+        """The runs, newest first. A damaged one is left out."""
+        runs = []
+        for run in reversed(list_runs(self.out)):
+            with suppress(ValueError):
+                runs.append(summary(run))
+        return {"folder": str(self.out), "runs": runs}
 
     def form(self, asked: Named, job: Job) -> dict[str, Any]:
-        """A run, with the fields to fill in for it. One that reads pictures has none."""
+        """A run, with the fields to fill in for it and the kinds of file that it takes."""
         run = self._find(asked.run)
-        preprocessor = run.encoder.preprocessor
-        if not isinstance(preprocessor, Block):
-            fields = [_field(feature, run.encoder.decimal) for feature in preprocessor.features]
-        elif preprocessor.picture:
-            fields = []
-        else:
-            hint = f"from {figure(preprocessor.low)} to {figure(preprocessor.high)}, with commas between"
-            usual = ",".join([figure(preprocessor.low)] * run.inputs)
-            fields = [{"name": f"{run.inputs:,} numbers", "hint": hint, "usual": usual}]
-        return summary(run) | {"target": run.encoder.target_name, "fields": fields}
+        shown = summary(run)
+        for key in ("score", "comparison", "context"):
+            shown[key] = run_form.localised(run.encoder, shown[key])
+        shown |= {"takes": takes(run), "columns": listing(run.encoder.preprocessor.names, 8)}
+        return shown | {"target": run.encoder.target_name, "fields": run_form.fields_of(run)}
+
+    def answer_files(self, asked: Files, job: Job) -> dict[str, Any]:
+        """The answers, or else the `fault`, which another of a workbook's `sheets` or another encoding may mend."""
+        run, files = self._find(asked.run), tuple((name, self.uploads.path(key)) for name, key in asked.files)
+        reading = tuple(pair for pair in (("sheet", asked.sheet), ("encoding", asked.encoding)) if pair[1])
+        sheets = []
+        try:
+            sheets = sheet_names(files[0][1]) if len(files) == 1 else []
+            found = _answer_in_turn(run.path, files, reading, job)
+        except ValueError as error:
+            return {"sheets": sheets, "fault": self.uploads.by_name(error)}
+        return found | {"sheets": sheets, "notes": list(map(self.uploads.by_name, found["notes"]))}
 
     def answer(self, asked: Question, job: Job) -> dict[str, Any]:
         """What the run says, and code that asks the same. A picture of several characters gets an answer for each."""
         run, seen = self._find(asked.run), None
-        encoder = run.encoder
+        encoder, notes = run.encoder, list[str]()
         if asked.picture is not None:
             x, image = _encode_picture(run, asked.picture)
             if (shape := encoder.image_shape) and shape[0] == 3:
@@ -102,14 +125,15 @@ class SavedRuns:
             x, question = encoder.encode_query(query), flag("query", query)
             code = f"x = run.encoder.encode_query({query!r})"
         elif len(asked.cells) == len(encoder.preprocessor.names):
-            cells = dict(zip(encoder.preprocessor.names, asked.cells, strict=True))
-            x, question = encoder.encode_cells(cells), flag("query", _as_query(asked.cells))
+            cells, notes = run_form.unambiguous(encoder, asked.cells)
+            x, question = encoder.encode_cells(cells), flag("query", _as_query([*cells.values()]))
             code = f"x = run.encoder.encode_cells({cells!r})"
         else:
             raise ValueError("These values belong to another run. Choose this one from the list again.")
-        path = run.path.as_posix()
+        path, answers = run.path.as_posix(), run.answers(x)
         return {
-            "answers": [_shown(run, answer) | {"note": answer.get("note")} for answer in run.answers(x)],
+            "answers": [_shown(run, answer) for answer in answers],
+            "notes": [*notes, *filter(None, [run_form.localised(encoder, answers[0].get("note"))])],
             "seen": seen,
             "script": f"from gophernet.experiments.runs import find_run\n\nrun = find_run({path!r})\n{code}\n"
             "print(run.answers(x))\n",
@@ -124,19 +148,6 @@ class SavedRuns:
             return render_report(self._find(run_id), Path(), "the folder where the lab was started")[0]
 
 
-def _field(feature: Any, decimal: str) -> dict[str, Any]:
-    if isinstance(feature, Category):
-        choices = ["" if category == MISSING else category for category in feature.categories]
-        return {"name": feature.name, "choices": choices, "usual": choices[int(feature.fill)]}
-    if isinstance(feature, Number):
-        low, high, usual = (figure(x).replace(".", decimal) for x in (feature.low, feature.high, feature.fill))
-        return {"name": feature.name, "hint": f"trained on {low} to {high} {feature.unit}".strip(), "usual": usual}
-    if isinstance(feature, Datetime):
-        usual = str(np.datetime64(round(feature.fill), "s")).replace("T", " ").removesuffix(" 00:00:00")
-        return {"name": feature.name, "hint": "year-month-day", "usual": usual}
-    return {"name": feature.name, "hint": "any text", "usual": ""}
-
-
 def _encode_picture(run: Run, content: bytes) -> tuple[np.ndarray, np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "picture")).write_bytes(content)
@@ -146,9 +157,9 @@ def _encode_picture(run: Run, content: bytes) -> tuple[np.ndarray, np.ndarray]:
             raise ValueError(str(error).replace(str(path), "This picture")) from error
 
 
-def _as_query(cells: tuple[str, ...]) -> str:
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(cells)
+def _as_query(cells: list[str]) -> str:
+    line, has_separator = io.StringIO(), any(";" in cell or "\t" in cell for cell in cells)
+    csv.writer(line, lineterminator="", quoting=csv.QUOTE_ALL if has_separator else csv.QUOTE_MINIMAL).writerow(cells)
     return line.getvalue()
 
 
@@ -157,4 +168,4 @@ def _shown(run: Run, answer: dict[str, Any]) -> dict[str, Any]:
         likeliest = sorted(probabilities, key=probabilities.get, reverse=True)[:_MAX_CLASSES_SHOWN]
         shown = [x for x in probabilities.items() if x[0] in likeliest]
         return {"prediction": answer["prediction"], "probabilities": shown}
-    return {"prediction": amount(answer["prediction"], run.encoder.target.unit), "probabilities": []}
+    return {"prediction": run_form.shown_number(run, answer["prediction"]), "probabilities": []}

@@ -4,16 +4,17 @@ import { INK, bytesOf, paint } from "../shared/colours.js";
 import { html } from "../shared/dom.js";
 import { percent } from "../shared/format.js";
 
-function bars(probabilities, isChosen) {
-  const row = ([label, fraction]) =>
+/** Each of `rows` is a label, a fraction, and what to write if not that as a percentage. */
+export function bars(rows, isChosen = () => false) {
+  const row = ([label, fraction, text = percent(fraction)]) =>
     html(
       isChosen(label) ? "div.chosen" : "div",
       {},
       html("span", {}, label),
       html("i", { style: { "--fraction": fraction } }),
-      html("span", {}, percent(fraction)),
+      html("span", {}, text),
     );
-  return html("div.bars", {}, probabilities.map(row));
+  return html("div.bars", {}, rows.map(row));
 }
 
 function pictureOf({ pixels, width, rgb }) {
@@ -23,7 +24,7 @@ function pictureOf({ pixels, width, rgb }) {
   return paint(canvas, new Uint8Array(bytes.length / 3), (at) => [bytes.subarray(3 * at, 3 * at + 3)], width);
 }
 
-export function answerOf(run, { answers, seen }) {
+export function answerOf(run, { answers, notes, seen }) {
   const guesses = answers.map((answer) => answer.prediction);
   // Several characters in one picture get a bar each, for their best guess.
   const probabilities =
@@ -41,7 +42,7 @@ export function answerOf(run, { answers, seen }) {
         {},
         html("p.hint", {}, seen ? "and answers" : `Predicted ${run.target}`),
         html("output", {}, guesses.join(" ")),
-        answers[0].note && html("p.hint", {}, `Note: ${answers[0].note}`),
+        notes.map((note) => html("p.hint", {}, `Note: ${note}`)),
       ),
     ),
     probabilities.length > 0 && bars(probabilities, (label) => guesses.includes(label)),

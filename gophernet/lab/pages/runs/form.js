@@ -2,23 +2,29 @@
 
 import { html } from "../shared/dom.js";
 
+const option = (value) => html("option", { value }, value || "(missing)");
+
 export function form(fields, setting) {
   const cells = () =>
     setting.get("cells").length === fields.length ? setting.get("cells") : fields.map((field) => field.usual);
-  const inputs = fields.map(({ name, choices }, at) => {
+  const inputs = fields.map(({ name, choices, suggestions }, at) => {
     const attributes = {
       "aria-label": name,
       oninput: ({ target }) => setting.set({ cells: cells().with(at, target.value) }),
     };
-    if (!choices) return html("input", { type: "text", placeholder: "(missing)", ...attributes });
-    return html(
-      "select",
-      attributes,
-      choices.map((value) => html("option", { value }, value || "(missing)")),
-    );
+    const list = suggestions && `suggestions-${at}`;
+    if (!choices) return html("input", { type: "text", placeholder: "(missing)", list, ...attributes });
+    return html("select", attributes, choices.map(option));
   });
-  const labelled = fields.map(({ name, hint }, at) =>
-    html("label.control", {}, html("span.caption", {}, name), inputs[at], hint && html("small.hint", {}, hint)),
+  const labelled = fields.map(({ name, hint, suggestions }, at) =>
+    html(
+      "label.control",
+      {},
+      html("span.caption", {}, name),
+      inputs[at],
+      hint && html("small.hint", {}, hint),
+      suggestions && html("datalist", { id: `suggestions-${at}` }, suggestions.map(option)),
+    ),
   );
 
   function show() {

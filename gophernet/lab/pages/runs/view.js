@@ -4,7 +4,10 @@ import { ask, latest, reportAddress } from "../shared/api.js";
 import { html, panel, put } from "../shared/dom.js";
 import { heading } from "../shared/heading.js";
 import { Notice } from "../shared/notice.js";
+import { Result } from "../shared/result.js";
+import { scoreCard } from "../shared/score.js";
 import { answerOf } from "./answer.js";
+import { fileAnswers } from "./files.js";
 import { form } from "./form.js";
 import { pad } from "./pad.js";
 
@@ -21,7 +24,7 @@ function listItem(run, setting) {
     html(
       "button",
       { type: "button", "data-run": run.id, onclick },
-      html("b", {}, run.name),
+      html("b", {}, run.title),
       html("span", {}, run.score),
       html("small", {}, run.outline),
       html("small", {}, when),
@@ -47,7 +50,9 @@ export function build(setting) {
   const notice = new Notice(setting);
   const [list, trial, answer] = [html("ul"), panel("trial"), html("div.answer", { "aria-live": "polite" })];
   const shelf = panel("shelf", "Newest first", list);
-  let run, fields, picture, answered;
+  let run, fields, picture, files;
+  const question = () => ({ run: setting.get("run"), ...(fields ? { cells: fields.cells() } : { picture }) });
+  const result = new Result(setting, question).shownIn(answer);
 
   const listRuns = latest(notice, async (signal) => {
     const { folder, runs } = await ask("runs", null, { signal });
@@ -62,27 +67,21 @@ export function build(setting) {
 
   function askAbout(content) {
     picture = content;
+    result.mark();
     refresh();
   }
 
   function open() {
-    picture = answered = null;
     fields = run.fields.length ? form(run.fields, setting) : null;
+    files = fileAnswers(run);
     const report = html("a.button", { href: reportAddress(run), target: "_blank" }, "Open the report");
+    const title = [html("h2", {}, run.title), html("p.hint", {}, `${run.name}-${run.id}: ${run.outline}`)];
     put(
       trial,
-      html(
-        "div.row.spread",
-        {},
-        html(
-          "div",
-          {},
-          html("h2", {}, `${run.name}-${run.id}`),
-          html("p.hint", {}, [run.score, ...run.context].join(". "), "."),
-        ),
-        report,
-      ),
-      html("div.question", {}, fields?.element ?? pad(askAbout), answer),
+      html("div.row.spread", {}, html("div", {}, title), report),
+      scoreCard(run),
+      html("div.question", {}, fields?.element ?? pad(askAbout), put(answer)),
+      files.element,
     );
   }
 
@@ -90,38 +89,46 @@ export function build(setting) {
     const id = setting.get("run");
     if (!id) return;
     for (const item of list.querySelectorAll("button")) item.ariaCurrent = item.dataset.run === id ? "true" : null;
-    if (run?.id !== id) {
-      run = null;
-      put(trial);
-      run = await ask("runs/form", { run: id }, { signal });
+    if (!run) {
+      const found = await ask("runs/form", { run: id }, { signal });
+      if (id !== setting.get("run")) return;
+      run = found;
       open();
     }
-    answered = null;
     fields?.show();
-    if (!fields && !picture)
-      return put(answer, html("p.hint", {}, "The answer will appear here, with what the network sees."));
-    try {
-      answered = await ask("runs/answer", fields ? { run: id, cells: fields.cells() } : { run: id, picture }, {
-        signal,
+    const reply = await result.from(async (asked) => {
+      if (!fields && !picture) return { hint: "The answer will appear here, with what the network sees." };
+      return ask("runs/answer", asked, { signal }).catch((error) => {
+        if (error.status || error.name === "AbortError") throw error;
+        return { fault: error.message }; // about what was typed or drawn, so it belongs beside that
       });
-      put(answer, answerOf(run, answered));
-    } catch (error) {
-      if (error.status || error.name === "AbortError") throw error;
-      put(answer, html("p.notice", {}, error.message)); // about what was typed or drawn, so it belongs beside that
-    }
+    });
+    if (id !== run?.id) return;
+    const { answers, fault, hint } = reply;
+    put(answer, answers ? answerOf(run, reply) : html(fault ? "p.notice" : "p.hint", {}, fault ?? hint));
   });
-  setting.watch(refresh);
+  setting.watch(() => {
+    if (run && run.id !== setting.get("run")) {
+      files.close();
+      run = fields = picture = files = null;
+      put(trial);
+    }
+    refresh();
+  });
 
   async function code() {
     await refresh.settled;
     const note = fields ? null : "Put your own file’s name in place of picture.png.";
+    const whole = files?.result.value;
     return [
-      { title: "Python", note, code: answered?.script },
-      { title: "Command", code: answered?.command },
+      { title: "Python", note, code: result.value?.script },
+      { title: "Command", code: result.value?.command },
+      { title: "Python, for the file", code: whole?.script },
+      { title: "Command, for the file", note: "It writes the same file as the download.", code: whole?.command },
     ];
   }
 
-  const about = "Try any run, from here or from the command line. The answer follows as you type or draw.";
+  const about = "Try any run, from here or from the command line: type, draw, or drop in a whole file.";
   const element = html(
     "div",
     {},

@@ -50,7 +50,8 @@ async function* linesOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let part = await reader.read(); !part.done; part = await reader.read()) {
-    const lines = (rest + part.value).split("\n");
+    const lines = part.value.split("\n"); // not `rest` again, which may be megabytes long
+    lines[0] = rest + lines[0];
     rest = lines.pop();
     silence = 0;
     yield* lines.map((line) => JSON.parse(line));
