@@ -77,3 +77,8 @@ def test_the_exported_run_gives_the_old_answers(name):
     )
     wanted = [[float(row[column]) for column in columns] for row in recorded]
     np.testing.assert_allclose(found.reshape(len(wanted), -1), wanted, rtol=1e-4, atol=1e-5)
+
+
+def test_the_title_names_the_target(name):
+    run = find_run(name)
+    assert run.title == f"{name} → {run.encoder.target_name}"

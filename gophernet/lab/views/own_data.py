@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gophernet.data import DataOptions, Problem, Source, load_source
+from gophernet.data.builtin import datasets
 from gophernet.data.pictures.opening import is_picture
 from gophernet.data.read.delimited import FIRST_ROWS
 from gophernet.data.read.formats import read_tables, sheet_names
@@ -108,12 +109,11 @@ class OwnData:
         try:
             problem = _load(source)
         except ValueError as error:
-            if source.built_in:
-                raise
             found["read_error"] = self.uploads.by_name(error)
             told = ("header", "header_line", "decimal", "encoding", "sheet", "target")
             with suppress(ValueError):  # then there are no rows to show either
-                table, _ = _read(path, Hints(**{name: getattr(asked.reading, name) for name in told}))
+                hints = Hints(**{name: getattr(asked.reading, name) for name in told})
+                table, _ = datasets.tables(source.location) if source.built_in else _read(path, hints)
                 found |= _preview(table) | _listed_pictures(table, asked.reading)
             return found
         table = problem.contents.table

@@ -170,6 +170,7 @@ def test_advised_options_have_controls_or_are_given_as_flags(visit):
     drop(page, "shops.csv", "\n".join(lines).encode())
     findings = page.locator(".check ul")
     expect(page.get_by_text("Using shops.csv")).to_be_visible()
+    expect(page.get_by_label("Header line", exact=True)).to_be_visible()  # as the message advises it
     type_option(page, "Header line", "2")
     type_option(page, "Missing", "-200,0")
     type_option(page, "Text", "remark")
@@ -193,3 +194,8 @@ def test_a_table_that_names_pictures_gets_a_way_on(visit, tmp_path):
     expect(page.get_by_role("button", name="Train", exact=True)).to_be_disabled()
     page.get_by_label("Use file").uncheck()
     expect(page.locator(".check ul")).to_contain_text("Numbers, scaled: size")
+
+
+def test_an_unticked_column_that_is_gone_is_forgotten(visit):
+    page = visit("#data?data=fishing&ignore=Wind,gone")
+    expect(page.locator(".check ul")).to_contain_text("Wind (as asked)")

@@ -23,8 +23,9 @@ function menusFor(setting, { sheets, sheet, columns, target }) {
     const options = names.map((name) => [name, name]);
     return select(label, names.includes(value) ? options : [["", value || prompt], ...options], value, change);
   };
-  const optional = (name, label, usual, more = []) => {
-    const options = [["", usual], ...more, ...columns.map((column) => [column, column])];
+  const optional = (name, label, more = []) => {
+    const names = new Set(["", ...more, ...columns, setting.get(name)]); // a value that is no column must show too
+    const options = [...names].map((each) => [each, each || "None"]);
     return select(label, options, setting.get(name), (value) => setting.set({ [name]: value }));
   };
   // What was said of one sheet's rows and columns does not hold for another's.
@@ -45,8 +46,9 @@ function menusFor(setting, { sheets, sheet, columns, target }) {
     columns.length > 0 && [
       among("Target", columns, target, "Choose a column", chooseTarget),
       select("Task", TASKS, setting.get("task"), (task) => setting.set({ task })),
-      optional("group", "Group", "None: split by row"),
-      optional("latest", "Latest", "None: test at random", columns.includes("row") ? [] : [["row", "The last rows"]]),
+      optional("group", "Group"),
+      optional("latest", "Latest", ["row"]),
+      html("p.hint", {}, "Test rows are chosen at random, unless by whole values of Group, or as the last by Latest."),
     ],
   ];
 }

@@ -51,9 +51,13 @@ export function trainer(setting, request) {
 
   /** Only the server knows whether it is too late, so the training's own answer is still awaited. */
   function stop() {
-    training.stopping = true;
+    const stopped = Object.assign(training, { stopping: true });
+    put(remark);
     show();
-    ask("data/cancel", { ticket: training.ticket }).catch(() => {}); // the training reports a lost server
+    ask("data/cancel", { ticket: stopped.ticket }).catch((error) => {
+      stopped.stopping = false;
+      if (stopped === training) put(remark, html("p.notice", {}, "It could not be cancelled. ", error.message));
+    });
   }
 
   async function train() {
@@ -77,6 +81,7 @@ export function trainer(setting, request) {
     try {
       run = await result.from((asked) => ask("data/train", { ...asked, ticket }, { onProgress }));
       put(shown, run && outcome(run));
+      put(remark);
       if (training.stopping) {
         put(remark, run ? "Too late to cancel: training had ended, and the run is saved." : "Cancelled. Nothing was saved.");
       }

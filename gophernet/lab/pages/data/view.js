@@ -107,7 +107,7 @@ export function build(setting) {
   const options = readingOptions(setting);
   const check = panel("check", "2. Check what was understood", table.element);
   const train = panel("train", "3. Train", plan, recipeOptions(setting), training.element);
-  let file;
+  let file, shownData;
 
   function show(understood) {
     put(status, understood && ["Using ", html("b", {}, understood.name)]);
@@ -115,11 +115,21 @@ export function build(setting) {
     plan.textContent = `A model is trained ${how}, tested on rows that it has not seen, and saved as a run.`;
     table.draw(understood);
     training.allow(Boolean(understood?.lines));
+    shownData = setting.get("data");
+    // Bring into sight a control that a message advises.
+    const said = [understood?.read_error, understood?.lines].join();
+    options.open ||= [...options.querySelectorAll(".caption")].some((label) => said.includes(`“${label.textContent}`));
+    // After a change of header, an unticked column may no longer be there to tick again.
+    const present = setting.get("ignore").filter((name) => understood?.columns.includes(name));
+    if (understood?.read_error?.includes("“Ignore”") && present.length < setting.get("ignore").length) {
+      setting.set({ ignore: present });
+    }
   }
 
   const understand = latest(notice, async (signal) => {
     options.hidden = !setting.get("data");
     if (options.hidden) return show(null);
+    if (shownData !== setting.get("data")) table.draw(null);
     status.textContent = "Reading…";
     training.allow(true); // a click on Train may be what ends the typing of an option
     try {
