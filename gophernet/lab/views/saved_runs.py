@@ -18,7 +18,7 @@ from gophernet.experiments.evaluation import against_baseline, describe, explain
 from gophernet.experiments.runs import Run, list_runs
 from gophernet.experiments.runs.folder import run_files
 from gophernet.lab.jobs import Job, shared
-from gophernet.lab.uploads import Uploads
+from gophernet.lab.uploads import TABLES, Uploads, room_for
 from gophernet.wording import listing, quote
 
 from . import run_form
@@ -96,6 +96,8 @@ class SavedRuns:
 
     def answer_files(self, asked: Files, job: Job) -> dict[str, Any]:
         """The answers, or else the `fault`, which another of a workbook's `sheets` or another encoding may mend."""
+        if sum(room_for(name) == TABLES for name, _ in asked.files) > TABLES.files:
+            return {"fault": f"The lab takes {TABLES.files} tables at once. The command line takes more."}
         run, files = self._find(asked.run), tuple((name, self.uploads.path(key)) for name, key in asked.files)
         reading = tuple(pair for pair in (("sheet", asked.sheet), ("encoding", asked.encoding)) if pair[1])
         sheets = []

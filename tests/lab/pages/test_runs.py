@@ -36,6 +36,8 @@ def test_fishing_has_a_form_and_digits_a_pad(visit, lab, tmp_path):
     expect(answer).to_have_text("0")
     page.locator(".pad input").set_input_files({"name": "zero.png", "mimeType": "image/png", "buffer": b"no picture"})
     expect(page.locator(".answer")).to_contain_text("This picture")
+    drop_files(page, tmp_path / "zero.jpg")
+    expect(page.locator(".thumbnails b")).to_have_text(["0"])
 
 
 def command(*arguments):
@@ -176,3 +178,20 @@ def test_the_form_speaks_as_the_training_file_did(visit, flats, tmp_path):
     expect(page.locator(".answered")).to_contain_text(
         re.compile(r"1\s200 answers.*postcode '1,234'.*\(\d,5 to \d+,5\)")
     )
+
+
+def test_a_folder_too_many_tables_and_another_encoding_get_a_remedy(visit, kinds, tmp_path):
+    page = visit(f"#runs?run={kinds.id}")
+    (zone := page.locator(".files .drop")).scroll_into_view_if_needed()
+    box, browser = zone.bounding_box(), page.context.new_cdp_session(page)
+    dragged = {"items": [], "files": [str(FORMATS)], "dragOperationsMask": 1}
+    for kind in "dragEnter", "dragOver", "drop":
+        browser.send("Input.dispatchDragEvent", {"type": kind, "x": box["x"] + 20, "y": box["y"] + 20, "data": dragged})
+    expect(page.locator(".files")).to_contain_text("formats is a folder")
+    drop_files(page, *({"name": f"{at}.csv", "mimeType": "text/csv", "buffer": table(2)} for at in range(21)))
+    expect(page.locator(".answered")).to_contain_text("20 tables at once")
+    (path := tmp_path / "old.csv").write_text(f"id,size,colour,{MARKUP[0]}\nЖук,10,red,5\n", "cp1251")
+    drop_files(page, path)
+    page.get_by_label("Encoding", exact=True).fill("cp1251")
+    page.keyboard.press("Enter")
+    expect(page.locator(".answered table")).to_contain_text("Жук")

@@ -79,7 +79,11 @@ export function fileAnswers(run) {
     const keys = [];
     for (const file of files) {
       say(`Reading ${file.name}…`);
-      keys.push(await upload(file, signal));
+      keys.push(
+        await upload(file, signal).catch((error) => {
+          throw error.status === 413 ? new Error(`${file.name} is too large. ${error.message}`) : error;
+        }),
+      );
     }
     const onProgress = ({ done }) => say(`Answered ${done} of ${count(names.length, "file")}…`);
     const request = { run: run.id, files: names.map((name, at) => [name, keys[at]]), sheet, encoding };

@@ -87,6 +87,11 @@ export async function ask(action, content, options = {}) {
 
 /** Sends a file, and gives the key by which other actions know it. */
 export async function upload(file, signal) {
+  const reader = file.stream().getReader(); // sending what cannot be read would look like a stopped server
+  await reader.read().catch(() => {
+    throw new Error(`${file.name} is a folder, or has changed since it was chosen. Drop in the files themselves.`);
+  });
+  reader.cancel().catch(() => {});
   const key = await post(`upload?name=${encodeURIComponent(file.name)}`, file, { signal });
   uploaded.set(key, file);
   return key;
