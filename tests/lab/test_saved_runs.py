@@ -11,8 +11,9 @@ from click.testing import CliRunner
 from gophernet.cli import main
 from gophernet.experiments.runs import find_run, list_runs
 
-from .driving import ask, running_lab, upload
+from .driving import ask, run_script, running_lab, upload
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # `Run.predict` warns of the awkward cells
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
@@ -42,6 +43,7 @@ def test_the_download_is_the_commands_file_and_the_form_answers_without_the_data
         found = ask(released, "runs/files", {"run": run.id, "files": files})
         command(found["command"])
         assert found["csv"].encode() == Path("answers.csv").read_bytes()
+        assert len(run_script(found["script"])["answers"]["prediction"]) == found["count"]
     for has_data in True, False:
         for run in list_runs("out"):
             if cells := [field["usual"] for field in fields_of(released, run).values()]:
@@ -53,7 +55,6 @@ def test_the_download_is_the_commands_file_and_the_form_answers_without_the_data
             path.unlink()
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("released", ["v2_awkward"], indirect=True)
 @pytest.mark.parametrize(
     ("name", "delimiter"), [("codes", ","), ("moments", ","), ("quantities", ","), ("commas", ";")]

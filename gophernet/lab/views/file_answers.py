@@ -30,10 +30,12 @@ def takes(run: Run) -> list[str]:
     return ["pictures"] if is_photo_style(style) else ["pictures", "a table"] if style else ["a table"]
 
 
-def answer_files(run: Run, files: Sequence[tuple[str, Path]], reading: dict[str, str], job: Job) -> dict[str, Any]:
+def answer_files(run: Run, files: Sequence[tuple[str, Path]], reading: dict[str, Any], job: Job) -> dict[str, Any]:
     """`files` are the user's name of each, and its place. One bad picture does not cost the others their answers."""
     answers: Answers = []
-    notes, faults, answered, pictures = [], [], [], []
+    notes: list[str] = []
+    pictures: list[dict[str, Any]] = []
+    faults, answered = [], []
     for name, path in files:
         job.check()
         is_picture = data.is_picture(path)
@@ -54,7 +56,7 @@ def answer_files(run: Run, files: Sequence[tuple[str, Path]], reading: dict[str,
         raise ValueError(faults[0])
     job.check()
     notes += _row_notes(answers, len(answered) > 1)
-    path, options = run.path.as_posix(), [flag(*pair) for pair in reading.items()]
+    saved, options = run.path.as_posix(), [flag(*pair) for pair in reading.items()]
     return {
         "csv": csv_of(run, answers).encode(errors="replace").decode(),
         "count": len(answers),
@@ -64,8 +66,8 @@ def answer_files(run: Run, files: Sequence[tuple[str, Path]], reading: dict[str,
         "notes": [*(f"No answer: {fault}" for fault in faults), *localised(run.encoder, notes)],
         "pictures": pictures,
         "rows": [] if pictures else _first_rows(run, answers[:_ROWS_SHOWN]),
-        "command": command_line("predict", path, *(flag("file", x) for x in answered), *options, "-o", "answers.csv"),
-        "script": f"import gophernet as gn\n\nrun = gn.load_run({path!r})\n"
+        "command": command_line("predict", saved, *(flag("file", x) for x in answered), *options, "-o", "answers.csv"),
+        "script": f"import gophernet as gn\n\nrun = gn.load_run({saved!r})\n"
         f"answers = run.predict({answered!r}{arguments_code(reading)})\n",
     }
 

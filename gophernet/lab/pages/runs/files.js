@@ -98,7 +98,7 @@ export function fileAnswers(run) {
     }
     if (!result.value) return;
     const { names, sheets = [], fault, notes = [] } = result.value;
-    const choices = [["", "(choose one)"], ...sheets.map((name) => [name, name])];
+    const choices = [["", fault ? "(choose one)" : "(the one with a table)"], ...sheets.map((name) => [name, name])];
     if (sheets.length > 1 && !options.querySelector("select")) options.append(menu(setting, "sheet", "Sheet", choices));
     if (!encoding.parentElement && /encoding/i.test([fault, ...notes])) options.append(encoding);
     put(output, fault ? html("p.notice", {}, fault) : shown(names, result.value));
