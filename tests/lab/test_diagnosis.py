@@ -25,6 +25,7 @@ WIDE = {"layers": [6, 6]}
         ({"rate": 10, "activator": "none"}, "far above its start"),
         (HILL | {"rate": 10, "activator": "none", "optimizer": "sgd"}, "overflowed"),
         ({"penalty": "l1", "strength": 0.3, "rate": 0.01}, "penalty"),
+        ({"penalty": "l2", "strength": 0.1, "rate": 3, "optimizer": "sgd", "activator": "relu"}, "stuck"),
     ],
 )
 def test_a_failure_is_explained_and_its_remedy_learns(lab, changes, words):

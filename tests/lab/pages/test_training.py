@@ -1,12 +1,14 @@
 """The playground's training: when it fails, is paused or reloaded, or loses its server."""
 
 import re
+import threading
 
 import pytest
 
+import gophernet as gn
 from gophernet.lab.views import playground
 
-from ..driving import running_lab
+from ..driving import running_lab, wait_until
 from .acting import PHONE, expect, press
 
 SMALL = "#playground?layers=3&set=moons&rows=100"
@@ -48,6 +50,26 @@ def test_an_overflow_stops_the_run_and_offers_a_lower_rate(visit):
     press(page, "Start again at rate 0.03")
     expect(page.get_by_label("Epoch", exact=True)).to_have_text(re.compile(r"\d\d"))
     expect(page.locator(".diagnosis")).to_be_hidden()
+
+
+def test_a_pause_during_a_slow_frame_goes_on_from_its_epoch(visit, lab, started, monkeypatch):
+    page = visit(SMALL + "&speed=50&epoch=100")
+    epoch, holding, fit = page.get_by_label("Epoch", exact=True), threading.Event(), gn.fit
+    expect(epoch).to_have_text("100")
+
+    def held_until_the_next_request(*arguments, **options):
+        if not holding.is_set():
+            holding.set()
+            wait_until(lambda: len(lab.workers.jobs) > 1)
+        return fit(*arguments, **options)
+
+    wait_until(lambda: not lab.workers.jobs)
+    monkeypatch.setattr(gn, "fit", held_until_the_next_request)
+    press(page, "Run")
+    assert holding.wait(30)
+    press(page, "Pause")
+    expect(epoch).to_have_text("150")
+    assert len(started) == 1
 
 
 def test_a_reload_during_a_run_keeps_the_epoch_the_rates_and_the_network(visit, started):
