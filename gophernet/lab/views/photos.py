@@ -142,7 +142,7 @@ class Photos:
             raise ValueError(f"The lab trains on up to {MAX_PHOTOS:,} photos. The command line takes more.")
         labels, folds = _checked_names(asked.classes), min(_MAX_FOLDS, *_independent_bursts(asked.classes))
         self._compute_features(backbone := self._loaded(), pictures, job)
-        options = {"pretrained": transfer.DEFAULT_MODEL, "labels": labels}
+        options: dict[str, Any] = {"pretrained": transfer.DEFAULT_MODEL, "labels": labels}
         options |= {"folds": folds} if folds > 1 else {"holdout": 0}
         with self.training:
             job.check()
