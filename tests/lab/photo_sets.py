@@ -24,11 +24,13 @@ def as_file(image, kind="JPEG", **options):
     return file.getvalue()
 
 
-def photo(channel, seed):
+def photo(channel, seed, taken=""):
     """Blotches that are mostly red, green or blue."""
+    exif = Image.Exif()
+    exif[0x8769] = {0x9003: taken}
     pixels = np.random.default_rng([channel, seed]).integers(120, size=(6, 8, 3), dtype=np.uint8)
     pixels[..., channel] += 120
-    return as_file(Image.fromarray(pixels).resize((120, 90)))
+    return as_file(Image.fromarray(pixels).resize((120, 90)), exif=exif.tobytes())
 
 
 def encoded(content):

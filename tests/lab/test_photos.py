@@ -88,10 +88,11 @@ def test_a_phone_photo_is_kept_small_upright_and_without_its_metadata(lab, kind)
         pytest.importorskip("pillow_heif").register_heif_opener()
     stored, exif = Image.new("RGB", (800, 600), "blue"), Image.Exif()
     stored.paste("red", (0, 0, 400, 600))
+    exif[0x8769] = {0x9003: "1970:01:02 00:00:05"}
     exif[0x0112], exif[0x010F] = 6, "Maker"  # the stored left is the top
-    content = base64.b64decode(
-        ask(lab, "photos/shrink", {"picture": encoded(as_file(stored, kind, exif=exif.tobytes()))})
-    )
+    shrunk = ask(lab, "photos/shrink", {"picture": encoded(as_file(stored, kind, exif=exif.tobytes()))})
+    content = base64.b64decode(shrunk["picture"])
+    assert shrunk["taken"] == 86400 + 5
     kept = Image.open(io.BytesIO(content))
     assert kept.size == (256, 256) and b"Maker" not in content
     assert [np.argmax(kept.getpixel((x, y))) for y in (20, 236) for x in (20, 236)] == [0, 0, 2, 2]

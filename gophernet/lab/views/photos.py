@@ -8,8 +8,9 @@ import io
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -59,7 +60,7 @@ class Preparation(Struct, forbid_unknown_fields=True):
 
 
 class PhotoClass(Struct, forbid_unknown_fields=True):
-    """A class's photos, by burst. A photo from a file is a burst of one."""
+    """A class's photos, by burst. A photo on its own is a burst of one."""
 
     name: Name
     bursts: Annotated[list[Burst], Meta(min_length=1)]
@@ -173,16 +174,20 @@ class Photos:
         return list(zip(run.labels, probabilities(run.recipe, logits)[0].tolist(), strict=True))
 
 
-def shrink(asked: Photo, job: Job) -> bytes:
-    """The upright middle square of a picture, as a small JPEG file without its metadata."""
-    from PIL import ImageOps
+def shrink(asked: Photo, job: Job) -> dict[str, Any]:
+    """A picture's upright middle square, as a small JPEG file without metadata, and the second when it was taken."""
+    from PIL import ExifTags, ImageOps
 
     with _as_file(asked.picture) as path:
         image = as_rgb(path, _SIDE)
+    taken = None
+    with suppress(ValueError, OSError, SyntaxError):  # many files have no time, or a damaged one
+        written = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        taken = datetime.strptime(f"{written}Z", "%Y:%m:%d %H:%M:%S%z").timestamp()
     square = ImageOps.fit(image, (min(_SIDE, *image.size),) * 2)
     square.info.clear()
     square.save(file := io.BytesIO(), "JPEG", quality=92)
-    return file.getvalue()
+    return {"picture": file.getvalue(), "taken": taken}
 
 
 @contextmanager

@@ -23,6 +23,12 @@ WATCH_CAMERA = """() => {
     return stream;
   };
 }"""
+# A read waits for the writes before it.
+STORED = """() => new Promise((done) => {
+  indexedDB.open("photos").onsuccess = ({ target }) => {
+    target.result.transaction("records").objectStore("records").count().onsuccess = () => done();
+  };
+})"""
 
 
 def card(page, at):
@@ -62,6 +68,7 @@ def test_dropped_photos_train_a_run_that_answers_as_the_page_does(visit, tmp_pat
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
 
     card(page, 1).get_by_label("Class name").fill("renamed")
+    page.evaluate(STORED)
     page.reload()
     expect(page.locator(".trained")).to_have_class(re.compile("stale"))
     expect(page.locator(".strip img")).to_have_count(6)
@@ -69,6 +76,19 @@ def test_dropped_photos_train_a_run_that_answers_as_the_page_does(visit, tmp_pat
     expect(page.locator(".trained")).not_to_have_class(re.compile("stale"))
     page.locator(".trained a").first.click()
     expect(page.locator("#runs-view")).to_contain_text("frozen, with a logistic head")
+
+
+def test_files_taken_seconds_apart_do_not_test_each_other(visit):
+    page = visit("#photos")
+    give(card(page, 0), {f"{seed}.jpg": photo(0, seed) for seed in range(2)})
+    give(card(page, 1), {f"{second}.jpg": photo(1, second, f"2024:05:01 10:00:0{second}") for second in (0, 6, 3)})
+    expect(page.locator(".strip img")).to_have_count(5)
+    press(page, "Train")
+    expect(page.locator(".trained")).to_contain_text("no honest score")
+    give(card(page, 1), {"later.jpg": photo(1, 9, "2024:05:01 10:05:00")})
+    expect(page.locator(".strip img")).to_have_count(6)
+    press(page, "Train")
+    expect(page.locator(".trained")).to_contain_text("of 6 photos right")
 
 
 def test_removals_are_undone_and_bad_files_are_named(visit):

@@ -1,8 +1,10 @@
 // The classes and their photos. The browser's database keeps them, so that they outlast a reload.
 //
-// A class is { id, name }, and a photo is { id, classId, burst, picture }, with a JPEG file in base64.
+// A class is { id, name }, and a photo is { id, classId, burst, picture, taken? }, with a JPEG file in base64 and
+// a time in seconds.
 
 export const [MAX_CLASSES, MAX_PHOTOS] = [20, 1000];
+const BURST_SECONDS = 3;
 const UNSAVED = "This browser cannot store your photos, so a reload would lose them. You can still train on them.";
 let lastTime = 0;
 
@@ -83,6 +85,7 @@ export class Album {
     try {
       const transaction = this.#database?.transaction("records", "readwrite");
       if (transaction) change(Object.assign(transaction, { onabort: this.#warn }).objectStore("records"));
+      transaction?.commit(); // or it would wait for this page, which may be about to reload
     } catch {
       this.#warn();
     }
@@ -100,10 +103,21 @@ export class Album {
     this.put({ id: newId(), name: `Class ${number}` });
   }
 
-  /** Photos with the same `burst` are near copies. */
-  addPhoto(classId, picture, burst = newId()) {
+  /** A class's pictures in groups of near copies: the frames of one recording, or files taken one after another. */
+  burstsOf(classId) {
+    const bursts = new Map();
+    let [last, key] = [null, null];
+    for (const { burst, picture, taken } of this.photosOf(classId).sort((a, b) => (a.taken ?? 0) - (b.taken ?? 0))) {
+      if (!(taken && last && taken - last <= BURST_SECONDS)) key = burst;
+      bursts.set(key, [...(bursts.get(key) ?? []), picture]);
+      last = taken;
+    }
+    return [...bursts.values()];
+  }
+
+  addPhoto(classId, fields) {
     if (this.photos.length >= MAX_PHOTOS) throw new Error("The lab takes up to 1,000 photos. Remove some first.");
-    const photo = { id: newId(), classId, burst, picture };
+    const photo = { id: newId(), classId, burst: newId(), ...fields };
     if (this.get(classId)) this.put(photo);
     else this.removals.findLast(({ records }) => records.some(({ id }) => id === classId))?.records.push(photo);
   }

@@ -36,6 +36,7 @@ export class Camera {
       if (take !== this.takes) return;
       put(this.#controls, controls, button("Camera off", () => this.stop()));
       put(place, this.#element);
+      controls[0]?.focus();
       await this.#video.play();
       this.onChange();
     } catch (error) {

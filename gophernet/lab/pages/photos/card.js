@@ -45,9 +45,9 @@ export function card(id, album, camera, setting) {
     while (waiting.length && !outage) {
       update();
       try {
-        const picture = await ask("photos/shrink", { picture: await contentOf(waiting[0]) });
+        const { picture, taken } = await ask("photos/shrink", { picture: await contentOf(waiting[0]) });
         if (album.photosOf(id).some((photo) => photo.picture === picture)) throw new Error("It is here already.");
-        album.addPhoto(id, picture);
+        album.addPhoto(id, { picture, taken });
       } catch (error) {
         if ([403, 429, 503].includes(error.status)) outage = error;
         else faults.set(error.message, [...(faults.get(error.message) ?? []), waiting[0].name]);
@@ -67,7 +67,7 @@ export function card(id, album, camera, setting) {
     const takeFrame = () => {
       const picture = camera.frame();
       try {
-        if (picture) album.addPhoto(id, picture, burst);
+        if (picture) album.addPhoto(id, { picture, burst });
       } catch (error) {
         notice.show(error);
       }

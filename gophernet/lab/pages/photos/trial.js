@@ -1,25 +1,17 @@
 // Trying the trained run, on the camera's picture or on a dropped one.
 
+import { bars } from "../runs/answer.js";
 import { ask, latest } from "../shared/api.js";
 import { fileDrop } from "../shared/controls.js";
 import { button, html, panel, put } from "../shared/dom.js";
-import { percent } from "../shared/format.js";
 import { Notice } from "../shared/notice.js";
 import { PICTURE_TYPES, contentOf, imageOf } from "./card.js";
 
 const MILLISECONDS_A_FRAME = 60; // at least; a faster answer would only warm the laptop
 
-function bars(probabilities) {
-  const highest = Math.max(...probabilities.map(([, fraction]) => fraction));
-  const row = ([label, fraction]) =>
-    html(
-      fraction === highest ? "div.chosen" : "div",
-      {},
-      html("span", {}, label),
-      html("i", { style: { "--fraction": fraction } }),
-      html("span", {}, percent(fraction)),
-    );
-  return html("div.bars", {}, probabilities.map(row));
+function barsOf(probabilities) {
+  const [likeliest] = probabilities.reduce((best, row) => (row[1] > best[1] ? row : best));
+  return bars(probabilities, (label) => label === likeliest);
 }
 
 /** `runId()` gives the run to ask. */
@@ -33,14 +25,14 @@ export function trial(runId, camera, setting) {
     if (file) {
       const picture = await contentOf(file);
       const probabilities = await ask("photos/answer", { run: runId(), picture }, { signal });
-      put(stage, imageOf(await ask("photos/shrink", { picture }, { signal }), file.name));
-      put(answer, bars(probabilities));
+      put(stage, imageOf((await ask("photos/shrink", { picture }, { signal })).picture, file.name));
+      put(answer, barsOf(probabilities));
     }
     try {
       while (camera.place === stage && !signal.aborted) {
         const pause = new Promise((resolve) => setTimeout(resolve, MILLISECONDS_A_FRAME));
         const picture = camera.frame();
-        if (picture) put(answer, bars(await ask("photos/answer", { run: runId(), picture }, { signal })));
+        if (picture) put(answer, barsOf(await ask("photos/answer", { run: runId(), picture }, { signal })));
         if (picture) notice.clear();
         await pause;
       }

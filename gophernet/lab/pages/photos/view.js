@@ -17,24 +17,18 @@ export const DEFAULTS = { name: "photos" };
 export const album = new Album();
 const PHOTOS_A_REQUEST = 8;
 
-function burstsOf(photos) {
-  const bursts = new Map();
-  for (const { burst, picture } of photos) bursts.set(burst, [...(bursts.get(burst) ?? []), picture]);
-  return [...bursts.values()];
-}
-
 function outcome(run) {
   const right = Math.round((run.accuracy * run.photos) / 100);
   const score =
     run.accuracy === null
       ? [
           html("output", {}, `Trained on ${count(run.photos, "photo")}`),
-          "There is no honest score yet: the frames of one recording are near copies, and cannot test each other. " +
+          "There is no honest score yet: photos from one recording or burst are near copies, and cannot test each other. " +
             "For a score, open the camera in each class once more, in another place or pose, or drop in more photos.",
         ]
       : [
           html("output", {}, `${right} of ${count(run.photos, "photo")} right`),
-          "Each was judged by a model that had not seen it, nor any frame of its recording. " +
+          "Each was judged by a model that had not seen it, nor any other from its recording or burst. " +
             `Always answering the commonest class gets ${percent(run.baseline / 100, 0)}.`,
         ];
   return [
@@ -95,7 +89,7 @@ export function build(setting) {
   });
 
   async function train() {
-    const classes = album.classes.map(({ id, name }) => ({ name, bursts: burstsOf(album.photosOf(id)) }));
+    const classes = album.classes.map(({ id, name }) => ({ name, bursts: album.burstsOf(id) }));
     const trainedOn = signature();
     const show = (text) => ((progress = text), render());
     const onProgress = ({ done, photos }) => show(done < photos ? `Photo ${done} of ${photos}…` : "Training…");
