@@ -110,8 +110,10 @@ def other_tests(table: Table, roles: Roles) -> dict[str, str]:
     """Columns for extra tests, if any: a repeating identifier under "group", and dates under "latest"."""
     dates = [table.names[index] for index, kind in roles.inputs.items() if kind == DATE]
     found = {"latest": dates[0]} if dates else {}
+    if roles.one_scale:
+        return found
     named = [index for index, name in enumerate(table.names) if re.fullmatch(_GROUP_NAME, name)]
-    for index in [] if roles.one_scale else [*named, *roles.inputs]:
+    for index in [*named, *roles.inputs]:
         if index == roles.target or roles.inputs.get(index) == DATE:
             continue
         values = cell_values(table.columns[index])

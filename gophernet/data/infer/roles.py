@@ -84,7 +84,8 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
     left_out |= {index: kinds[index] for index in rest if index not in inputs}
     labels, spellings = _classes(table, target, options, bool(shape))
     named = table.header is not None and (table.header[target] or table.target is None)
-    name = table.names[target] if named else column_kinds.spare_name("label" if labels else "target", table.names)
+    usual = "label" if labels else "target"
+    name = table.names[target] if named else column_kinds.spare_name(usual, table.header or ())
     return Roles(target, inputs, left_out, orders, one_scale, shape, name, labels, spellings)
 
 

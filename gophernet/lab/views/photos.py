@@ -78,7 +78,7 @@ class _CachingBackbone(transfer.Backbone):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.lock, self.cache = threading.Lock(), dict[bytes, np.ndarray]()
+        self.lock, self.cache = threading.RLock(), dict[bytes, np.ndarray]()
         self.forward: Callable[[np.ndarray], mg.Tensor] = mg.jit(self.network.eval())
         try:
             self.compute(np.zeros(self.reading[1], np.uint8))
@@ -98,8 +98,9 @@ class _CachingBackbone(transfer.Backbone):
             self.cache = {}
         cache, keys = self.cache, [hashlib.sha256(row.tobytes()).digest() for row in x]
         for key, row in zip(keys, x, strict=True):
-            if key not in cache:
-                cache[key] = self.compute(row)
+            with self.lock:  # the page's preparation and its training may ask for a photo at once
+                if key not in cache:
+                    cache[key] = self.compute(row)
         return np.vstack([cache[key] for key in keys])
 
 
