@@ -111,7 +111,10 @@ def test_the_first_few_points_can_be_shown(lab, own):
 def test_two_columns_of_a_table_keep_their_values(lab):
     content = b"id,a,b,c,kind\n" + b"".join(b"%d,%d,%d,7,%c\n" % (i, i * i, 90 - i, 97 + i % 2) for i in range(1, 30))
     found = ask(lab, "playground/columns", {"upload": upload(lab, "t.csv", content + b"30,,1,7,a\n")})
-    assert found["chosen"] == {"across": "a", "up": "b", "target": "kind"} and found["names"] == ["a", "b"]
+    assert [found["chosen"][part] for part in ("across", "up", "target")] == ["a", "b", "kind"] and found["names"] == [
+        "a",
+        "b",
+    ]
     x, y, labels = np.transpose(found["points"])
     a, b = (np.interp(at, [-1.6, 1.6], list(map(float, found["axes"][i : i + 2]))) for at, i in ((x, 1), (y, 4)))
     np.testing.assert_allclose(a, (90 - b.round()) ** 2, atol=0.2)

@@ -1,18 +1,20 @@
 """Two columns of the user's table, and a third to predict, as the playground's own points."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 import minigrad as mg
 from gophernet.data import DataOptions
 from gophernet.data.encode.fitting import read_target
 from gophernet.data.infer.roles import assign_roles
-from gophernet.data.read.formats import read_tables
+from gophernet.data.read.formats import read_tables, sheet_names
 from gophernet.data.read.table import Hints, Table
-from gophernet.lab.jobs import Job
+from gophernet.lab.jobs import Job, shared
 from gophernet.lab.uploads import Uploads
 from gophernet.wording import count_of, quote
 
@@ -22,17 +24,34 @@ _EDGE = 1.5  # where a column's extremes go
 
 
 class Choice(Struct, forbid_unknown_fields=True):
-    """An uploaded table and the names of three columns. Any that is left out is guessed."""
+    """An uploaded table, its sheet and the names of three columns. Any that is left out is guessed."""
 
     upload: str
+    sheet: str | None = None
     across: str | None = None
     up: str | None = None
     target: str | None = None
 
 
+@shared
+def _read(path: Path, sheet: str | None) -> Table:
+    return read_tables(path, Hints(sheet=sheet))[0]
+
+
 def as_points(uploads: Uploads, asked: Choice, job: Job) -> dict[str, Any]:
-    """The scaled points, what the axes and classes stand for, and the other columns to choose from."""
-    table, _ = read_tables(uploads.path(asked.upload), Hints())
+    """The scaled points, what the axes and classes stand for, and the other sheets and columns to choose from."""
+    path = uploads.path(asked.upload)
+    sheets, errors = sheet_names(path), []
+    for sheet in [asked.sheet] if asked.sheet or len(sheets) < 2 else sheets:  # the first that can be shown
+        job.check()
+        try:
+            return _scaled(_read(path, sheet), replace(asked, sheet=sheet)) | {"sheets": sheets}
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _scaled(table: Table, asked: Choice) -> dict[str, Any]:
     numeric = [name for at, name in enumerate(table.names) if _holds_numbers(table, at)]
     if len(numeric) < 2:
         for at, column in enumerate(table.columns):
@@ -73,9 +92,9 @@ def as_points(uploads: Uploads, asked: Choice, job: Job) -> dict[str, Any]:
         "axes": [
             part
             for name, centre, far in zip([*names, target], middle, reach, strict=True)
-            for part in (name, f"{centre - far:.6g}", f"{centre + far:.6g}")
+            for part in (name, centre - far, centre + far)
         ],
-        "chosen": {"across": names[0], "up": names[1], "target": target},
+        "chosen": replace(asked, across=names[0], up=names[1], target=target),
         "numeric": numeric,
         "columns": table.names,
         "note": " ".join(notes),

@@ -179,6 +179,7 @@ class Training:
             "diagnosis": diagnose(self) if len(self.kept) else None,
             "curve": self.curve,
             "accuracy": self._accuracies(),
+            "errors": self._mean_errors(),
             "classes": self.classes,
             "reach": self.reach,
             "points": np.column_stack([self.points, self.answers, held]).astype(float).round(3),
@@ -193,6 +194,12 @@ class Training:
             return [None, None]
         right = self.outputs.argmax(axis=1) == self.answers
         return [right[rows].mean() if len(rows) else None for rows in (self.kept, self.held)]
+
+    def _mean_errors(self) -> list[float | None]:
+        if self.classes or not len(self.x):
+            return [None, None]
+        errors = abs(gn.predict(self.model, self.x) - self.answers)
+        return [errors[rows].mean() if len(rows) else None for rows in (self.kept, self.held)]
 
     def _map(self) -> dict[str, bytes]:
         """At each pixel, a regression's value, or the likeliest class and its lead in probability over the next."""

@@ -47,7 +47,7 @@ def test_points_come_from_the_mouse_the_keyboard_and_a_table(visit):
     drop(page, "kinds.csv", table())
     expect(page.locator(".axis b")).to_have_text(["size", MARKUP[0]])
     expect(page.locator(".legend")).to_contain_text(MARKUP[1])
-    page.get_by_label("Predict", exact=True).select_option("size")
+    page.get_by_label("Target", exact=True).select_option("size")
     expect(page.locator(".plane h2")).to_have_text("Predicted value")
 
 

@@ -7,7 +7,7 @@ import { inGroups } from "../shared/format.js";
 import { follow, through } from "../shared/setting.js";
 import { brushes } from "./brush.js";
 import { drawPoints } from "./marks.js";
-import { tableControls } from "./table.js";
+import { privateNames, tableControls } from "./table.js";
 
 const SETS = {
   spirals: "Spirals",
@@ -24,6 +24,24 @@ const THUMBNAIL = 96;
 
 export const isRegression = ({ set, regression }) => (set === "own" ? regression : ["hill", "waves"].includes(set));
 export const ownPoints = (setting) => inGroups(setting.get("own").map(Number), 3);
+
+/** Adds to the setting, now and after each change, what its points imply and an address may have left out. */
+export function keepComplete(setting) {
+  let before = setting.values;
+  follow(setting, () => {
+    const values = { ...setting.values };
+    // An address holds no rows of a table, so an edited one goes on with the table that this tab has.
+    if (values.from_table && !values.own.length && before.axes.length)
+      for (const name of [...privateNames(before), "regression"]) values[name] = before[name];
+    if (values.axes.length) values.from_table = true;
+    if (!(values.axes.length && values.table?.chosen)) values.table = null;
+    if (ownPoints(setting).some(([, , answer]) => answer < 0 || answer % 1)) values.regression = true;
+    if (isRegression(values) && values.loss === "cross-entropy") values.loss = "squared";
+    const changes = Object.entries(values).filter(([name, value]) => value !== setting.get(name));
+    before = values;
+    if (changes.length) setting.set(Object.fromEntries(changes));
+  });
+}
 
 function tiles(setting, notice) {
   const canvases = Object.fromEntries(

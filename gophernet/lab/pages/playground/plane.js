@@ -2,17 +2,23 @@
 
 import { CLASS_COLOURS, SIGNED, bytesOf, paint, ramp, signedKey } from "../shared/colours.js";
 import { freshContext, html, onResize, put } from "../shared/dom.js";
-import { figure, inGroups } from "../shared/format.js";
+import { rangeLabels } from "../shared/format.js";
 import { same } from "../shared/setting.js";
+import { isDrawing } from "./brush.js";
 import { drawPoints, mark } from "./marks.js";
+import { tableAxes } from "./table.js";
 
 // Pale, so that the points stand out. The colour sets in quickly, so that the boundary shows as a white line.
 const REGIONS = CLASS_COLOURS.map((colour) => ramp(colour, (lead) => 0.42 * Math.sqrt(lead)));
+const TABLE_SPAN = 1.5 / 1.6; // the part of an axis that a column fills
 const SPACING = 0.09; // between the points of one stroke
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
-function messageFor({ points }) {
-  return points.length ? "" : "Click or drag here to place points. Choose another mark below for the next class.";
+function messageFor({ points }, fromTable) {
+  if (points.length) return "";
+  return fromTable
+    ? "This link was made with a table, and links carry none. Use a table, choose other points, or click to place some."
+    : "Click or drag here to place points. Choose another mark below for the next class.";
 }
 
 export function plane(setting, brush) {
@@ -21,8 +27,8 @@ export function plane(setting, brush) {
   const message = html("p.message", { role: "status" });
   const [title, key] = [html("h2"), html("div.row.legend")];
   const axes = [html("div.axis.across"), html("div.axis.up")];
-  const drawing = () => setting.get("set") === "own";
-  let frame, unit, lastDab;
+  const drawing = () => isDrawing(setting);
+  let frame, unit, lastDab, tapping;
   let cursor = [0, 0];
 
   function paintBackdrop() {
@@ -35,23 +41,20 @@ export function plane(setting, brush) {
   }
 
   function label() {
-    const named = drawing() ? inGroups(setting.get("axes"), 3) : []; // each a name, and the ends of its range
+    const named = tableAxes(setting);
     axes.forEach((axis, at) => {
       const [name, low, high] = named[at] ?? ["xy"[at], -frame.reach, frame.reach];
-      put(
-        axis,
-        html("span", {}, figure(Number(low), 3)),
-        html("b", {}, name),
-        html("span", {}, figure(Number(high), 3)),
-      );
+      const margin = named[at] ? ((high - low) * (1 - TABLE_SPAN)) / 2 : 0; // so that the labels are its extremes
+      const ends = rangeLabels([low + margin, high - margin].map((end) => (Math.abs(end) < margin / 1e3 ? 0 : end)));
+      put(axis, html("span", {}, ends[0]), html("b", {}, name), html("span", {}, ends[1]));
     });
-    const names = drawing() ? setting.get("names") : [];
-    const [target, low, high] = named[2] ?? [null, -1, 1];
+    const names = named.length ? setting.get("names") : [];
+    const [target, ...range] = named[2] ?? [null, -1, 1];
     put(
       key,
       frame.classes
         ? names.slice(0, frame.classes).map((name, at) => html("span.key", {}, mark(at), name))
-        : [target && html("span.key", {}, target), signedKey(figure(Number(low), 3), figure(Number(high), 3))],
+        : [target && html("span.key", {}, target), signedKey(...rangeLabels(range))],
       html("span.key", {}, mark(0, "#535e70"), "training"),
       html("span.key", {}, frame.classes ? mark(0, "#535e70", true) : mark(3, "#535e70"), "validation"),
     );
@@ -78,27 +81,37 @@ export function plane(setting, brush) {
     if (moved) paintPoints();
     paintBackdrop();
     label();
-    const words = messageFor(frame);
+    const words = messageFor(frame, setting.get("from_table"));
     if (message.textContent !== words) message.textContent = words;
     if (drawing()) canvas.tabIndex = 0;
     else canvas.removeAttribute("tabindex");
   }
 
-  function stroke(event) {
-    if (!(drawing() && frame && event.buttons === 1)) return;
+  function stroke(event, starts) {
+    if (!(drawing() && frame)) return;
     const [x, y] = [event.offsetX, canvas.clientHeight - event.offsetY].map(
       (at) => ((2 * at) / canvas.clientWidth - 1) * frame.reach,
     );
-    const fresh = event.type === "pointerdown" || (lastDab && Math.hypot(x - lastDab[0], y - lastDab[1]) > SPACING);
-    if (fresh && Math.max(Math.abs(x), Math.abs(y)) < frame.reach) brush.dab(...(lastDab = [x, y]));
+    const fresh = starts || Math.hypot(x - lastDab[0], y - lastDab[1]) > SPACING;
+    if (fresh && Math.max(Math.abs(x), Math.abs(y)) < frame.reach) brush.dab(...(lastDab = [x, y]), starts);
   }
 
-  canvas.onpointerdown = canvas.onpointermove = stroke;
+  // A finger may be about to scroll. So it draws only with a finished tap, unless the user has chosen to swipe.
+  canvas.onpointerdown = (event) => {
+    [lastDab, tapping] = [null, event.pointerType !== "mouse" && !brush.drawsBySwipe()];
+    if (!tapping && event.buttons === 1) stroke(event, true);
+  };
+  canvas.onpointermove = (event) => lastDab && event.buttons === 1 && stroke(event, false);
+  canvas.onclick = (event) => {
+    if (tapping) stroke(event, true);
+    lastDab = null;
+  };
   canvas.onfocus = canvas.onblur = paintPoints;
   canvas.onkeydown = (event) => {
+    if (!drawing()) return;
     if (ARROWS[event.key])
       cursor = cursor.map((at, axis) => Math.max(-1.5, Math.min(at + 0.1 * ARROWS[event.key][axis], 1.5)));
-    else if (["Enter", " "].includes(event.key)) brush.dab(...cursor);
+    else if (["Enter", " "].includes(event.key)) brush.dab(...cursor, true);
     else return;
     event.preventDefault();
     paintPoints();

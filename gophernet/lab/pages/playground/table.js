@@ -3,38 +3,66 @@
 import { ask, latest, upload } from "../shared/api.js";
 import { fileDrop, menu } from "../shared/controls.js";
 import { html, put } from "../shared/dom.js";
-import { Setting, follow, same } from "../shared/setting.js";
+import { figure, inGroups } from "../shared/format.js";
+import { Setting, follow, through } from "../shared/setting.js";
+
+/** `table` holds what the menus need. A link keeps only `from_table`, so that it can say what it lacks. */
+export const NO_TABLE = { axes: [], names: [], table: null, from_table: false };
+export const privateNames = ({ axes }) => (axes.length ? ["own", "axes", "names", "table"] : []);
+export const showsTable = (setting) => setting.get("set") === "own" && setting.get("axes").length > 0;
+
+/** A name and two values for each of x, y and the target: those at the plane's edges, and the target's at ±1. */
+export const tableAxes = (setting) =>
+  showsTable(setting) ? inGroups(setting.get("axes"), 3).map(([name, ...ends]) => [name, ...ends.map(Number)]) : [];
+
+/** A mean absolute error in words, and in the target's own units if it comes from a table. */
+export function errorInWords(setting, error) {
+  const [, low, high] = tableAxes(setting)[2] ?? [null, -1, 1];
+  return `off by ${figure((error * (high - low)) / 2, 3)} on average`;
+}
 
 export function tableControls(setting, notice) {
   const menus = html("div.columns");
-  let file, key, chosen, axes;
+  let wanted, shown, chosen; // `wanted` is a file, or a choice of its columns
 
   const load = latest(notice, async (signal) => {
-    key ??= await upload(file, signal);
-    const found = await ask("playground/columns", { upload: key, ...chosen?.values }, { signal });
-    axes = found.axes.map(String);
-    setting.set({ set: "own", own: found.points.flat(), regression: found.regression, axes, names: found.names });
-    if (!chosen) {
-      chosen = new Setting("", found.chosen);
-      chosen.watch(load);
-      const options = (names) => names.map((name) => [name, name]);
-      put(
-        menus,
-        menu(chosen, "across", "Across (x)", options(found.numeric)),
-        menu(chosen, "up", "Up (y)", options(found.numeric)),
-        menu(chosen, "target", "Predict", options(found.columns)),
-        html("p.hint"),
-      );
+    try {
+      const asked = wanted instanceof File ? { upload: await upload(wanted, signal) } : wanted;
+      const { points, regression, axes, names, ...table } = await ask("playground/columns", asked, { signal });
+      setting.set({ set: "own", own: points.flat(), regression, axes, names, table, from_table: true });
+    } catch (error) {
+      if (shown && error.name !== "AbortError") chosen.set(shown.chosen); // the menus name what is in the picture
+      throw error;
     }
-    menus.lastChild.textContent = found.note;
   });
 
-  function open(dropped) {
-    [file, key, chosen] = [dropped, null, null];
-    put(menus);
+  function open(fileOrChoice) {
+    wanted = fileOrChoice;
     load();
   }
 
-  follow(setting, () => (menus.hidden = setting.get("set") !== "own" || !same(setting.get("axes").map(String), axes)));
+  function showMenus({ sheets, numeric, columns, note }) {
+    chosen = new Setting("", shown.chosen);
+    const choosing = through(chosen, {
+      set(changes) {
+        chosen.set(changes);
+        open("sheet" in changes ? { upload: chosen.get("upload"), ...changes } : chosen.values);
+      },
+    });
+    const focused = menus.contains(document.activeElement) && document.activeElement.ariaLabel;
+    const parts = [
+      ...(sheets.length > 1 ? [["sheet", "Sheet", sheets]] : []),
+      ["across", "Across (x)", numeric],
+      ["up", "Up (y)", numeric],
+      ["target", "Target", columns],
+    ].map(([name, label, options]) => menu(choosing, name, label, options.map((text) => [text, text])));
+    put(menus, parts, html("p.hint", {}, note));
+    parts.find((part) => part.control.ariaLabel === focused)?.control.focus();
+  }
+
+  follow(setting, () => {
+    menus.hidden = !(showsTable(setting) && setting.get("table"));
+    if (!menus.hidden && shown !== setting.get("table")) showMenus((shown = setting.get("table")));
+  });
   return [fileDrop(open, "Use a table", "two of its columns"), menus];
 }

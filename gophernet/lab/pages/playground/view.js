@@ -9,12 +9,14 @@ import { heading, showCode } from "../shared/heading.js";
 import { Notice } from "../shared/notice.js";
 import { Result } from "../shared/result.js";
 import { through } from "../shared/setting.js";
-import { dataControls, isRegression, ownPoints } from "./data.js";
+import { dataControls, isRegression, keepComplete, ownPoints } from "./data.js";
 import { diagnosis } from "./diagnosis.js";
 import { network } from "./network.js";
 import { plane } from "./plane.js";
+import { NO_TABLE, errorInWords } from "./table.js";
 import { trainingControls } from "./training.js";
 
+export { privateNames } from "./table.js";
 export const TITLE = "Playground";
 export const SHORT_TITLE = "Playground";
 export const DEFAULTS = {
@@ -24,8 +26,7 @@ export const DEFAULTS = {
   classes: 2,
   own: [],
   regression: false,
-  axes: [],
-  names: [],
+  ...NO_TABLE,
   features: ["x", "y"],
   layers: [8, 8, 6],
   activator: "tanh",
@@ -57,7 +58,8 @@ addEventListener("pagehide", () => sessionStorage.setItem("tab", TAB));
 
 /** The setting as the server takes it. */
 function request(setting) {
-  const { set, rows, noise, classes, regression, own, axes, names, speed, epoch, ...rest } = setting.values;
+  const { set, rows, noise, classes, regression, own, axes, names, table, from_table, speed, epoch, ...rest } =
+    setting.values;
   return {
     ...rest,
     points: { name: set, rows, noise, classes, regression, own: set === "own" ? ownPoints(setting) : [] },
@@ -65,10 +67,10 @@ function request(setting) {
   };
 }
 
-function losses() {
+function losses(setting) {
   const curves = chart("Loss");
   const table = html("div.losses");
-  function draw({ curve, accuracy }) {
+  function draw({ curve, accuracy, errors }) {
     curves.draw([1, 2].map((column) => curve.map((row) => [row[0], row[column]])));
     put(
       table,
@@ -79,6 +81,7 @@ function losses() {
           lineKey(at, name),
           html("output", { "aria-label": `${name} loss`, "aria-live": "off" }, fixed(curve.at(-1)[at + 1], 4)),
           accuracy[at] !== null && html("small", {}, `${percent(accuracy[at], 0)} right`),
+          errors[at] !== null && html("small", {}, errorInWords(setting, errors[at])),
         ),
       ),
     );
@@ -87,6 +90,7 @@ function losses() {
 }
 
 export function build(setting) {
+  keepComplete(setting);
   const notice = new Notice(setting);
   let epoch = setting.get("epoch"); // it enters the setting, and so the address, only at rest
   let running = false;
@@ -113,7 +117,7 @@ export function build(setting) {
   const data = dataControls(edited, notice);
   const picture = plane(setting, data.brush);
   const diagram = network(edited, picture.showUnit, () => explain());
-  const progress = losses();
+  const progress = losses(setting);
   const trouble = diagnosis((changes) => {
     restart(changes);
     run();
