@@ -79,6 +79,18 @@ def test_a_restarted_lab_gets_the_setting_and_the_table(visit, tmp_path, trouble
     trouble[:] = [line for line in trouble if f"127.0.0.1:{again.port}/" not in line]
 
 
+def test_training_that_met_a_stopped_lab_is_tried_again(visit, tmp_path):
+    with running_lab(tmp_path) as lab:
+        page = visit("#data?data=fishing&preset=default", lab)
+        expect(page.get_by_label("Use Wind")).to_be_visible()
+    press(page, "Train")
+    expect(page.get_by_role("alert")).to_contain_text("The lab has stopped")
+    with running_lab(tmp_path, lab.port) as again:
+        paste(page, again.address)
+        expect(page.locator(".outcome")).to_contain_text("is saved as the run")
+        expect(page.get_by_role("alert")).to_have_count(0)
+
+
 def test_the_new_address_in_the_address_bar_keeps_the_setting(visit, tmp_path):
     with running_lab(tmp_path) as lab:
         page = visit("#backprop?rate=3", lab)

@@ -27,7 +27,7 @@ function inWords({ ensemble, part, epoch, epochs, loss }) {
 }
 
 /** `request()` gives what to train. */
-export function trainer(setting, request) {
+export function trainer(setting, notice, request) {
   // Cancel stands beside Train, not in its place, where the second half of a double click would land.
   const start = button("Train", (click) => click.detail < 2 && !training && train(), { class: "primary" });
   const cancel = button("Cancel", stop);
@@ -71,6 +71,7 @@ export function trainer(setting, request) {
       show();
       curve.draw([losses], progress.epochs);
     };
+    notice.clear();
     const ticket = crypto.randomUUID();
     training = { asked: request(), ticket };
     hasCurve = false;
@@ -86,8 +87,10 @@ export function trainer(setting, request) {
         put(remark, run ? "Too late to cancel: training had ended, and the run is saved." : "Cancelled. Nothing was saved.");
       }
     } catch (error) {
-      const whose = same(training.asked, request()) ? "" : "With the earlier setting: ";
-      put(remark, html("p.notice", {}, whose, error.message));
+      const { asked } = training;
+      const whose = same(asked, request()) ? "" : "With the earlier setting: ";
+      if (error.status) notice.show(error, () => (same(asked, request()) ? train() : notice.clear()));
+      else put(remark, html("p.notice", {}, whose, error.message));
     }
     [training, hasCurve] = [null, Boolean(run?.loss)];
     show();

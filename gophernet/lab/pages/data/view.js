@@ -100,7 +100,7 @@ function recipeOptions(setting) {
 export function build(setting) {
   const notice = new Notice(setting);
   const table = preview(setting);
-  const training = trainer(setting, () => request(setting));
+  const training = trainer(setting, notice, () => request(setting));
   const reading = new Result(setting, () => request(setting)).shownIn(table.findings);
   const status = html("p.hint", { role: "status" });
   const plan = html("p.hint");

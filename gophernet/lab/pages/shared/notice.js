@@ -33,7 +33,8 @@ export class Notice {
 
   /** Given what has now succeeded, it leaves another task's error standing. */
   clear(succeeded) {
-    this.#failed.delete(succeeded);
+    if (succeeded) this.#failed.delete(succeeded);
+    else this.#failed.clear();
     if (!succeeded || !this.#retry || succeeded === this.#retry) put(this.element);
   }
 
