@@ -1,6 +1,9 @@
 """GPT-2 (Radford et al., 2019): a transformer that predicts each next token of a text."""
 
+import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,8 @@ from .tokenizer import padded, tokenize, tokenizer
 
 PADDING = -1  # GPT-2 has no token for it. As a target, CrossEntropyLoss(ignore_index=-1) leaves it out.
 _TOKENS_TO_COMPILE = 150  # machine code saves about as much time on this many as compiling takes
+_SHORT_PROMPT = 64  # tokens, on which more threads would save less than their spinning then costs
+_limiting = threading.Lock()
 
 # One block's keys and values, so that a new token costs the work of only one. In go the earlier tokens', out the new.
 KeyValueCache = list[mg.Tensor]
@@ -143,7 +148,8 @@ class GPT2(Pretrained):
         for done in range(count):
             result = done and self._compiled_step((tokens, positions, cache), count - 1 if done == 1 else 0)
             if not result:  # the modes are for one step only: the caller runs between steps
-                with mg.no_grad(), mg.eagerly(), in_evaluation(self):
+                one_thread = not done and tokens.size <= _SHORT_PROMPT and hasattr(self, "_traces")
+                with mg.no_grad(), mg.eagerly(), in_evaluation(self), _one_blas_thread(one_thread):
                     result = self._step(tokens, positions, mg.Tensor(cache[: positions[0]], copy=False))
             with mg.eagerly():
                 token, cache[positions] = sample(result[0], temperature, top_k).item(), result[1].numpy()
@@ -186,6 +192,23 @@ class GPT2(Pretrained):
         unused = (".attn.bias", ".attn.masked_bias", "lm_head.weight")  # causal masks, and a copy of wte
         kept = {key: arrays[published] for key, published in keys.items() if not key.endswith(unused)}
         return {key: values.T if key.startswith("h.") else values for key, values in kept.items()}
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _one_blas_thread(wanted: bool) -> Iterator[None]:
+    """After a product, NumPy's other threads spin for about 0.1 s, on the cores that the compiled step needs."""
+    with ExitStack() as stack:
+        if wanted and _limiting.acquire(blocking=False):  # limits that overlapped would restore each other's
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
 
 
 def sample(logits: mg.Tensor, temperature: float, top_k: int | None) -> mg.Tensor:

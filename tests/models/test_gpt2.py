@@ -3,6 +3,7 @@ import weakref
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import gophernet as gn
 import minigrad as mg
@@ -229,6 +230,27 @@ def test_short_texts_are_compiled_only_once_they_add_up(model, native_calls):
     assert not native_calls
     assert greedy(model, count=6) == first
     assert native_calls
+
+
+def test_once_compiled_a_short_prompt_is_read_on_one_blas_thread(model, native_calls):
+    blas, seen = threadpoolctl.ThreadpoolController().select(user_api="blas"), []
+    if not blas.info():
+        pytest.skip("The threads of this BLAS cannot be limited.")
+
+    def note(*_):
+        seen.append(max(library["num_threads"] for library in blas.info()))
+
+    with blas.limit(limits=2):
+        with model.ln_f.register_forward_hook(note):
+            greedy(model, count=1)
+        greedy(model)
+        with model.ln_f.register_forward_hook(note):
+            greedy(model, count=2)
+            greedy(model, "x" * 90, 1)
+        with model.ln_f.register_forward_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+            greedy(model)
+        note()
+    assert seen == [2, 1, 2, 2, 2]
 
 
 def test_streams_that_take_turns_keep_their_own_texts_and_the_mode(model, native_calls):
