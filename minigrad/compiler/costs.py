@@ -26,6 +26,7 @@ MINOR_CYCLES = 1_000_000  # but none that is longer than this
 # Memory, for a modest processor
 LINE = 64  # bytes in a cache line, and in the widest vector
 L1_BYTES = 32 << 10
+HUGE_PAGE_BYTES = 2 << 20  # on Linux; such pages are quicker both to touch first and to look up
 CACHE_WAY_BYTES = 1 << 10  # rows that are a multiple of this apart would crowd a few cache sets
 LARGE_ARRAY_BYTES = 2 * L1_BYTES  # a larger array is not in the L1 cache, so it is worth packing or prefetching
 LARGE_WEIGHT_BYTES = 4 * L1_BYTES  # beyond this, a weight is better kept in parts, one in each core's cache

@@ -133,15 +133,16 @@ def test_random_programs_equal_eager_with_winograd(check, rng, steps):
 
 
 @needs_bfloat16
-def test_random_programs_are_close_to_eager_in_bfloat16(monkeypatch):
+@pytest.mark.parametrize("forced", [{}, WINOGRAD], ids=["direct", "winograd"])
+def test_random_programs_are_close_to_eager_in_bfloat16(monkeypatch, forced):
     """The programs have no kinks, since rounding could move a value across one."""
     ops = [x for x in OPS if x not in ("make_kink", "make_choice", "make_extreme")]
-    ops += ["make_matmul", "make_linear", "make_einsum", "convolve"] * 4
+    ops += ["make_matmul", "make_linear", "make_einsum", "convolve"] * 4 + (["convolve"] * 20 if forced else [])
     rounding, multiply_add = set(), bfloat16.multiply_add
     monkeypatch.setattr(bfloat16, "multiply_add", lambda *args: rounding.add(seed) or multiply_add(*args))
     for seed in range(12):
         rng = random.Random(seed)
-        with tiny_thresholds(rng, **BFLOAT16), mg.matmul_precision("bfloat16"):
+        with tiny_thresholds(rng, **BFLOAT16, **forced), mg.matmul_precision("bfloat16"):
             program = awkward_program(rng, 4, sizes=(2, 10, 17, 18, 34), dtypes=("float32",), limit=9000, only=ops)
             assert_compiles_with_gradients(program, precision=0.03)
     assert len(rounding) >= 4

@@ -235,3 +235,15 @@ def test_green_threads_do_not_narrow_the_callers_affinity(monkeypatch):
         assert os.sched_getaffinity(0) == allowed
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize("nbytes", [100, (2 << 20) - 576, 5_000_000])
+def test_memory_of_any_size_is_aligned_zeros_with_room_after_it(nbytes):
+    memory = threads.aligned_zeros(nbytes, 320)
+    assert len(memory) == nbytes + 64 and memory.base.nbytes >= nbytes + 256
+    assert memory.ctypes.data % 64 == 0 and memory.flags.writeable and not memory.any()
+
+
+def test_too_much_memory_raises_the_usual_error():
+    with pytest.raises(MemoryError):
+        threads.aligned_zeros(1 << 60)

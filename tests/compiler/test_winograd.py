@@ -12,7 +12,7 @@ from minigrad.compiler import costs
 from minigrad.compiler.runtime import executable, threads
 
 from ..engine.checks import quiet
-from .test_costs import WINOGRAD
+from .test_costs import BFLOAT16, WINOGRAD, needs_bfloat16
 
 pytestmark = quiet
 
@@ -68,6 +68,24 @@ def test_all_three_products_are_rewritten_and_round_well(target, monkeypatch, si
     for ours, theirs in zip(mg.jit(with_gradients)(*arrays), exact, strict=True):
         assert ours.dtype == np.float32
         assert np.abs(ours.numpy() - theirs.numpy()).max() < 2e-6 * np.abs(theirs.numpy()).max()
+
+
+@needs_bfloat16
+@pytest.mark.parametrize(("dtype", "side", "error"), [(np.float32, 4, 0.005), (np.float64, 6, 1e-13)])
+def test_bfloat16_products_take_the_small_tiles_and_keep_the_safeguards(monkeypatch, dtype, side, error):
+    for name, value in (BFLOAT16 | {"WINOGRAD_SIDES": (6, 4)}).items():
+        monkeypatch.setattr(costs, name, value)
+    x, w, g = normal((3, 70, 9, 10), (67, 70, 3, 3), (3, 67, 9, 10), dtype=dtype)
+    x[0, :, 2:], x[1, 1, 4, 5] = 0, np.inf
+    with mg.matmul_precision("bfloat16"):
+        stages, found = mg.stages(with_gradients, x, w, g), mg.jit(with_gradients)(x, w, g)
+    assert [f"{side}, {side}" in line for line in stages.simplified.splitlines() if "einsum" in line] == [True] * 3
+    assert stages.kernels.count("; bfloat16") == (3 if side == 4 else 0)
+    assert not found[0][0, :, 3:].numpy().any()
+    for ours, theirs in zip(found, with_gradients(x, w, g), strict=True):
+        finite = np.isfinite(theirs.numpy())
+        np.testing.assert_array_equal(np.isfinite(ours.numpy()), finite)
+        assert np.linalg.norm((ours - theirs).numpy()[finite]) < error * np.linalg.norm(theirs.numpy()[finite])
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 2e38])

@@ -193,7 +193,7 @@ class KernelWriter(Evaluator):
                 tile = dict(reversed(tile.items()))  # hold the fewer operands in registers, and stream the others
             points = self.points(tile, kernel.vector)
             ahead = prefetch.for_panels(self, tile) or prefetch.for_epilogue(self, tile, len(points))
-            ahead = ahead or prefetch.for_columns(self, tile)
+            ahead = ahead or prefetch.for_columns(self, tile) or prefetch.for_rows(self, tile)
             self.finish_sums(tile, points, self.reduce(points, ahead))
         return []
 
@@ -261,7 +261,8 @@ class KernelWriter(Evaluator):
             return list(map(merge, totals, self.nest([block], {block: copies}, {}, within, starts)))
 
         starts, last = [start] * (len(points) * copies), kernel.inner[-1]
-        if kernel.is_transformed and volume(kernel.inner) == last.size > costs.WINOGRAD_BLOCK and not along:
+        is_long = volume(kernel.inner) == last.size > costs.WINOGRAD_BLOCK
+        if kernel.is_transformed and is_long and not (along or kernel.paired):
             totals = self.nest([last], {last: costs.WINOGRAD_BLOCK}, {}, by_block, starts)
         else:
             totals = self.nest(kernel.inner, steps, {}, accumulate, starts)

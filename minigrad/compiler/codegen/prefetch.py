@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable
 
 from .. import costs
+from ..kernels import loaded_places
 from ..passes.tiling import stride, unrolling
 from ..passes.vectorize import is_scattered, is_streamed, reuse
 from .evaluator import Evaluator, Iteration, Point, Tile
@@ -40,6 +41,27 @@ def for_columns(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | None:
     def at_each_iteration(inner: Tile) -> None:
         point = Point(starts | {var: start for var, (start, _) in inner.items()})
         writer.code.prefetch(writer.code.offset(writer.address(factor, point), costs.LINE))
+
+    return at_each_iteration
+
+
+def for_rows(writer: Evaluator, tile: Tile) -> Callable[[Tile], None] | None:
+    """Rounding a tile's rows of a large factor would wait on memory, so the tile before it prefetches them."""
+    kernel, code, paired = writer.kernel, writer.code, writer.kernel.paired
+    if not (paired and writer.rounded_bytes) or is_scattered(factor := kernel.unpacked, paired):
+        return None
+    rows = [var for var, (_, count) in tile.items() if count > 1 and var in factor.vars]
+    if len(rows) != 1 or factor.buffer.nbytes < costs.STREAMED_BYTES or loaded_places(factor.index):
+        return None
+    count, row_bytes = tile[rows[0]][1], stride(factor, rows[0]) * factor.dtype.itemsize
+    turns = costs.LINE // (2 * factor.dtype.itemsize)  # of the sum's loop in one line, each of which takes another row
+
+    def at_each_iteration(inner: Tile) -> None:
+        point = Point({var: start for var, (start, _) in (tile | inner).items()})
+        if term := point.iterations[paired].register:
+            first = code.offset(writer.address(factor, point), (term >> 1 & turns - 1) * row_bytes)
+            for row in range(count, 2 * count, turns):
+                code.prefetch(code.offset(first, row * row_bytes))
 
     return at_each_iteration
 

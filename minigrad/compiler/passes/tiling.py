@@ -43,7 +43,8 @@ def choose_tiles(kernel: Kernel, target: Processor) -> None:
     kernel.whole_vectors = _may_overrun(kernel, accesses)
     _order_loops(kernel, factor)
     if factor:
-        paired = _loop_to_pair(kernel, factor, target) if target.may_round and not kernel.is_transformed else None
+        may_round = target.bfloat16 if kernel.is_transformed else target.may_round  # or its tiles may be large ones
+        paired = _loop_to_pair(kernel, factor, target) if may_round else None
         kernel.widens = bool(paired) and not target.bfloat16
         other = next(x for x in kernel.factors if x is not factor)
         rounded = other if paired and is_scattered(other, paired) else None

@@ -26,28 +26,26 @@ WINDOWS, FILTERS, RESULT = "nchwij", "ocij", "nohw"
 
 
 def simplify_with_winograd(graph: Graph, bfloat16: bool) -> tuple[Graph, dict[int, int]]:
-    """The method stays in float32, so it must gain twice as much over a direct sum in bfloat16."""
-    gain = costs.WINOGRAD_GAIN * (2 if bfloat16 else 1)
-    ops = tuple(_as_convolution(graph.ops, op, gain) or op for op in graph.ops)
+    ops = tuple(_as_convolution(graph.ops, op, bfloat16 and op.dtype == "float32") or op for op in graph.ops)
     return simplify(graph._replace(ops=ops), _Winograd())
 
 
-def _as_convolution(ops: tuple[Op, ...], op: Op, gain: float) -> Op | None:
+def _as_convolution(ops: tuple[Op, ...], op: Op, rounded: bool) -> Op | None:
     """A single op, if this is a convolution that gains, or one of its two gradients."""
     whole = ops[op.inputs[0]] if op.name == "slice" else op  # padding's gradient, which drops the border
     if whole.name == "fold" and dict(whole.params)["stride"] == (1, 1) and op.shape[:2] == whole.shape[:2]:
         ranges = dict(op.params).get("ranges", tuple(map(range, op.shape)))
-        inputs, side = _operands(ops, ops[whole.inputs[0]], gain, RESULT, FILTERS, WINDOWS)
+        inputs, side = _operands(ops, ops[whole.inputs[0]], rounded, RESULT, FILTERS, WINDOWS)
         if side and all(at and at.step == 1 for at in ranges):
             return op._replace(name="input_gradient", inputs=inputs, params=(("side", side), ("ranges", ranges)))
     for name, other, result in ("convolution", FILTERS, RESULT), ("filter_gradient", RESULT, FILTERS):
-        inputs, side = _operands(ops, op, gain, WINDOWS, other, result)
+        inputs, side = _operands(ops, op, rounded, WINDOWS, other, result)
         if side and (windows := ops[inputs[0]]).name == "windows" and dict(windows.params)["stride"] == (1, 1):
             return op._replace(name=name, inputs=(windows.inputs[0], inputs[1]), params=(("side", side),))
     return None
 
 
-def _operands(ops: tuple[Op, ...], op: Op, gain: float, *wanted: str) -> tuple[tuple[int, ...], int]:
+def _operands(ops: tuple[Op, ...], op: Op, rounded: bool, *wanted: str) -> tuple[tuple[int, ...], int]:
     """An einsum's inputs in the order of `wanted`, if it has those terms under any letters, and its tiles' side."""
     if op.name != "einsum" or op.dtype.kind != "f" or any(ops[x].dtype != op.dtype for x in op.inputs):
         return (), 0
@@ -57,15 +55,19 @@ def _operands(ops: tuple[Op, ...], op: Op, gain: float, *wanted: str) -> tuple[t
         if list(map(given.index, given)) == list(map(ours.index, ours)):
             pairs = set(zip("".join(wanted), ops[inputs[0]].shape + ops[inputs[1]].shape + op.shape, strict=True))
             sizes = dict(pairs)
-            return inputs, _best_side(gain, **sizes) if len(sizes) == len(pairs) else 0  # no axis is broadcast
+            return inputs, _best_side(rounded, **sizes) if len(sizes) == len(pairs) else 0  # no axis is broadcast
     return (), 0
 
 
-def _best_side(gain: float, n: int, c: int, o: int, h: int, w: int, i: int, j: int) -> int:
-    """The side of the quickest tiles, or 0 if the direct sum is about as quick. Larger filters round too badly."""
+def _best_side(rounded: bool, n: int, c: int, o: int, h: int, w: int, i: int, j: int) -> int:
+    """The side of the quickest tiles, or 0 if the direct sum is about as quick. Larger filters round too badly.
+
+    So do the larger tiles, if the products are `rounded` to bfloat16. With few channels, only the direct sum would be.
+    """
+    gain = costs.WINOGRAD_GAIN * (2 if rounded and min(c, o) < costs.BFLOAT16_TERMS else 1)
     work = {0: i * j * c * o * (n * h * w + costs.WINOGRAD_FILTER / 2)}
     if i == j == 3 and n * h * w > 1 and min(c, o) >= costs.WINOGRAD_CHANNELS:
-        for side in costs.WINOGRAD_SIDES:
+        for side in [x for x in costs.WINOGRAD_SIDES if x == min(POINTS) or not rounded]:
             tiles = n * math.ceil(h / (side - 2)) * math.ceil(w / (side - 2))
             each = tiles * (c * o + costs.WINOGRAD_PIXEL * (c + o)) + costs.WINOGRAD_FILTER * c * o
             work[side] = gain * side**2 * each

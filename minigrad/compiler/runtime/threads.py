@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import mmap
 import os
 import sys
 import threading
@@ -31,7 +32,14 @@ def thread_count() -> int:
 
 def aligned_zeros(nbytes: int, skew: int = 0) -> np.ndarray:
     """Bytes that start on a cache line, with room after them for a vector to read past the end."""
-    block = np.zeros(nbytes + skew + 256, np.uint8)
+    size, huge = nbytes + skew + 256, costs.HUGE_PAGE_BYTES
+    if sys.platform == "linux" and size >= huge:  # NumPy does not align to huge pages, or ask for them under 4 MB
+        with suppress(OSError):  # the kernel may have none
+            block = np.frombuffer(pages := mmap.mmap(-1, size + 2 * huge, flags=mmap.MAP_PRIVATE), np.uint8)
+            start = -block.ctypes.data % huge
+            pages.madvise(mmap.MADV_HUGEPAGE, start, round(size / huge) * huge)
+            return block[start + skew : start + skew + nbytes + 64]
+    block = np.zeros(size, np.uint8)
     start = -block.ctypes.data % 128 + skew
     return block[start : start + nbytes + 64]
 
