@@ -200,10 +200,8 @@ class TextColumn(Column):
         commonest: dict[str, str] = {}
         for index in np.argsort(-np.bincount(self.codes, minlength=len(keys)), kind="stable").tolist():
             if not gaps[index]:
-                text = texts[index]
-                commonest.setdefault(
-                    keys[index], text if self.compares_exactly or is_padded(text) else tidy_label(text)
-                )
+                as_written = self.compares_exactly or is_padded(texts[index])
+                commonest.setdefault(keys[index], texts[index] if as_written else tidy_label(texts[index]))
         return [None if gap else commonest[key] for key, gap in zip(keys, gaps, strict=True)]
 
     @cached_property

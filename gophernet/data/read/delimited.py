@@ -5,6 +5,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -24,7 +25,6 @@ _TWO_NUMBERS = r"-?[0-9][0-9.,]* +-?[0-9][0-9.,]*"
 _CHUNK_CELLS = 100_000
 _LOST_AS_FLOAT = re.compile(r"(?<![\d.eE+-])(0\d|\d{16})")  # identifiers such as 007, or very long ones
 _MIN_PIXELS = 64
-FIRST_ROWS = 5
 
 
 def read_delimited(lines: list[str], source: str, hints: Hints, layout: TextLayout | None = None) -> Table:
@@ -45,9 +45,6 @@ def read_delimited(lines: list[str], source: str, hints: Hints, layout: TextLayo
         _infer_decimal(table, layout.separator, hints)
     if hints.tidy and not data_only and len(table) > 1:
         table = _skip(table, total_rows(table), layout)
-    if table.matrix is not None and table.line_numbers:
-        first = [lines[number - 1] for number in table.line_numbers[:FIRST_ROWS]]
-        table.first_rows = [cells for _, cells in split_rows(first, layout.separator, source)]
     if twice := repeated(table.names):
         raise ValueError(
             f"{source} has several columns called {listing(twice)}. Rename them, or give "
@@ -106,13 +103,13 @@ def _read_plain_numbers(body: list[str], layout: TextLayout, source: str, fracti
         return None
     line_numbers = [number for number, line in enumerate(body, layout.first_line) if not line.isspace()]
     rows = [body[number - layout.first_line] for number in line_numbers]
-    delimiter = layout.separator.strip(" ") or None
+    load = partial(np.loadtxt, delimiter=layout.separator.strip(" ") or None, comments=None, quotechar='"', ndmin=2)
     step = 1 + _CHUNK_CELLS // layout.width
     matrix = np.empty((len(rows), layout.width), np.uint8)
     for start in range(0, len(rows), step):
         chunk = rows[start : start + step]
         try:  # always as floats: asked for integers, NumPy before 2.3 truncates
-            values = np.loadtxt(chunk, delimiter=delimiter, comments=None, quotechar='"', ndmin=2)
+            values = load(chunk)
         except ValueError:
             return None
         text = "".join(chunk).lower()
@@ -123,19 +120,20 @@ def _read_plain_numbers(body: list[str], layout: TextLayout, source: str, fracti
         matrix[start : start + step] = values
     table = Table.of_arrays(source, matrix)
     table.header, table.line_numbers = layout.header, line_numbers
+    if rows and layout.width < _MIN_PIXELS:  # a column of codes such as 02139 keeps its text
+        for at, sample in enumerate(load(rows[:: 1 + len(rows) // 2000], dtype=object).T):
+            if any(is_padded(cell.strip()) for cell in set(sample)):
+                table.columns[at] = TextColumn.of(load(rows, dtype=object, usecols=at)[:, 0].tolist())
     return table
 
 
 def _spelling_matters(table: Table, body: list[str], layout: TextLayout) -> bool:
-    """Whether plain numbers may be codes that lose by becoming values: 02139, 250.10, or very long ones."""
+    """Whether plain numbers may be codes that their values cannot tell apart: 250.1 and 250.10, or very long ones."""
     assert table.matrix is not None
     sample = [line for line in body[:: 1 + len(body) // 2000] if not line.isspace()]
     columns = zip(*(cells for _, cells in split_rows(sample, layout.separator, table.source)), strict=True)
     loses_digits = bool((np.abs(table.matrix[:100]) >= 2**53).any())
-    may_keep_zeros = len(body) * layout.width <= MAX_TEXT_CELLS  # they only change how a category is shown
-    return loses_digits or any(
-        TextColumn.of(cells).compares_exactly or (may_keep_zeros and any(map(is_padded, cells))) for cells in columns
-    )
+    return loses_digits or any(TextColumn.of(cells).compares_exactly for cells in columns)
 
 
 def _read_cells(body: list[str], layout: TextLayout, source: str, every_row: bool, data_only: bool) -> Table:
