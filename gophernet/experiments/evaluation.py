@@ -104,11 +104,8 @@ def against_baseline(scores: dict[str, float], unit: str = "") -> dict[str, Any]
     if "baseline" not in scores:
         return None
     if "accuracy" in scores:
-        measure, trivial, values = (
-            "Accuracy: higher is better",
-            "commonest class",
-            (scores["accuracy"], scores["baseline"]),
-        )
+        measure, trivial = "Accuracy: higher is better", "commonest class"
+        values = scores["accuracy"], scores["baseline"]
         texts, full = [f"{value:.2f}%" for value in values], 100.0
     else:
         measure, trivial, values = "Typical error (RMSE): lower is better", "mean", (scores["rmse"], scores["baseline"])

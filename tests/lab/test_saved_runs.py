@@ -3,6 +3,7 @@
 import csv
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from click.testing import CliRunner
 from gophernet.cli import main
 from gophernet.experiments.runs import find_run, list_runs
 
-from .driving import ask, run_script, running_lab, upload
+from .driving import ask, outcome, run_script, running_lab, table, upload
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # `Run.predict` warns of the awkward cells
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -73,3 +74,58 @@ def test_the_form_offers_cells_of_the_file_and_reads_them_as_the_file(released, 
             "answers"
         ]
         assert (wanted if run.labels else run.figure(wanted)[:6].lstrip("-")) in answer["prediction"].replace(",", ".")
+
+
+@pytest.fixture
+def own_lab(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with running_lab(Path("out")) as lab:
+        yield lab
+
+
+def trained(name, content, target):
+    Path(name).write_bytes(content)
+    command(f"gophernet train {name} --target={target} --preset=default --epochs=1")
+    return list_runs("out")[-1]
+
+
+def test_a_damaged_run_does_not_hide_the_others(own_lab):
+    good, damaged = trained("good.csv", table(), "kind"), trained("damaged.csv", table(), "kind")
+    damaged.path.write_bytes(damaged.path.read_bytes().replace(rb"\"target\":{", rb"\"targex\":{"))
+    assert len(list_runs("out")) == 2
+    assert [run["id"] for run in ask(own_lab, "runs")["runs"]] == [good.id]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have only Unicode names")
+def test_a_run_whose_name_is_not_unicode_is_listed(own_lab):
+    trained("caf\udce9.csv", table(), "kind")
+    assert [run["title"] for run in ask(own_lab, "runs")["runs"]] == ["caf? → kind"]
+
+
+def test_the_form_refuses_a_slip_and_says_how_it_read_a_comma(own_lab):
+    run = trained(
+        "t.csv", "\n".join(["size,weight,y", *(f"{at * 99},{at} kg,{at % 2}" for at in range(30))]).encode(), "y"
+    )
+
+    def answer(size):
+        return outcome(own_lab, "runs/answer", {"run": run.id, "cells": [size, "3 kg"]})
+
+    for slip in "2x", "5O", "2%":
+        assert f"size '{slip}' is not a plain number" in answer(slip)["error"]
+    plain, comma, short = (answer(size)["result"] for size in ("1000", "1,000", "1k"))
+    assert plain["answers"] == comma["answers"] == short["answers"] != answer("1")["result"]["answers"]
+    assert comma["notes"] == ["size '1,000' is read as 1000, as in the training file"]
+
+
+def test_a_workbooks_three_decimals_are_shown_as_three(own_lab):
+    rows = [["id", "size", "kind"], *([1.234 + at, 1.234 + at % 7, "ab"[at % 2]] for at in range(30))]
+    with pytest.importorskip("xlsxwriter").Workbook("book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate(rows):
+            sheet.write_row(at, 0, row)
+    key = upload(own_lab, "book.xlsx", Path("book.xlsx").read_bytes())
+    setting = {"data": key, "reading": {"ignore": ["id"]}, "recipe": {"preset": "default", "epochs": 1}}
+    assert ask(own_lab, "data/understand", setting)["rows"][0] == ["1.234", "1.234", "a"]
+    run = ask(own_lab, "data/train", setting)["id"]
+    assert ask(own_lab, "runs/form", {"run": run})["fields"][0]["hint"] == "trained on 1.234 to 7.234"
+    assert "\n1,1.234," in ask(own_lab, "runs/files", {"run": run, "files": [["book.xlsx", key]]})["csv"]

@@ -71,8 +71,6 @@ class Table:
     """The line numbers of rows that did not fit the columns."""
     missing: tuple[str, ...] = ()
     """The marks that `with_gaps` has turned into gaps."""
-    first_rows: Sequence[list[str]] = ()
-    """The first rows as they are written, where the columns keep only their values: 02139, not 2139."""
     # What the format itself declares:
     sheet: str | None = None
     """Its sheet, if the workbook has several."""
@@ -127,7 +125,6 @@ class Table:
             self,
             columns=[column.without(rows) for column in self.columns],
             line_numbers=self.line_numbers and np.delete(self.line_numbers, rows).tolist(),
-            first_rows=(),
             matrix=None if self.matrix is None else np.delete(self.matrix, rows, axis=0),
         )
 
@@ -138,6 +135,11 @@ class Table:
         columns = [column.with_gaps([clean(mark) for mark in marks]) for column in self.columns]
         matrix = self.matrix if columns == self.columns else None
         return replace(self, columns=columns, matrix=matrix, missing=tuple(marks))
+
+    def shown(self, index: int, row: int) -> str:
+        """A cell as its user sees it. A workbook's 1.234 is held as 1.2340, which cannot mean thousands."""
+        text = self.columns[index].text(row)
+        return re.sub(r"^(-?\d+[.,]\d\d[1-9])0(%?)$", r"\1\2", text) if self.stores_fractions else text
 
     def place(self, row: int) -> str:
         """Where a row stands, for a message."""

@@ -112,7 +112,7 @@ def _table_answers(run: "Run", table: Table, tell: Callable[[str], None], source
         answers[row]["note"] = "; ".join(filter(None, [doubt, answers[row].get("note")]))
     for index in _identifiers(run, table):
         for row, answer in enumerate(answers):
-            answer.setdefault("identifiers", {})[table.names[index]] = table.columns[index].text(row)
+            answer.setdefault("identifiers", {})[table.names[index]] = table.shown(index, row)
     return answers
 
 

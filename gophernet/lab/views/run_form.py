@@ -17,7 +17,7 @@ from gophernet.data.encode.tokens import Tokens
 from gophernet.data.infer.dates import DAY, DAY_FIRST, FULL, MONTH_FIRST, NO_DATE, NO_YEAR, read_dates
 from gophernet.data.read.cells import category_key, clean
 from gophernet.data.read.columns import TextColumn
-from gophernet.data.read.notation import parts_of
+from gophernet.data.read.notation import MAGNITUDES, parts_of
 from gophernet.data.read.table import Table
 from gophernet.experiments.runs import Run
 from gophernet.wording import figure, quote, spell, with_unit
@@ -64,9 +64,13 @@ def unambiguous(encoder: Encoder, typed: Sequence[str]) -> tuple[dict[str, str],
     """The cells as a query must spell them to mean what they would in the training file, and notes that say so."""
     cells, notes = dict(zip(encoder.preprocessor.names, typed, strict=True)), []
     for name, cell in cells.items():
-        values = {mark: parts_of(clean(cell), mark)[0] for mark in ".,"}
-        if name in encoder.notations and abs(values["."] - values[","]) > 0:  # 1,500 or 1.500
-            mark = encoder.notations[name].decimal
+        if not (notation := encoder.notations.get(name)):
+            continue
+        mark, values = notation.decimal, {mark: parts_of(clean(cell), mark)[0] for mark in ".,"}
+        suffix = parts_of(clean(cell), mark)[2]
+        if suffix and not notation.units and suffix.lower() not in MAGNITUDES:  # a slip, as in 2x or 5O
+            raise ValueError(f"{name} {quote(cell)} is not a plain number, as those in training were. Correct it.")
+        if abs(values["."] - values[","]) > 0:  # 1,500 or 1.500
             cells[name] = cell.replace(".,".replace(mark, ""), "").replace(",", ".")
             if mark not in cell or mark == ",":
                 value = spell(values[mark]).replace(".", mark)
@@ -93,10 +97,10 @@ def _field(encoder: Encoder, feature: Any, table: Table | None, index: int | Non
 
     def nearest(values: np.ndarray | None, value: float, within: float = np.inf) -> str | None:
         """The file's cell with this value, or with the nearest."""
-        if column is None or values is None:
+        if table is None or index is None or values is None:
             return None
         distances = np.nan_to_num(np.abs(values - value), nan=np.inf, posinf=np.inf)
-        return column.text(int(distances.argmin())) if distances.min() < within else None
+        return table.shown(index, int(distances.argmin())) if distances.min() < within else None
 
     if isinstance(feature, Number):
         values, mark = None if column is None else column.numbers, encoder.notations[feature.name].decimal

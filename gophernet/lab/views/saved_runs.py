@@ -53,12 +53,13 @@ class Files(Named):
 
 def summary(run: Run) -> dict[str, Any]:
     """A run's entry in the list."""
+    name, title = (text.encode(errors="replace").decode() for text in (run.name, run.title))  # may not be Unicode
     return {
         "id": run.id,
-        "name": run.name,
+        "name": name,
         "outline": run.outline,
         "score": describe(run.scores),
-        "title": run.title,
+        "title": title,
         "comparison": against_baseline(run.scores, run.target.unit),
         "context": explain(run.scores, run.target.unit, beside_bars=True),
         "saved": run.saved,

@@ -160,7 +160,7 @@ def test_the_first_rows_are_shown_as_written(visit):
     expect(page.locator(".check")).to_contain_text("1,5 is one and a half")
 
 
-def test_advised_options_have_controls_or_are_given_as_flags(visit):
+def test_advised_options_have_controls_or_are_given_as_flags(visit, trouble):
     page, lines = visit("#data"), ["unit;unit;unit;unit", "shop;level;remark;label"]
     words = ["good kind fine great", "poor slow bad rude"]
     lines += [
@@ -171,6 +171,9 @@ def test_advised_options_have_controls_or_are_given_as_flags(visit):
     findings = page.locator(".check ul")
     expect(page.get_by_text("Using shops.csv")).to_be_visible()
     expect(page.get_by_label("Header line", exact=True)).to_be_visible()  # as the message advises it
+    type_option(page, "Header line", "0x2")
+    expect(page.get_by_text("“Header line” must be a whole number")).to_be_visible()
+    trouble.clear()  # the browser logs the refusal
     type_option(page, "Header line", "2")
     type_option(page, "Missing", "-200,0")
     type_option(page, "Text", "remark")

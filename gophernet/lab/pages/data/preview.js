@@ -10,6 +10,9 @@ const TASKS = [
   ["classification", "Predict a class"],
   ["regression", "Predict a number"],
 ];
+const TEST_ROWS =
+  "Test rows are chosen at random. To test on new patients or shops, choose their column as Group. " +
+  "To test on the future, choose the dates as Latest.";
 
 function select(label, options, value, change) {
   const items = options.map(([each, text]) => html("option", { value: each, selected: each === value }, text));
@@ -48,7 +51,7 @@ function menusFor(setting, { sheets, sheet, columns, target }) {
       select("Task", TASKS, setting.get("task"), (task) => setting.set({ task })),
       optional("group", "Group"),
       optional("latest", "Latest", ["row"]),
-      html("p.hint", {}, "Test rows are chosen at random, unless by whole values of Group, or as the last by Latest."),
+      html("p.hint", {}, TEST_ROWS),
     ],
   ];
 }

@@ -3,6 +3,7 @@
 import { ask, latest, upload } from "../shared/api.js";
 import { fileDrop, menu, slider, textBox, wholeNumbers } from "../shared/controls.js";
 import { button, html, panel, put } from "../shared/dom.js";
+import { readNumber } from "../shared/format.js";
 import { heading } from "../shared/heading.js";
 import { Notice } from "../shared/notice.js";
 import { Result } from "../shared/result.js";
@@ -54,7 +55,7 @@ function request(setting) {
   if (reading.header) reading.header = reading.header === "yes";
   for (const kind of ["categorical", "numeric", "text"]) reading[kind] &&= reading[kind].split(/\s*,\s*/);
   reading.missing &&= reading.missing.split(/\s*;\s*|,\s+/); // -200,0 is one value
-  reading.header_line &&= Number(reading.header_line) || reading.header_line; // the server refuses what is no number
+  reading.header_line &&= readNumber(reading.header_line).value ?? reading.header_line; // the server refuses what is no number
   return { data: setting.get("data"), reading, recipe: chosen(RECIPE) };
 }
 
