@@ -11,7 +11,7 @@ const TASKS = [
   ["regression", "Predict a number"],
 ];
 const TEST_ROWS =
-  "Test rows are chosen at random. To test on new patients or shops, choose their column as Group. " +
+  "Test rows are random by default. To test on new patients or shops, choose their column as Group. " +
   "To test on the future, choose the dates as Latest.";
 
 function select(label, options, value, change) {

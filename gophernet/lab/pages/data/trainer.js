@@ -22,7 +22,7 @@ function outcome(run) {
 }
 
 function inWords({ ensemble, part, epoch, epochs, loss }) {
-  if (ensemble) return `Part ${part} of an ensemble: epoch ${epoch} of at most ${epochs}`;
+  if (ensemble) return `Training an ensemble, pass ${part}: epoch ${epoch} of at most ${epochs}`;
   return `${part > 1 ? "Again, for a further score: epoch" : "Epoch"} ${epoch} of ${epochs}, loss ${figure(loss, 3)}`;
 }
 
