@@ -35,6 +35,18 @@ def test_a_failure_is_explained_and_its_remedy_learns(lab, changes, words):
     assert mended["diagnosis"] is None and mended["curve"][-1][1] < 0.6 * mended["curve"][0][1]
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "momentum", "rmsprop", "adam"])
+def test_rate_10_on_the_spirals_is_explained_and_the_way_back_is_never_blamed(lab, optimizer):
+    spirals = {"name": "spirals", "rows": 400, "noise": 0.03, "classes": 2}
+    page = {"points": spirals, "layers": [8, 8, 6], "batch_size": 25, "seed": 0, "optimizer": optimizer}
+    found = frame(lab, 30, **page, rate=10)["diagnosis"]
+    assert "saturated" in found["reason"]
+    for epoch in 30, 60, 100, 500:
+        mended = frame(lab, epoch, **page | found["changes"])
+        assert mended["diagnosis"] is None
+    assert mended["accuracy"][0] > 0.9
+
+
 def test_units_that_die_at_a_usual_rate_get_another_activator(lab):
     narrow = {"layers": [1, 1, 1], "activator": "relu", "rate": 0.01}
     found = frame(lab, 40, **narrow)["diagnosis"]

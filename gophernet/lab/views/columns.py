@@ -12,6 +12,7 @@ import minigrad as mg
 from gophernet.data import DataOptions
 from gophernet.data.encode.fitting import read_target
 from gophernet.data.infer.roles import assign_roles
+from gophernet.data.read.cells import read_duration
 from gophernet.data.read.formats import read_tables, sheet_names
 from gophernet.data.read.table import Hints, Table
 from gophernet.lab.jobs import Job, shared
@@ -95,6 +96,7 @@ def _scaled(table: Table, asked: Choice) -> dict[str, Any]:
             for part in (name, centre - far, centre + far)
         ],
         "chosen": replace(asked, across=names[0], up=names[1], target=target),
+        "times": [_holds_times(table, table.names.index(name)) for name in (*names, target)],
         "numeric": numeric,
         "columns": table.names,
         "note": " ".join(notes),
@@ -103,6 +105,12 @@ def _scaled(table: Table, asked: Choice) -> dict[str, Any]:
 
 def _holds_numbers(table: Table, at: int) -> bool:
     return not table.columns[at].non_numeric.any() and bool(np.isfinite(table.columns[at].numbers).any())
+
+
+def _holds_times(table: Table, at: int) -> bool:
+    """Whether the cells are written as 17:30:00, which is read as seconds."""
+    column = table.columns[at]
+    return read_duration(column.text(int(np.isfinite(column.numbers).argmax()))) is not None
 
 
 def _likely_target(table: Table) -> str:

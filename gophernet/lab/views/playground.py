@@ -198,7 +198,7 @@ class Training:
     def _mean_errors(self) -> list[float | None]:
         if self.classes or not len(self.x):
             return [None, None]
-        errors = abs(gn.predict(self.model, self.x) - self.answers)
+        errors = abs(self.outputs - self.answers)
         return [errors[rows].mean() if len(rows) else None for rows in (self.kept, self.held)]
 
     def _map(self) -> dict[str, bytes]:

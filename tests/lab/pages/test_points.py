@@ -10,6 +10,7 @@ from .acting import PHONE, copied, copied_script, drag, drop, expect, press
 
 SMALL = "#playground?layers=3&"
 DRAWING = SMALL + "set=own&own=0.5,0.5,0,-0.5,0.1,1"
+WITHOUT_ROWS = "#playground?set=own&from_table=true&layers=3"
 YEARS = b"year,depth,mass\n" + b"".join(b"%d,%d,%d\n" % (2007 + i % 3, i, 3000 + 75 * i) for i in range(41))
 
 
@@ -67,9 +68,12 @@ def test_a_table_takes_no_brush_and_comes_back_with_its_menus(visit):
     press(page, "Clear points")
     expect(page.locator(".message")).to_contain_text("place points")
     drag(page, ".square", (0.2, 0.2))
+    expect(page).to_have_url(re.compile(r"\?set=own&own=[-.\d]+,[-.\d]+,0&layers=3$"))
     press(page, "Undo")
     press(page, "Undo")
     expect(page.get_by_label("Target", exact=True)).to_be_visible()
+    expect(page).to_have_url(re.compile(f"{re.escape(WITHOUT_ROWS)}$"))
+    expect(page.locator("nav [aria-current]")).to_have_attribute("href", WITHOUT_ROWS)
     assert shown_points(page) == rows
 
 
@@ -90,7 +94,7 @@ def test_a_table_stays_in_its_tab_and_out_of_links(visit):
     page = with_table(visit)
     link = copied(page, "Copy link")
     expect(page.get_by_text("without your data")).to_be_visible()
-    assert link.endswith("#playground?set=own&from_table=true&layers=3")
+    assert link.endswith(WITHOUT_ROWS)
     expect(page).to_have_url(link)
     page.reload()
     expect(page.locator(".legend")).to_contain_text(MARKUP[1])
@@ -135,6 +139,16 @@ def test_a_regression_is_judged_in_the_units_of_its_table(visit):
     assert list(map(float, shown)) == pytest.approx(errors, rel=0.006)
 
 
+def test_times_of_day_are_labelled_as_times(visit):
+    rows = b"".join(b"%02d:00:00,%d,7:%02d:30\n" % (i % 24, i * i, i) for i in range(41))
+    page = with_table(visit, "times.csv", b"hour,depth,sunrise\n" + rows)
+    for label, name in ("Across (x)", "hour"), ("Up (y)", "depth"), ("Target", "sunrise"):
+        expect(page.get_by_label(label, exact=True)).to_have_value(name)
+    expect(page.locator(".axis span")).to_have_text(["0:00:00", "23:00:00", "0", "1600"])
+    expect(page.locator(".legend")).to_contain_text("sunrise7:00:307:40:30")
+    expect(page.locator(".losses")).to_contain_text(re.compile(r"off by 0:\d\d:\d\d"))
+
+
 def test_a_workbook_has_a_menu_of_its_sheets(visit, tmp_path):
     book = pytest.importorskip("openpyxl").Workbook()
     book.active.title, book.active["A1"] = "Notes", "Measured in May"
@@ -148,6 +162,7 @@ def test_a_workbook_has_a_menu_of_its_sheets(visit, tmp_path):
     expect(menu).to_have_value("North")
     menu.select_option("South")
     expect(page.locator(".axis b")).to_have_text(["p", "q"])
+    assert copied(page, "Copy link").endswith(WITHOUT_ROWS)
     menu.select_option("Notes")
     expect(page.get_by_role("alert")).to_contain_text("Notes")
     expect(menu).to_have_value("South")

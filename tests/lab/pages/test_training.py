@@ -99,7 +99,7 @@ def test_a_network_wider_than_a_phone_says_so(visit):
     page = visit("#playground?layers=2,2,2,2,2,2", **PHONE)
     hint = page.get_by_text("Scroll sideways")
     expect(hint).to_be_visible()
-    page.evaluate("location.hash = 'playground?layers=3'")
+    page.evaluate("location.hash = 'playground'")
     expect(hint).to_be_hidden()
 
 

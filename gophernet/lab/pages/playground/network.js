@@ -148,7 +148,7 @@ export function network(setting, showUnit, showFormulas) {
     if (!frame) return;
     const chosen = pointed ?? pinned;
     const coloursOf = (layer, at) => (frame.classes && layer === units.length - 1 ? PROBABILITIES[at] : SIGNED);
-    cutOff.hidden = scroller.scrollWidth <= scroller.clientWidth;
+    cutOff.hidden = scroller.scrollWidth <= scroller.clientWidth + 20; // which is only padding
     drawWires(chosen);
     units.forEach((buttons, layer) =>
       buttons.forEach((unit, at) => {

@@ -2,11 +2,10 @@
 
 import { CLASS_COLOURS, SIGNED, bytesOf, paint, ramp, signedKey } from "../shared/colours.js";
 import { freshContext, html, onResize, put } from "../shared/dom.js";
-import { rangeLabels } from "../shared/format.js";
 import { same } from "../shared/setting.js";
 import { isDrawing } from "./brush.js";
 import { drawPoints, mark } from "./marks.js";
-import { tableAxes } from "./table.js";
+import { labelsFor, tableAxes } from "./table.js";
 
 // Pale, so that the points stand out. The colour sets in quickly, so that the boundary shows as a white line.
 const REGIONS = CLASS_COLOURS.map((colour) => ramp(colour, (lead) => 0.42 * Math.sqrt(lead)));
@@ -45,8 +44,9 @@ export function plane(setting, brush) {
     axes.forEach((axis, at) => {
       const [name, low, high] = named[at] ?? ["xy"[at], -frame.reach, frame.reach];
       const margin = named[at] ? ((high - low) * (1 - TABLE_SPAN)) / 2 : 0; // so that the labels are its extremes
-      const ends = rangeLabels([low + margin, high - margin].map((end) => (Math.abs(end) < margin / 1e3 ? 0 : end)));
-      put(axis, html("span", {}, ends[0]), html("b", {}, name), html("span", {}, ends[1]));
+      const ends = [low + margin, high - margin].map((end) => (Math.abs(end) < margin / 1e3 ? 0 : end));
+      const [first, last] = labelsFor(setting, at, ends);
+      put(axis, html("span", {}, first), html("b", {}, name), html("span", {}, last));
     });
     const names = named.length ? setting.get("names") : [];
     const [target, ...range] = named[2] ?? [null, -1, 1];
@@ -54,7 +54,7 @@ export function plane(setting, brush) {
       key,
       frame.classes
         ? names.slice(0, frame.classes).map((name, at) => html("span.key", {}, mark(at), name))
-        : [target && html("span.key", {}, target), signedKey(...rangeLabels(range))],
+        : [target && html("span.key", {}, target), signedKey(...labelsFor(setting, 2, range))],
       html("span.key", {}, mark(0, "#535e70"), "training"),
       html("span.key", {}, frame.classes ? mark(0, "#535e70", true) : mark(3, "#535e70"), "validation"),
     );

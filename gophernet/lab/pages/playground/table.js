@@ -3,7 +3,7 @@
 import { ask, latest, upload } from "../shared/api.js";
 import { fileDrop, menu } from "../shared/controls.js";
 import { html, put } from "../shared/dom.js";
-import { figure, inGroups } from "../shared/format.js";
+import { inGroups, rangeLabels } from "../shared/format.js";
 import { Setting, follow, through } from "../shared/setting.js";
 
 /** `table` holds what the menus need. A link keeps only `from_table`, so that it can say what it lacks. */
@@ -15,10 +15,19 @@ export const showsTable = (setting) => setting.get("set") === "own" && setting.g
 export const tableAxes = (setting) =>
   showsTable(setting) ? inGroups(setting.get("axes"), 3).map(([name, ...ends]) => [name, ...ends.map(Number)]) : [];
 
+function clock(seconds) {
+  const time = new Date(Math.round(Math.abs(seconds) * 10) * 100);
+  return `${seconds < 0 ? "−" : ""}${Math.floor(time / 3.6e6)}${time.toISOString().slice(13, 21).replace(".0", "")}`;
+}
+
+/** Labels for values of x (0), y (1) or the target (2). Times are read as seconds, and shown as times again. */
+export const labelsFor = (setting, at, values) =>
+  showsTable(setting) && setting.get("table")?.times[at] ? values.map(clock) : rangeLabels(values);
+
 /** A mean absolute error in words, and in the target's own units if it comes from a table. */
 export function errorInWords(setting, error) {
   const [, low, high] = tableAxes(setting)[2] ?? [null, -1, 1];
-  return `off by ${figure((error * (high - low)) / 2, 3)} on average`;
+  return `off by ${labelsFor(setting, 2, [(error * (high - low)) / 2])} on average`;
 }
 
 export function tableControls(setting, notice) {
