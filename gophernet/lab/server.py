@@ -129,6 +129,7 @@ def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
         action("photos/shrink", photos.shrink, MAX_PICTURE_BYTES),
         action("photos/prepare", own_photos.prepare, MAX_PICTURE_BYTES),
         action("photos/train", own_photos.train, MAX_UPLOAD_BYTES),
+        action("photos/saved", own_photos.saved),
         action("photos/answer", own_photos.answer, MAX_PICTURE_BYTES),
         action("runs", runs.list_runs),
         action("runs/form", runs.form),

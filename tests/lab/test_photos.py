@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import gophernet as gn
+from gophernet.data.pictures import opening
 from gophernet.experiments import transfer
 from gophernet.lab.views import photos
 from minigrad.compiler.codegen import native
@@ -107,6 +108,27 @@ def test_bad_requests_are_explained_and_leave_nothing(lab, out, monkeypatch):
     monkeypatch.setattr(photos, "MAX_PHOTOS", 5)
     assert "up to 5 photos" in outcome(lab, "photos/train", photo_set(["a", "b"]))["error"]
     assert set(out.rglob("*")) == before
+
+
+def test_deleting_spares_other_runs_and_the_photos_that_they_need(tmp_path):
+    out = tmp_path / "out"
+    with running_lab(out) as lab:
+        first, second = (ask(lab, "photos/train", photo_set(["a", "b"], each=1))["id"] for _ in range(2))
+        (folder,) = out.glob("photos/*/photos")
+        own = shutil.copytree(folder, out / "photos/holiday/photos")
+        ok(["train", str(own), "--pretrained", transfer.DEFAULT_MODEL, "--holdout", "0", "--out", str(out)])
+        foreign = gn.load_run("photos", out)
+        assert [run["id"] for run in ask(lab, "photos/saved", {"delete": [first, foreign.id]})] == [second]
+        assert folder.exists()
+        assert ask(lab, "photos/saved", {"delete": [second]}) == []
+    assert not folder.parent.exists() and foreign.path.exists() and own.exists()
+
+
+def test_a_large_transparent_picture_is_shrunk_before_it_becomes_floats(lab, monkeypatch):
+    sizes, opaque = [], opening._opaque
+    monkeypatch.setattr(opening, "_opaque", lambda image: sizes.append(image.size) or opaque(image))
+    ask(lab, "photos/shrink", {"picture": encoded(as_file(Image.new("RGBA", (3300, 3000), "#f008"), "PNG"))})
+    assert sizes == [(1100, 1000)]
 
 
 def test_each_photos_features_are_computed_once_even_without_a_compiler(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """From a picture file to its pixels."""
 
+import math
 import os
 import re
 import warnings
@@ -31,7 +32,7 @@ def open_picture(path: Path, side: int = 512) -> np.ndarray:
 
 
 def as_rgb(picture: Any, least: int = MAX_PIXELS) -> "Image":
-    """A path, a Pillow image or an array as an upright RGB image. A JPEG file may shrink, to `least` pixels a side."""
+    """A path, a Pillow image or an array as an upright RGB image. A large one may shrink, to `least` pixels a side."""
     from PIL import Image, ImageOps
 
     if isinstance(picture, str | os.PathLike):
@@ -47,6 +48,7 @@ def as_rgb(picture: Any, least: int = MAX_PIXELS) -> "Image":
             )
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
     if image.mode == "RGBA":
+        image = image.reduce(math.isqrt(image.width * image.height) // (4 * least) or 1)  # floats take 40 bytes a pixel
         return Image.fromarray(np.rint(255 * _opaque(image)).astype(np.uint8))
     return image.convert("RGB")
 

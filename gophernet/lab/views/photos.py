@@ -5,6 +5,7 @@ The page keeps the photos and sends them with each request, so a restart of the 
 
 import hashlib
 import io
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -29,13 +30,14 @@ from gophernet.experiments.commands import command_line
 from gophernet.experiments.evaluation import probabilities
 from gophernet.experiments.learning import train_run
 from gophernet.experiments.runs import Run
-from gophernet.experiments.runs.folder import run_files
+from gophernet.experiments.runs.folder import list_runs
 from gophernet.lab.jobs import Job, shared
 from gophernet.wording import quote
 
 MAX_CLASSES, MAX_PHOTOS = 20, 1000
 _SIDE = 256  # photos are kept at the size to which the default model would shrink them
 _MAX_FOLDS = 5
+_DIGITS = 12  # in the name of the folder of one training's photos
 Name = Annotated[str, Meta(max_length=60)]
 Burst = Annotated[list[bytes], Meta(min_length=1, max_length=MAX_PHOTOS)]
 
@@ -71,6 +73,12 @@ class PhotoSet(Struct, forbid_unknown_fields=True):
 
     name: Name
     classes: Annotated[list[PhotoClass], Meta(min_length=2, max_length=MAX_CLASSES)]
+
+
+class Deletion(Struct, forbid_unknown_fields=True):
+    """The ids of the runs to delete, if any."""
+
+    delete: list[str]
 
 
 class _CachingBackbone(transfer.Backbone):
@@ -161,9 +169,27 @@ class Photos:
             "command": command_line("predict", path, "photo.jpg"),
         }
 
+    def _runs(self) -> list[Run]:
+        """The runs that this view trained, newest first."""
+        folders = {path.resolve() for path in self.out.glob(f"photos/{'[0-9a-f]' * _DIGITS}/photos")}
+        kind = "pretrained", transfer.DEFAULT_MODEL
+        runs = [run for run in list_runs(self.out)[::-1] if (run.recipe.preset, run.source.options.pretrained) == kind]
+        return [run for run in runs if _folder_of(run) in folders]
+
+    def saved(self, asked: Deletion, job: Job) -> list[dict[str, Any]]:
+        """Delete these runs, with the copies of photos that no other run needs, and list the rest."""
+        if unwanted := [run for run in self._runs() if run.id in asked.delete]:
+            with self.training:
+                for run in unwanted:
+                    run.path.unlink(missing_ok=True)
+                for folder in {*map(_folder_of, unwanted)} - {*map(_folder_of, list_runs(self.out))}:
+                    shutil.rmtree(folder)
+                    with suppress(OSError):  # it holds something else too
+                        folder.parent.rmdir()
+        return [{"id": run.id, "name": run.name, "bytes": run.path.stat().st_size} for run in self._runs()]
+
     def _head_of(self, run_id: str) -> tuple[Run, nn.Linear]:
-        run = next((Run.read(path) for known, path in run_files(self.out) if known == run_id), None)
-        if not run or (run.recipe.preset, run.source.options.pretrained) != ("pretrained", transfer.DEFAULT_MODEL):
+        if not (run := next((run for run in self._runs() if run.id == run_id), None)):
             raise ValueError(f"There is no run {quote(run_id)} of these photos in {self.out}. Train again.")
         return replace(run), run.model[-1].head  # type: ignore[index]  # the copy does not hold the whole model
 
@@ -189,6 +215,10 @@ def shrink(asked: Photo, job: Job) -> dict[str, Any]:
     square.info.clear()
     square.save(file := io.BytesIO(), "JPEG", quality=92)
     return {"picture": file.getvalue(), "taken": taken}
+
+
+def _folder_of(run: Run) -> Path:
+    return Path(run.source.location).resolve()
 
 
 @contextmanager
@@ -225,7 +255,7 @@ def _independent_bursts(classes: list[PhotoClass]) -> Iterator[int]:
 
 def _write_folder(classes: list[PhotoClass], parent: Path) -> Path:
     """The classes' folders are numbered, since a name may be one that no folder can have."""
-    folder = parent / hashlib.sha256(msgspec.json.encode(classes)).hexdigest()[:12] / "photos"
+    folder = parent / hashlib.sha256(msgspec.json.encode(classes)).hexdigest()[:_DIGITS] / "photos"
     # If every folder's number were also a class's name, the two would be paired by name and not in order.
     names = {category_key(each.name) for each in classes}
     first = next(number for number in count(1) if category_key(str(number)) not in names)

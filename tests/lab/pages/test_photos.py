@@ -1,12 +1,14 @@
 """Your photos, with a tiny model and Chromium's fake camera."""
 
 import re
+import time
 from pathlib import Path
 
 import pytest
 
 import gophernet as gn
 from gophernet import models
+from gophernet.lab.views.photos import Photos
 
 from ..driving import MARKUP, running_lab
 from ..photo_sets import photo, tiny_model  # noqa: F401
@@ -181,6 +183,7 @@ def test_photos_outlast_a_restart_even_on_another_port(visit, tmp_path, trouble)
     with running_lab(tmp_path) as first:
         page = visit("#photos", first)
         fill(page)
+        expect(page.get_by_role("button", name="Train")).to_be_enabled()
     give(card(page, 0), {"late.jpg": photo(0, 7)})
     expect(card(page, 0)).to_contain_text("has stopped")
     with running_lab(tmp_path, first.port) as second:
@@ -197,3 +200,77 @@ def test_photos_outlast_a_restart_even_on_another_port(visit, tmp_path, trouble)
     finally:
         third.__exit__(None, None, None)
     trouble[:] = [line for line in trouble if not re.search(r"Failed to load|^http://127\.0\.0\.1", line)]
+
+
+def test_tabs_share_their_photos_and_a_dismissed_removal_is_for_good(visit):
+    page = visit("#photos")
+    page.evaluate(WATCH_CAMERA)
+    card(page, 1).get_by_role("button", name="Camera").click()
+    wait_for_tracks(page, "live")
+    other = page.context.new_page()
+    other.goto(page.url)
+    fill(other)
+    card(other, 0).get_by_label("Class name").fill("cats")
+    expect(card(page, 0).get_by_label("Class name")).to_have_value("cats")
+    card(other, 1).get_by_role("button", name="Remove class").click()
+    wait_for_tracks(page, "ended")
+    expect(page.locator(".strip img")).to_have_count(3)
+    press(page, "Remove all photos")
+    expect(other.locator(".strip img")).to_have_count(0)
+    page.locator(".undo").get_by_label("Dismiss").click()
+    press(page, "Remove class")
+    press(page, "Undo")
+    expect(page.locator(".undo")).to_be_empty()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "indexedDB.open = () => { throw new DOMException('', 'SecurityError'); }",
+        "IDBTransaction.prototype.commit = IDBTransaction.prototype.abort",  # as a full disk ends a write
+    ],
+)
+def test_a_browser_that_cannot_store_photos_says_so_and_keeps_them_on_the_page(visit, fault):
+    page = visit("#runs")
+    page.evaluate(f"() => {{ {fault}; location.hash = '#photos'; }}")
+    fill(page)
+    expect(page.locator("#photos-view")).to_contain_text("a reload would lose them")
+
+
+def test_old_answers_are_marked_and_a_run_is_deleted_with_its_photos(visit, tmp_path):
+    with running_lab(tmp_path) as lab:
+        page = visit("#photos", lab)
+        page.evaluate(WATCH_CAMERA)
+        fill(page)
+        press(page, "Train")
+        page.locator(".trying").get_by_role("button", name="Camera").click()
+        expect(page.locator(".live .bars div")).to_have_count(2)
+        page.get_by_label("Remove this photo").first.click()
+        expect(page.locator(".live")).to_have_class(re.compile("stale"))
+        press(page, "Get the code")
+        expect(page.locator("dialog")).to_contain_text("nothing to copy")
+        press(page, "Close")
+        page.get_by_text("On disk: 1 run").click()
+        page.evaluate("() => { window.confirm = () => true; }")
+        press(page, "Delete all")
+        expect(page.locator(".trained")).to_be_empty()
+        wait_for_tracks(page, "ended")
+        assert not [*tmp_path.rglob("*.safetensors"), *tmp_path.rglob("*.jpg")]
+        page.close()
+
+
+def test_cancel_saves_nothing(visit, tmp_path, monkeypatch):
+    def until_cancelled(self, backbone, pictures, job):
+        while not job.cancelled:
+            job.progress = {"done": 1, "photos": 6}
+            time.sleep(0.01)
+
+    with running_lab(tmp_path) as lab:
+        page = visit("#photos", lab)
+        fill(page)
+        monkeypatch.setattr(Photos, "_compute_features", until_cancelled)
+        press(page, "Train")
+        press(page, "Cancel")
+        expect(page.get_by_role("button", name="Train")).to_be_enabled()
+        page.close()
+    assert not list(tmp_path.rglob("*.*"))

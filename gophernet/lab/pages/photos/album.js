@@ -1,4 +1,4 @@
-// The classes and their photos. The browser's database keeps them, so that they outlast a reload.
+// The classes and their photos. The browser's database keeps them, so that they outlast a reload, and tabs share them.
 //
 // A class is { id, name }, and a photo is { id, classId, burst, picture, taken? }, with a JPEG file in base64 and
 // a time in seconds.
@@ -30,6 +30,7 @@ export class Album {
   onFault = () => {};
   #opening = null;
   #warn = () => this.onFault(new Error(UNSAVED));
+  #otherTabs = Object.assign(new BroadcastChannel("photos"), { onmessage: ({ data }) => this.#apply(...data) });
 
   /** Resolves to every record, once the stored ones are read. */
   async open() {
@@ -41,8 +42,7 @@ export class Album {
   async adopt(records) {
     await this.open();
     if (!records.some((record) => record.picture)) return;
-    this.#delete(this.classes.filter(({ id }) => this.photosOf(id).length === 0));
-    this.put(...records);
+    this.change(records, this.classes.filter(({ id }) => this.photosOf(id).length === 0));
   }
 
   async #read() {
@@ -55,10 +55,8 @@ export class Album {
     } catch {
       this.#warn();
     }
-    // Another tab may have removed a class that this one then added photos to.
-    for (const { classId } of this.photos) if (!this.get(classId)) this.put({ id: classId, name: "Recovered" });
+    this.#apply([], []);
     while (this.classes.length < 2) this.addClass();
-    this.onChange();
   }
 
   get(id) {
@@ -81,20 +79,29 @@ export class Album {
     return this.photos.filter((photo) => photo.classId === classId);
   }
 
-  #write(change) {
-    try {
-      const transaction = this.#database?.transaction("records", "readwrite");
-      if (transaction) change(Object.assign(transaction, { onabort: this.#warn }).objectStore("records"));
-      transaction?.commit(); // or it would wait for this page, which may be about to reload
-    } catch {
-      this.#warn();
-    }
+  #apply(added, removed) {
+    for (const { id } of removed) this.#records.delete(id);
+    for (const record of added) this.#records.set(record.id, record);
+    // One tab may bring back a photo whose class another has removed.
+    for (const { classId: id } of this.photos) if (!this.get(id)) this.#records.set(id, { id, name: "Recovered" });
     this.onChange();
   }
 
+  change(added, removed) {
+    try {
+      const transaction = Object.assign(this.#database.transaction("records", "readwrite"), { onabort: this.#warn });
+      for (const { id } of removed) transaction.objectStore("records").delete(id);
+      for (const record of added) transaction.objectStore("records").put(record);
+      transaction.commit(); // or it would wait for this page, which may be about to reload
+    } catch {
+      this.#warn();
+    }
+    this.#otherTabs.postMessage([added, removed]);
+    this.#apply(added, removed);
+  }
+
   put(...records) {
-    for (const record of records) this.#records.set(record.id, record);
-    this.#write((store) => records.forEach((record) => store.put(record)));
+    this.change(records, []);
   }
 
   addClass() {
@@ -124,12 +131,7 @@ export class Album {
 
   remove(what, records) {
     this.removals.push({ what, records });
-    this.#delete(records);
-  }
-
-  #delete(records) {
-    for (const { id } of records) this.#records.delete(id);
-    this.#write((store) => records.forEach(({ id }) => store.delete(id)));
+    this.change([], records);
   }
 
   undo() {

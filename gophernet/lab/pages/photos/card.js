@@ -85,6 +85,7 @@ export function card(id, album, camera, setting) {
 
   function update() {
     const photos = album.photosOf(id).reverse();
+    if (album.get(id) && album.get(id).name !== name.value) name.value = album.get(id).name; // from another tab
     const kept = new Set(photos.map((photo) => photo.id));
     for (const [photoId, element] of shown) if (!kept.has(photoId) && shown.delete(photoId)) element.remove();
     photos.forEach((photo, at) => {
@@ -98,11 +99,7 @@ export function card(id, album, camera, setting) {
     useCamera.disabled = camera.place === stage;
   }
 
-  function removeClass() {
-    if (camera.place === stage) camera.stop();
-    album.remove(`“${name.value}”`, [album.get(id), ...album.photosOf(id)]);
-  }
-
+  const removeClass = () => album.remove(`“${name.value}”`, [album.get(id), ...album.photosOf(id)]);
   const useCamera = button("Camera", record);
   const element = html(
     "section.panel.photo-class",

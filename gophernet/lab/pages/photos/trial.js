@@ -58,7 +58,12 @@ export function trial(runId, camera, setting) {
   const sources = html("div.sources", {}, useCamera, fileDrop(tryFile, "Try a picture", null, PICTURE_TYPES));
   return {
     element: panel("trying", "Try it", sources, notice.element, stage, answer),
-    showCamera: () => (useCamera.disabled = camera.place === stage),
+    render(hasRun, isStale) {
+      this.element.hidden = !hasRun;
+      useCamera.disabled = camera.place === stage;
+      answer.classList.toggle("stale", isStale);
+      if (!hasRun && camera.place === stage) camera.stop();
+    },
     /** After training. A camera that is on moves here. */
     restart: () => (camera.place ? goLive() : update()),
   };

@@ -9,6 +9,7 @@ import { Notice } from "../shared/notice.js";
 import { Album, MAX_CLASSES } from "./album.js";
 import { Camera } from "./camera.js";
 import { card } from "./card.js";
+import { runLink, savedRuns } from "./saved.js";
 import { trial } from "./trial.js";
 
 export const TITLE = "Your photos";
@@ -29,7 +30,8 @@ function outcome(run) {
       : [
           html("output", {}, `${right} of ${count(run.photos, "photo")} right`),
           "Each was judged by a model that had not seen it, nor any other from its recording or burst. " +
-            `Always answering the commonest class gets ${percent(run.baseline / 100, 0)}.`,
+            `Always answering the commonest class gets ${percent(run.baseline / 100, 0)}. ` +
+            "Expect less in another place or light.",
         ];
   return [
     score[0],
@@ -38,7 +40,7 @@ function outcome(run) {
       "p",
       {},
       "Saved as ",
-      html("a", { href: `#runs?run=${run.id}` }, `${run.name}-${run.id}`),
+      runLink(run),
       run.accuracy !== null && [". ", html("a", { href: reportAddress(run), target: "_blank" }, "Open the report")],
       ".",
     ),
@@ -57,16 +59,20 @@ export function build(setting) {
   });
   const removeAll = button("Remove all photos", () => album.remove("all photos", album.photos));
   const undo = button("Undo", () => album.undo());
-  const dismiss = button("×", () => put(undoBar), { "aria-label": "Dismiss" });
+  // What was removed for good must not come back for the next person at this computer.
+  const dismiss = button("×", () => ((album.removals = []), render()), { "aria-label": "Dismiss" });
+  const cancel = button("Cancel", () => training.abort());
+  const saved = savedRuns(album, notice);
   const trying = trial(() => album.get("trained").run.id, camera, setting);
   const [cards, prepared] = [new Map(), new Set()];
-  let [model, download, progress, shownResult, shownRemoval] = [null, false, null, null, null];
+  let [model, download, progress, shownResult, shownRemoval, training] = [null, false, null, null, null, null];
 
   /** What a run was trained on. It is stored with the run, so that a reload cannot make an old score look current. */
   function signature() {
     return JSON.stringify([album.classes, album.photos.map(({ id }) => id)]);
   }
 
+  const isStale = () => Boolean(album.get("trained")) && album.get("trained").signature !== signature();
   const unprepared = () => album.photos.filter(({ id }) => !prepared.has(id));
 
   // Each photo's features are computed as it arrives, so that little is left for Train.
@@ -95,12 +101,13 @@ export function build(setting) {
     const onProgress = ({ done, photos }) => show(done < photos ? `Photo ${done} of ${photos}…` : "Training…");
     notice.clear();
     show("Training…");
+    const { signal } = (training = new AbortController());
     try {
-      const run = await ask("photos/train", { name: setting.get("name"), classes }, { onProgress });
+      const run = await ask("photos/train", { name: setting.get("name"), classes }, { onProgress, signal });
       album.put({ id: "trained", run, signature: trainedOn });
       trying.restart();
     } catch (error) {
-      notice.show(error, train);
+      if (!signal.aborted) notice.show(error, train);
     }
     show(null);
   }
@@ -128,6 +135,7 @@ export function build(setting) {
       }
       cards.get(id).update();
     });
+    if (camera.place?.isConnected === false) camera.stop();
     addClass.disabled = classes.length >= MAX_CLASSES;
     removeAll.disabled = album.photos.length === 0;
     if (shownRemoval === album.removals.at(-1)) return;
@@ -145,18 +153,21 @@ export function build(setting) {
       put(consent, html("p", {}, question), agree);
     }
     const trained = album.get("trained");
-    const isStale = result.classList.toggle("stale", Boolean(trained) && trained.signature !== signature());
+    const stale = result.classList.toggle("stale", isStale());
     const obstacle = progress ?? whatIsMissing();
-    words.textContent = obstacle ?? (isStale ? "Train again: the answers below are from before your changes." : "");
+    words.textContent = obstacle ?? (stale ? "Train again: the answers below are from before your changes." : "");
     start.disabled = !model?.ready || obstacle !== null;
-    trying.element.hidden = !trained;
-    trying.showCamera();
-    if (trained && trained !== shownResult) put(result, outcome((shownResult = trained).run));
+    cancel.hidden = !progress?.startsWith("Photo"); // after the last photo, it is too late
+    trying.render(Boolean(trained), stale);
+    if (trained !== shownResult) {
+      put(result, (shownResult = trained) && outcome(trained.run));
+      saved.refresh();
+    }
     if (model?.ready && !isPreparing && progress === null && unprepared().length) prepare();
   }
 
   function code() {
-    const { script, command } = album.get("trained")?.run ?? {};
+    const { script, command } = (!isStale() && album.get("trained")?.run) || {};
     return [
       { title: "Python", code: script },
       { title: "Command line", code: command },
@@ -164,6 +175,7 @@ export function build(setting) {
   }
 
   const about = "Teach a network to tell your own things apart, from a few photos of each. They stay on this machine.";
+  const kept = html("p.hint", {}, "This browser keeps your photos until you remove them, and training copies them to the disk.");
   const element = html(
     "div",
     {},
@@ -172,7 +184,7 @@ export function build(setting) {
     html(
       "div.studio",
       {},
-      html("div.classes", {}, list, html("div.row.spread", {}, addClass, removeAll), undoBar),
+      html("div.classes", {}, list, html("div.row.spread", {}, addClass, removeAll), kept, undoBar),
       html(
         "div.classes.beside",
         {},
@@ -181,16 +193,18 @@ export function build(setting) {
           null,
           notice.element,
           consent,
-          html("div.sources", {}, textBox(setting, "name", "Name of the run", { maxlength: 60 }), start),
+          html("div.sources", {}, textBox(setting, "name", "Name of the run", { maxlength: 60 }), start, cancel),
           words,
           result,
         ),
         trying.element,
+        saved.element,
       ),
     ),
   );
   document.addEventListener("visibilitychange", () => document.hidden && camera.stop());
   Object.assign(album, { onChange: render, onFault: (error) => storageNotice.show(error) }).open();
   render();
-  return { element, enter: () => isPreparing || prepare(), leave: () => camera.stop() };
+  const enter = () => (saved.refresh(), isPreparing || prepare());
+  return { element, enter, leave: () => camera.stop() };
 }
