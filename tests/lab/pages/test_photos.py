@@ -268,6 +268,7 @@ def test_cancel_saves_nothing(visit, tmp_path, monkeypatch):
     with running_lab(tmp_path) as lab:
         page = visit("#photos", lab)
         fill(page)
+        expect(page.get_by_role("button", name="Train")).to_be_enabled()
         monkeypatch.setattr(Photos, "_compute_features", until_cancelled)
         press(page, "Train")
         press(page, "Cancel")
