@@ -18,10 +18,13 @@ def saved(path, content):
 
 def test_uncaught_errors_are_noticed(page):
     page.open("#backprop")
-    page.press("Next →")
-    for fault in "JSON.parse", "Promise.reject.bind(Promise)":
-        page.driver.execute_script(f"setTimeout({fault}, 0, new Error('planted'))")
-        page.until(page.errors)
+    page.press("Get the code")
+    page.driver.execute_script("HTMLDialogElement.prototype.close = null", page.find("dialog"))
+    page.press("Close")
+    assert page.until(page.errors).startswith("error")
+    page.driver.execute_script("arguments[0].remove(); HTMLDialogElement.prototype.showModal = 0", page.find("dialog"))
+    page.press("Get the code")
+    assert page.until(page.errors).startswith("unhandledrejection")
 
 
 def test_a_lesson_draws_its_curves(page, lab):
@@ -37,7 +40,7 @@ def test_a_lesson_draws_its_curves(page, lab):
 
 
 def test_the_playground_trains_and_takes_a_drawn_point(page):
-    page.open("#playground?set=moons&rows=100&layers=4,3&rate=0.03")
+    page.open("#playground?set=moons&rows=100&layers=4,3&rate=0.03&speed=50")
     first = float(page.read(".losses output", r"[\d.]+")[0])
     page.press("Step")
     page.read("[aria-label=Epoch]", "^1$")
