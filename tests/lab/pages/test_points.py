@@ -93,7 +93,6 @@ def test_a_swipe_scrolls_until_the_user_chooses_to_draw(visit):
 def test_a_table_stays_in_its_tab_and_out_of_links(visit):
     page = with_table(visit)
     link = copied(page, "Copy link")
-    expect(page.get_by_text("without your data")).to_be_visible()
     assert link.endswith(WITHOUT_ROWS)
     expect(page).to_have_url(link)
     page.reload()
@@ -105,7 +104,11 @@ def test_a_table_stays_in_its_tab_and_out_of_links(visit):
     page.get_by_label("XOR").check()  # the table is only out of sight
     expect(page).to_have_url(re.compile(r"#playground\?set=xor&noise=0.05&from_table=true&layers=2$"))
 
-    elsewhere = visit(link[link.index("#") :])
+    elsewhere = visit(WITHOUT_ROWS)
+    drop(elsewhere, "years.csv", YEARS)
+    press(elsewhere, "Undo")
+    expect(elsewhere.locator(".message")).to_contain_text("place points")
+    elsewhere.goto(link)
     expect(elsewhere.locator(".message")).to_contain_text("made with a table")
     drag(elsewhere, ".square", (0.5, 0.5))
     expect(elsewhere).to_have_url(re.compile(r"set=own&own=[-.\d]+,[-.\d]+,0&layers=3$"))

@@ -3,7 +3,7 @@
 import { button } from "../shared/dom.js";
 import { same } from "../shared/setting.js";
 
-const KEPT = ["set", "noise", "own", "regression", "axes", "names", "table", "from_table"];
+const KEPT = ["set", "noise", "own", "regression", "axes", "names", "table"];
 const MAX_STEPS = 100;
 
 /** The Undo button, and `merged(changes)`, which changes the setting as part of the step before. */
@@ -19,7 +19,8 @@ export function undoing(setting) {
     recording = true;
   }
 
-  const element = button("Undo", () => merged(steps.pop()), { disabled: true });
+  // With `from_table` left on, a step without points would keep the table that it is to take away.
+  const element = button("Undo", () => merged({ ...steps.pop(), from_table: false }), { disabled: true });
   setting.watch(() => {
     const now = snapshot();
     const hidden = last.set === "own" && now.set !== "own" && last.own.length > 0;
