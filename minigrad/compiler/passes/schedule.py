@@ -66,20 +66,24 @@ def _is_pooled(buffer: Buffer) -> bool:
     return buffer.nbytes > costs.SHARED_BYTES and buffer.copies == 1 and not buffer.bordered
 
 
-def _take(gaps: dict[int, int], buffer: Buffer) -> bool:
-    """Put the buffer in the smallest gap that holds it, if there is one."""
-    size = round_up(buffer.nbytes, costs.LINE)
-    fitting = [start for start, stop in gaps.items() if stop - start >= size]
-    if fitting:
-        buffer.offset = min(fitting, key=lambda start: gaps[start] - start)
-        gaps[buffer.offset + size] = gaps.pop(buffer.offset)
-    return bool(fitting)
-
-
-def _free(gaps: dict[int, int], buffer: Buffer) -> None:
-    stop = buffer.offset + round_up(buffer.nbytes, costs.LINE)
-    start = next((start for start, end in gaps.items() if end == buffer.offset), buffer.offset)
-    gaps[start] = gaps.pop(stop, stop)
+def _place_pooled(regions: list[Region], start: int) -> int:
+    """Largest first, each takes the lowest place that is free for all its life. Returns where they end."""
+    lives: dict[Buffer, range] = {}  # in whole regions, since within one a core may be ahead of another
+    for now, region in enumerate(regions):
+        for kernel in region.kernels:
+            for x in (store.buffer for store in kernel.stores):
+                if x.role == "temporary" and not x.offset and _is_pooled(x):
+                    lives[x] = range(lives[x].start if x in lives else now, now + 1)
+            lives.update((x.buffer, range(lives[x.buffer].start, now + 1)) for x in kernel.loads if x.buffer in lives)
+    ends: dict[Buffer, int] = {}
+    for buffer in sorted(lives, key=lambda x: -x.nbytes):
+        buffer.offset, size, life = start, round_up(buffer.nbytes, costs.LINE), lives[buffer]
+        alive = [x for x in ends if lives[x].start < life.stop and life.start < lives[x].stop]
+        for other in sorted(alive, key=lambda x: x.offset):
+            if other.offset < buffer.offset + size:
+                buffer.offset = max(buffer.offset, ends[other])
+        ends[buffer] = buffer.offset + size
+    return max(ends.values(), default=start)
 
 
 def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: int = 1) -> int:
@@ -92,17 +96,16 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
     def append(buffer: Buffer) -> int:
         size = 8 if buffer.outside else buffer.nbytes if buffer.copies == 1 else buffer.copies * buffer.spacing
         buffer.offset = round_up(end, costs.LINE if size > 8 else 8)
-        return buffer.offset + (round_up(size, costs.LINE) if _is_pooled(buffer) else size)  # gaps are whole lines
+        return buffer.offset + size
 
     if threads > 1:
         _localize(regions, lasting, threads)
     for buffer in sorted(lasting, key=lambda buffer: (not buffer.outside, buffer.nbytes)):
         end = append(buffer)
-    end = round_up(end, costs.LINE)
+    end = _place_pooled(regions, round_up(end, costs.LINE))
     last_reader = {x.buffer: kernel for region in regions for kernel in region.kernels for x in kernel.loads}
     ending: dict[Kernel, list[Buffer]] = {}  # by the last kernel that uses them
     dead: defaultdict[tuple[int, int | None, bool], list[int]] = defaultdict(list)
-    gaps: dict[int, int] = {}  # where each free stretch starts and ends
 
     def spares(buffer: Buffer) -> list[int]:
         return [] if buffer.bordered else dead[buffer.nbytes, buffer.cut, buffer.local]
@@ -114,13 +117,13 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
                 if buffer.role == "temporary" and not buffer.offset:
                     if spares(buffer):
                         buffer.offset = spares(buffer).pop()
-                    elif not (_is_pooled(buffer) and _take(gaps, buffer)):
+                    else:
                         end = append(buffer)
                     ending.setdefault(last_reader.get(buffer, kernel), []).append(buffer)
             for buffer in ending.pop(kernel, []):
                 spares(buffer).append(buffer.offset) if buffer.local else shared.append(buffer)
         for buffer in shared:  # not sooner: within a region, one core may be ahead of another
-            _free(gaps, buffer) if _is_pooled(buffer) else spares(buffer).append(buffer.offset)
+            spares(buffer).append(buffer.offset)
     for loop in filter(None, (region.kernels[0].loop for region in regions)):
         end = allocate(loop.regions, [loop.iteration], end)
     return round_up(end, costs.LINE)
