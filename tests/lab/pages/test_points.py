@@ -108,6 +108,7 @@ def test_a_table_stays_in_its_tab_and_out_of_links(visit):
     drop(elsewhere, "years.csv", YEARS)
     press(elsewhere, "Undo")
     expect(elsewhere.locator(".message")).to_contain_text("place points")
+    expect(elsewhere).not_to_have_url(link)  # the address follows a moment later
     elsewhere.goto(link)
     expect(elsewhere.locator(".message")).to_contain_text("made with a table")
     drag(elsewhere, ".square", (0.5, 0.5))
