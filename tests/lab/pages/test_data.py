@@ -3,6 +3,7 @@ import re
 import threading
 
 import pytest
+from PIL import Image
 
 from gophernet.experiments.runs import find_run, list_runs
 from gophernet.lab.views import own_data
@@ -189,7 +190,7 @@ def test_advised_options_have_controls_or_are_given_as_flags(visit, trouble):
 
 def test_a_table_that_names_pictures_gets_a_way_on(visit, tmp_path):
     for at in range(40):
-        (tmp_path / f"{at}.png").write_bytes(b"never opened")
+        Image.effect_noise((28, 28), 50).save(tmp_path / f"{at}.png")  # if the lab opened them, it would train on them
     rows = [f"{tmp_path / f'{at}.png'},{at % 2 * 9 + at % 5},{'ab'[at % 2]}" for at in range(40)]
     page = visit("#data")
     drop(page, "listed.csv", "\n".join(["file,size,label", *rows]).encode())
