@@ -25,6 +25,7 @@ _TWO_NUMBERS = r"-?[0-9][0-9.,]* +-?[0-9][0-9.,]*"
 _CHUNK_CELLS = 100_000
 _LOST_AS_FLOAT = re.compile(r"(?<![\d.eE+-])(0\d|\d{16})")  # identifiers such as 007, or very long ones
 _MIN_PIXELS = 64
+FIRST_ROWS = 5
 
 
 def read_delimited(lines: list[str], source: str, hints: Hints, layout: TextLayout | None = None) -> Table:
@@ -120,9 +121,10 @@ def _read_plain_numbers(body: list[str], layout: TextLayout, source: str, fracti
         matrix[start : start + step] = values
     table = Table.of_arrays(source, matrix)
     table.header, table.line_numbers = layout.header, line_numbers
-    if rows and layout.width < _MIN_PIXELS:  # a column of codes such as 02139 keeps its text
+    if rows and layout.width < _MIN_PIXELS:
+        table.first_rows = load(rows[:FIRST_ROWS], dtype=object).tolist()
         for at, sample in enumerate(load(rows[:: 1 + len(rows) // 2000], dtype=object).T):
-            if any(is_padded(cell.strip()) for cell in set(sample)):
+            if any(is_padded(cell.strip()) for cell in set(sample)):  # codes such as 02139 keep their text
                 table.columns[at] = TextColumn.of(load(rows, dtype=object, usecols=at)[:, 0].tolist())
     return table
 

@@ -71,6 +71,8 @@ class Table:
     """The line numbers of rows that did not fit the columns."""
     missing: tuple[str, ...] = ()
     """The marks that `with_gaps` has turned into gaps."""
+    first_rows: Sequence[list[str]] = ()
+    """The first rows as they are written, where the columns keep only their values: 7.50, not 7.5."""
     # What the format itself declares:
     sheet: str | None = None
     """Its sheet, if the workbook has several."""
@@ -125,6 +127,7 @@ class Table:
             self,
             columns=[column.without(rows) for column in self.columns],
             line_numbers=self.line_numbers and np.delete(self.line_numbers, rows).tolist(),
+            first_rows=(),
             matrix=None if self.matrix is None else np.delete(self.matrix, rows, axis=0),
         )
 

@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from gophernet.data import DataOptions, Problem, Source, load_source
 from gophernet.data.builtin import datasets
 from gophernet.data.pictures.opening import is_picture
+from gophernet.data.read.delimited import FIRST_ROWS
 from gophernet.data.read.formats import read_tables, sheet_names
 from gophernet.data.read.table import Hints, Table
 from gophernet.experiments.commands import train_command
@@ -31,7 +32,7 @@ from .exports import arguments_code, as_bytes
 from .saved_runs import summary
 
 BUILT_IN = ("digits", "fishing")  # those that need no download
-_PREVIEW_ROWS, _PREVIEW_COLUMNS, _PREVIEW_PICTURES = 5, 200, 12
+_PREVIEW_COLUMNS, _PREVIEW_PICTURES = 200, 12
 _load = shared(partial(load_source, find_pictures=False))  # an upload's cells must not name files to open
 _read, _sheets = shared(read_tables), shared(sheet_names)
 
@@ -178,12 +179,13 @@ class OwnData:
 
 
 def _preview(table: Table) -> dict[str, Any]:
-    columns, rows = range(min(len(table.columns), _PREVIEW_COLUMNS)), range(min(len(table), _PREVIEW_ROWS))
+    columns, rows = range(min(len(table.columns), _PREVIEW_COLUMNS)), range(min(len(table), FIRST_ROWS))
+    written = () if table.stores_fractions else table.first_rows  # a workbook's text is ours, not its user's
     return {
         "sheet": table.sheet,
         "decimal": table.decimal,
         "columns": table.names,
-        "rows": [[table.shown(at, row)[:100] for at in columns] for row in rows],
+        "rows": written or [[table.shown(at, row)[:100] for at in columns] for row in rows],
     }
 
 
