@@ -84,13 +84,16 @@ def mnist_folder():
     return outside_data("mnist")
 
 
-@pytest.fixture(scope="session")
-def browser():
+def started_browser():
+    """While it lasts, Playwright keeps an event loop and a thread running, which changes how `fit` runs."""
     pytest.importorskip("playwright")
     if not shutil.which("chromium"):
         pytest.skip("needs chromium on PATH")
     with chromium() as started:
         yield started
+
+
+browser = pytest.fixture(started_browser, scope="module", name="browser")
 
 
 @pytest.fixture

@@ -4,6 +4,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.conftest import started_browser
+
+browser = pytest.fixture(started_browser, scope="package", name="browser")
+
 
 @pytest.fixture
 def trouble():
