@@ -57,6 +57,10 @@ def test_a_saturated_unit_shows_how_far_it_is_from_one():
     assert lines["δ₃"]["result"] == "3.059e−7"
 
 
+def test_a_square_does_not_seem_to_apply_to_an_exponent():
+    assert equations([0, 0, 0, 0, 1, 0, 2e-7, 0, 0], (1, 1, 0), "tanh")["δ₁"]["numbers"].endswith("(1 − (2e−7)²)")
+
+
 def test_floating_point_rounding_is_told_apart_from_the_sum():
     line = equations(USUAL, (1, 2, 1))["z₁"]
     assert (line["result"], line["rounding"]) == ("0", 0.5 * 1 - 0.3 * 2 + 0.1)

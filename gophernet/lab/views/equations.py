@@ -43,7 +43,8 @@ def equation(left: str, formula: str, values: dict[str, float]) -> dict[str, Any
     def number(name: re.Match[str]) -> str:
         text = texts[name[0]]
         follows_a_sign = formula[: name.start()].rstrip().endswith(("+", "−", "·"))
-        return f"({text})" if text[0] == "-" and (follows_a_sign or formula[name.end() :][:1] == "²") else text
+        is_squared = formula[name.end() :].startswith("²")
+        return f"({text})" if (is_squared and "-" in text) or (follows_a_sign and text[0] == "-") else text
 
     return {
         "left": left,

@@ -52,6 +52,14 @@ def test_a_box_reads_a_number_as_it_was_meant_or_keeps_the_old_one(visit):
         expect(page.locator(".complaint")).to_have_text(complaint)
 
 
+def test_a_link_that_was_cut_short_is_explained(visit, trouble):
+    page = visit("#backprop?weights=0.5,2")
+    expect(page.get_by_role("alert")).to_contain_text("“Weights” must have at least 9 values.")
+    page.get_by_role("alert").get_by_text("Start over").click()
+    expect(box(page, "b₃")).to_have_value("−0.4")
+    assert "400" in trouble.pop()
+
+
 def test_a_saturated_unit_is_not_shown_as_one(visit):
     page = visit("#backprop?weights=0,0,0,0,0,0,0,0,15&sample=1,1,0&step=8")
     expect(page.locator(".equation")).to_contain_text("(1 − 0.9999996941)= 3.059e−7")

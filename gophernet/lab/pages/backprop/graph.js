@@ -55,7 +55,7 @@ const LARGEST = 1000;
 function numberBox(setting, list, name, complaint) {
   const at = GIVEN[list].indexOf(name);
   const input = html("input", { type: "text", autocomplete: "off", spellcheck: "false", "aria-label": name });
-  const held = () => setting.get(list)[at];
+  const held = () => setting.get(list)[at] ?? NaN; // a link may be cut short
   let before, shown;
 
   function show() {
@@ -82,7 +82,7 @@ function numberBox(setting, list, name, complaint) {
     change(Number((held() + step).toFixed(6)));
     show();
   };
-  setting.watch(() => held() !== shown && show());
+  setting.watch(() => Object.is(held(), shown) || show());
   show();
   return input;
 }
