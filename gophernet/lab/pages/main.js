@@ -8,9 +8,9 @@ import * as data from "./data/view.js";
 import * as photos from "./photos/view.js";
 import * as playground from "./playground/view.js";
 import * as runs from "./runs/view.js";
-import { keepToken, uploaded, watchServer } from "./shared/api.js";
+import { keepToken, tryToken, uploaded, watchServer } from "./shared/api.js";
 import { html } from "./shared/dom.js";
-import { Notice, isLocal } from "./shared/notice.js";
+import { Notice } from "./shared/notice.js";
 import { Setting } from "./shared/setting.js";
 import * as tanh from "./tanh/view.js";
 
@@ -74,14 +74,16 @@ keepToken();
 document.querySelector("nav").append(...views.map((view) => view.link));
 addEventListener("hashchange", (event) => followAddress(new URL(event.newURL).hash));
 addEventListener("pagehide", () => sessionStorage.setItem("snapshot", JSON.stringify(snapshot())));
-// A lab on another port has a storage of its own. So its tab, opened from this one, asks for the settings.
+// A lab on another port has a storage of its own. So its tab, opened from this one, asks for the settings. Any page
+// can open a tab, so they count only if they come with the new lab's token.
 const oldTab = opener;
 window.opener = null; // or a reload would ask again
 addEventListener("message", async ({ source, origin, data }) => {
-  if (data === "settings" && origin === Notice.movedTo) {
-    source.postMessage({ ...snapshot(), uploaded, album: await photos.album.open() }, origin);
+  if (data === "settings" && origin === Notice.movedTo?.origin) {
+    const { token } = Notice.movedTo;
+    source.postMessage({ ...snapshot(), token, uploaded, album: await photos.album.open() }, origin);
   }
-  if (source !== oldTab || !isLocal(origin) || !data.settings) return;
+  if (source !== oldTab || !data?.settings || !(await tryToken(data.token))) return;
   for (const [key, file] of data.uploaded) uploaded.set(key, file);
   photos.album.adopt(data.album);
   restore({ ...data, shown: location.hash });

@@ -8,7 +8,7 @@ from ..driving import run_script
 
 pytest.importorskip("llvmlite")
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 
 

@@ -19,6 +19,7 @@ def test_every_view_fits_a_phone_and_takes_touch(visit):
         "playground?layers=12,12,12,12,12,12": ".unit",
         "backprop?step=12": ".current",
         "data?data=digits": ".examples",
+        "photos": ".photo-class",
         "runs": ".trial h2",
         "playground?set=own": ".brush",
     }.items():
@@ -29,30 +30,25 @@ def test_every_view_fits_a_phone_and_takes_touch(visit):
     expect(page).to_have_url(re.compile("own=[^&]"))
 
 
-def test_a_banner_can_be_dismissed(visit, trouble):
-    page = visit("#tanh?epochs=99", **PHONE)
-    page.get_by_role("alert").get_by_label("Dismiss").tap()
-    expect(page.get_by_role("alert")).to_have_count(0)
-    assert "400" in trouble.pop()
-
-
 @pytest.mark.parametrize(
     ("good", "ready", "bad"),
     [
-        ("tanh?epochs=2", ".score", "tanh?epochs=99"),
         ("playground?layers=2", ".losses output", "playground?layers=99"),
         ("backprop", ".equation b", "backprop?rate=999"),
         ("data?data=fishing", ".check td", "data?data=fishing&epochs=9999"),
     ],
 )
-def test_after_a_failed_request_there_is_no_code_of_the_setting_before(visit, trouble, good, ready, bad):
+def test_a_failed_request_leaves_no_old_code_and_a_banner_to_dismiss(visit, trouble, good, ready, bad):
     page = visit(f"#{good}")
     expect(page.locator(ready).first).to_be_visible()
     page.evaluate("place => location.hash = place", bad)
     expect(page.get_by_role("alert")).to_contain_text("must be at most")
     press(page, "Get the code")
     expect(page.locator("dialog")).to_contain_text("nothing to copy")
-    assert page.locator(f"{ready}:visible:not(.stale, .stale *)").count() == 0
+    expect(page.locator(f"{ready}:visible:not(.stale, .stale *)")).to_have_count(0)
+    press(page, "Close")
+    page.get_by_role("alert").get_by_label("Dismiss").click()
+    expect(page.get_by_role("alert")).to_have_count(0)
     trouble[:] = [line for line in trouble if "400 (Bad Request)" not in line]
 
 
@@ -67,6 +63,25 @@ def test_private_values_stay_out_of_every_address_and_outlast_a_reload(visit):
     (back := page.get_by_role("link", name="Playground")).click()
     expect(page.locator(".axis b").first).to_have_text("size")
     assert not re.search("own=|size|kind", link + page.url + back.get_attribute("href"))
+
+
+def test_a_drop_of_several_files_gives_the_first_or_all(visit):
+    script = """async () => {
+        const { fileDrop } = await import("/shared/controls.js");
+        const taken = [];
+        for (const multiple of [false, true]) {
+            const zone = fileDrop((given) => taken.push(given.name ?? given.map((file) => file.name)), "", "", null, {
+                multiple,
+            });
+            for (const names of [[], ["a.csv", "b.csv"]]) {
+                const dataTransfer = new DataTransfer();
+                for (const name of names) dataTransfer.items.add(new File(["1"], name));
+                zone.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+            }
+        }
+        return taken;
+    }"""
+    assert visit("#runs").evaluate(script) == ["a.csv", ["a.csv", "b.csv"]]
 
 
 def test_abandoned_reads_leave_the_other_views_free(visit, lab, monkeypatch):

@@ -20,13 +20,13 @@ function token() {
 }
 
 /** Whether the server at this page's address takes the token. */
-function ping(given, signal) {
-  return fetch("/api/ping", { headers: { "X-Token": given }, signal }).then((response) => response.ok);
+function ping(given) {
+  return fetch("/api/ping", { headers: { "X-Token": given } }).then((response) => response.ok);
 }
 
 /** Keeps the token if it is that of the server at this page's address, and says whether it was. */
 export async function tryToken(given) {
-  const taken = await ping(given, AbortSignal.timeout(3000)).catch(() => false);
+  const taken = await ping(given).catch(() => false);
   if (taken) localStorage.setItem("token", given);
   return taken;
 }

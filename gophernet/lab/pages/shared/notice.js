@@ -3,10 +3,10 @@
 import { tryToken } from "./api.js";
 import { button, html, put } from "./dom.js";
 
-export const isLocal = (address) => /^http:\/\/(127\.0\.0\.1|localhost|\[::1\])(:\d+)?(\/|$)/.test(address);
+const LAB_ADDRESS = /(http:\/\/(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?)\/\?token=([\w-]+)/;
 
 export class Notice {
-  /** The origin of the lab that the user has moved to, which may have this tab's settings. */
+  /** The { origin, token } of the lab that the user has moved to, which may have this tab's settings. */
   static movedTo = null;
 
   element = html("div.notice", { role: "alert" });
@@ -22,11 +22,12 @@ export class Notice {
     this.#retry = retry;
     const serverFault = [403, 429, 503].includes(error.status);
     if (retry && serverFault) this.#failed.add(retry);
+    const again = this.#failed.has(retry) && button("Try again", () => this.#tryAgain());
     put(
       this.element,
       html("span", {}, error.message),
       error.status === 400 && button("Start over", () => this.setting.read("")),
-      [403, 503].includes(error.status) ? this.#addressForm() : this.#failed.has(retry) && this.#againButton(),
+      [403, 503].includes(error.status) ? this.#addressForm() : again,
       button("×", () => this.clear(), { class: "dismiss", "aria-label": "Dismiss" }),
     );
   }
@@ -45,10 +46,6 @@ export class Notice {
     for (const task of tasks) task();
   }
 
-  #againButton() {
-    return button("Try again", () => this.#tryAgain());
-  }
-
   /** A restarted lab has a new token, and perhaps a new port. Both are in the address that it prints. */
   #addressForm() {
     const label = "Paste the lab’s new address";
@@ -56,14 +53,14 @@ export class Notice {
     box.addEventListener("input", () => box.setCustomValidity(""));
     const onsubmit = async (event) => {
       event.preventDefault();
-      const [address, token] = box.value.match(/http\S+\?token=([\w-]+)/) ?? [""];
-      if (!box.value.trim() || (isLocal(address) && (await tryToken(token)))) return this.#tryAgain();
-      if (!isLocal(address) || new URL(address).origin === location.origin) {
-        box.setCustomValidity("Paste the whole address that the running lab printed, with its token.");
-        return box.reportValidity();
+      const [address, origin, token] = box.value.match(LAB_ADDRESS) ?? [];
+      if (address && origin !== location.origin) {
+        Notice.movedTo = { origin, token }; // not for this page's port, which another program may have taken
+        return open(address + location.hash);
       }
-      Notice.movedTo = new URL(address).origin;
-      open(address + location.hash);
+      if (!box.value.trim() || (address && (await tryToken(token)))) return this.#tryAgain();
+      box.setCustomValidity("Paste the whole address that the running lab printed, with its token.");
+      box.reportValidity();
     };
     return html("form", { onsubmit }, box, html("button", {}, "Try again"));
   }
