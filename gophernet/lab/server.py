@@ -104,6 +104,9 @@ def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
 
         return Route(f"/api/{name}", endpoint, methods=["POST"])
 
+    async def ping(_: Request) -> Response:
+        return Response()  # on no thread, so that a busy lab answers too
+
     async def upload(request: Request) -> Response:
         name = request.query_params.get("name", "")
         content = await _body(request, room_for(name).file_bytes)
@@ -135,7 +138,7 @@ def _api(workers: Workers, uploads: Uploads, out: Path) -> list[Route]:
         action("runs/form", runs.form),
         action("runs/answer", runs.answer, MAX_PICTURE_BYTES),
         action("runs/files", runs.answer_files),
-        Route("/api/ping", lambda _: Response()),  # it needs no worker, so a busy lab answers too
+        Route("/api/ping", ping),
         Route("/api/upload", upload, methods=["POST"]),
         Route("/api/report/{run}", report),
     ]

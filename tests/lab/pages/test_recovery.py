@@ -123,11 +123,11 @@ def test_a_page_on_another_port_cannot_hand_over_settings_or_files(visit, lab, t
     page = visit("#runs")
     hand_over = """([address, token]) => {
         const tab = open(address);
-        const offer = (rate, token) =>
-            tab.postMessage({ address: "", settings: { [rate.view]: rate }, token, uploaded: [], album: [] }, "*");
+        const offer = (settings, token) =>
+            tab.postMessage({ address: "#runs", settings, token, uploaded: [], album: [] }, "*");
         onmessage = () => {
-            offer({ view: "tanh", rate: 0.5 }, "wrong");
-            offer({ view: "backprop", rate: 3 }, token);
+            offer({ tanh: { rate: 0.5 } }, "wrong");
+            offer({ backprop: { rate: 3 } }, token);
         };
     }"""
     with other_program([]) as port:

@@ -33,7 +33,7 @@ def test_every_view_fits_a_phone_and_takes_touch(visit):
 @pytest.mark.parametrize(
     ("good", "ready", "bad"),
     [
-        ("playground?layers=2", ".losses output", "playground?layers=99"),
+        ("playground?layers=2", ".losses output", "playground?layers=13"),
         ("backprop", ".equation b", "backprop?rate=999"),
         ("data?data=fishing", ".check td", "data?data=fishing&epochs=9999"),
     ],
