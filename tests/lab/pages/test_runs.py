@@ -10,7 +10,7 @@ from gophernet.cli import main
 from gophernet.experiments.runs import Run, find_run
 
 from ..driving import MARKUP, ask, table
-from .acting import PHONE, drag, expect, press
+from .acting import PHONE, copied, drag, expect, press
 
 FORMATS = Path(__file__).parents[2] / "formats"
 
@@ -26,6 +26,7 @@ def test_fishing_has_a_form_and_digits_a_pad(visit, lab, tmp_path):
     for column, value in ("Wind", "Weak"), ("Air", "Cool"):
         page.get_by_label(column, exact=True).select_option(value)
     expect(answer).to_have_text("no")
+    assert copied(page, "Copy link").endswith(f"#runs?run={fishing}")  # the form holds the training file's cells
     page.locator(f"[data-run={digits}]").click()
     drag(page, ".sheet", (0.3, 0.2), (0.7, 0.2), (0.45, 0.8))
     expect(answer).to_have_text("7")

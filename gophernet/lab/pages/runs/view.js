@@ -14,6 +14,7 @@ import { pad } from "./pad.js";
 export const TITLE = "Saved runs";
 export const SHORT_TITLE = "Runs";
 export const DEFAULTS = { run: "", cells: [] };
+export const privateNames = () => ["cells"]; // the form starts with cells of the training file
 
 function listItem(run, setting) {
   const when = new Date(1000 * run.saved).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
