@@ -1,8 +1,10 @@
 """Compiled code as a guest in its process: threads, signals, fork, imports and the floating-point mode."""
 
 import io
+import mmap
 import os
 import platform
+import re
 import signal
 import subprocess
 import sys
@@ -247,3 +249,24 @@ def test_memory_of_any_size_is_aligned_zeros_with_room_after_it(nbytes):
 def test_too_much_memory_raises_the_usual_error():
     with pytest.raises(MemoryError):
         threads.aligned_zeros(1 << 60)
+
+
+@pytest.mark.parametrize("flag", [None, -1], ids=["unknown to Python", "refused by the kernel"])
+def test_large_memory_needs_no_huge_pages(monkeypatch, flag):
+    monkeypatch.setattr(mmap, "MADV_HUGEPAGE", flag, raising=False)
+    if flag is None:
+        monkeypatch.delattr(mmap, "MADV_HUGEPAGE")
+    memory = threads.aligned_zeros(5_000_000)
+    assert len(memory) == 5_000_064 and memory.ctypes.data % 64 == 0 and not memory.any()
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs huge pages")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="an emulator ignores the advice")
+def test_large_memory_is_private_and_its_short_tail_takes_no_huge_page():
+    memory = threads.aligned_zeros(2 << 20, 320)
+    mappings = re.findall(r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text())
+    head, tail = (
+        next(flags.split() for start, stop, flags in mappings if int(start, 16) <= address < int(stop, 16))
+        for address in (memory.ctypes.data, memory[-1:].ctypes.data)
+    )
+    assert "hg" in head and "nh" in tail and "sh" not in head

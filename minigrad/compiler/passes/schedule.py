@@ -90,7 +90,7 @@ def allocate(regions: list[Region], lasting: list[Buffer], end: int, threads: in
     """Set each buffer's offset in the arena, from `end` on, and return the new end.
 
     A temporary takes over a dead one only if that has the same size and was partitioned between cores in the same way.
-    Its lines are then already in the right core's cache. One that no such cache would hold takes any gap that fits.
+    Its lines are then already in the right core's cache. Those that no such cache would hold are pooled instead.
     """
 
     def append(buffer: Buffer) -> int:

@@ -34,9 +34,10 @@ def aligned_zeros(nbytes: int, skew: int = 0) -> np.ndarray:
     """Bytes that start on a cache line, with room after them for a vector to read past the end."""
     size, huge = nbytes + skew + 256, costs.HUGE_PAGE_BYTES
     if sys.platform == "linux" and size >= huge:  # NumPy does not align to huge pages, or ask for them under 4 MB
-        with suppress(OSError):  # the kernel may have none
+        with suppress(OSError, AttributeError):  # the kernel may have none, or Python be built without their flags
             block = np.frombuffer(pages := mmap.mmap(-1, size + 2 * huge, flags=mmap.MAP_PRIVATE), np.uint8)
             start = -block.ctypes.data % huge
+            pages.madvise(mmap.MADV_NOHUGEPAGE)  # where they are the default, a short tail would take a whole one
             pages.madvise(mmap.MADV_HUGEPAGE, start, round(size / huge) * huge)
             return block[start + skew : start + skew + nbytes + 64]
     block = np.zeros(size, np.uint8)
