@@ -119,7 +119,7 @@ def test_a_large_frozen_weight_is_packed_once_or_read_in_place(setups, target, s
     assert len(setups) == (0 if rows == 1 else 3)
 
 
-@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("rows", [1, 3])  # more rows may fill the vectors, and then the weight is not packed
 def test_a_weight_that_keeps_changing_is_no_longer_taken_as_frozen(setups, rows):
     generator = np.random.default_rng(0)
     x, w = (generator.integers(-9, 10, shape).astype("f") for shape in [(rows, 600), (500, 600)])

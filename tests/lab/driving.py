@@ -72,7 +72,7 @@ def outcome(lab, action, body):
 
 def ask(lab, action, body="null"):
     answer = outcome(lab, action, body)
-    assert "error" not in answer
+    assert "error" not in answer, answer["error"]
     return answer["result"]
 
 
