@@ -37,7 +37,7 @@ class Field(NamedTuple):
     def checked(self, value: Any) -> Any:
         """`value` in this option's plain type. Raises ValueError, naming what the option can hold."""
         try:
-            plain = msgspec.convert(msgspec.to_builtins(value, enc_hook=_as_builtin), self.annotation)
+            plain = msgspec.convert([msgspec.to_builtins(value, enc_hook=_as_builtin)], _holder(self.annotation)).value
             if self.kind != Pair or plain is None or plain[0] < plain[1]:
                 return plain
         except (msgspec.ValidationError, TypeError):
@@ -52,6 +52,12 @@ class Field(NamedTuple):
             return f"one of {', '.join(self.choices)}"
         kinds = {Pair: "a low and a higher number within ±1,000,000, as in -1,1", bool: "yes or no", str: "text"}
         return kinds.get(self.kind, "a list of texts")
+
+
+@cache
+def _holder(annotation: Any) -> Any:
+    """A struct with one such field. msgspec hashes a bare annotation at each call, and loses a Ctrl-C meanwhile."""
+    return msgspec.defstruct("Option", [("value", annotation)], array_like=True)
 
 
 def _as_builtin(value: Any) -> Any:
