@@ -170,7 +170,8 @@ def test_importing_the_engine_loads_numpy_and_nothing_else():
 
         mg.grad(mg.sin)(1)
         assert not {"minigrad.compiler", "minigrad.show"} & set(sys.modules)
-        print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {"numpy"})
+        standard = sys.stdlib_module_names | {"_missing_stdlib_info"}  # which `traceback` loads on Python 3.15
+        print(*{name.partition(".")[0] for name in set(sys.modules) - before} - standard - {"numpy"})
     """)
     assert loaded == "minigrad"
 
