@@ -10,10 +10,16 @@ browser = pytest.fixture(started_browser, scope="package", name="browser")
 
 
 @pytest.fixture
-def trouble():
+def harmless():
+    """Parts of the lines that do not count as trouble, even if they come as the pages close."""
+    return []
+
+
+@pytest.fixture
+def trouble(harmless):
     """What the pages logged, and any request to another server. A test takes out what it expects."""
     yield (found := [])
-    assert found == []
+    assert [line for line in found if not any(part in str(line) for part in harmless)] == []
 
 
 @pytest.fixture

@@ -66,7 +66,7 @@ def test_a_saturated_unit_is_not_shown_as_one(visit):
     expect(page.locator(".node", has_text="output").locator(".value")).to_have_text("≈ 1")
 
 
-def test_no_step_is_taken_and_no_edit_is_lost_while_the_server_is_stopped(visit, tmp_path, trouble):
+def test_no_step_is_taken_and_no_edit_is_lost_while_the_server_is_stopped(visit, tmp_path, harmless):
     with running_lab(tmp_path) as lab:
         page = visit("#backprop", lab)
         expect(page.locator(".update li")).to_have_count(9)
@@ -89,7 +89,7 @@ def test_no_step_is_taken_and_no_edit_is_lost_while_the_server_is_stopped(visit,
         expect(page.locator(".forward li").first).to_contain_text("= 2 · 1 +")
         page.locator(".update .primary").dblclick()
         expect(page.locator(".update polyline")).to_have_attribute("points", re.compile(r"^\S+ \S+ \S+$"))
-    trouble[:] = [line for line in trouble if not line.startswith("Failed to load resource")]  # Chromium's own note
+    harmless.append("Failed to load resource")  # Chromium's own note
 
 
 def test_on_a_phone_next_stays_put_and_the_focused_box_is_in_sight(visit):

@@ -99,7 +99,7 @@ def test_a_score_belongs_to_its_file_sheet_and_target(visit, out):
     expect(score).to_be_hidden()
 
 
-def test_a_failed_request_leaves_no_code_to_copy(visit, trouble):
+def test_a_failed_request_leaves_no_code_to_copy(visit, harmless):
     page = visit("#data?data=fishing")
     expect(page.locator(".check ul")).to_contain_text("Target")
     page.route("**/api/data/understand", lambda route: route.abort())
@@ -107,7 +107,7 @@ def test_a_failed_request_leaves_no_code_to_copy(visit, trouble):
     expect(page.get_by_role("alert")).to_be_visible()
     press(page, "Get the code")
     expect(page.locator("dialog")).to_contain_text("nothing to copy")
-    trouble[:] = [line for line in trouble if not line.startswith("Failed to load resource")]
+    harmless.append("Failed to load resource")
 
 
 def test_a_double_click_trains_once_and_a_late_cancel_says_so(visit, out, monkeypatch):

@@ -175,7 +175,7 @@ def test_the_download_waits_for_consent(visit, tmp_path, monkeypatch):
         page.close()
 
 
-def test_photos_outlast_a_restart_even_on_another_port(visit, tmp_path, trouble):
+def test_photos_outlast_a_restart_even_on_another_port(visit, tmp_path, harmless):
     def recover(place, lab):
         place.get_by_label("Paste the lab’s new address").fill(lab.address)
         place.get_by_role("button", name="Try again").click()
@@ -199,7 +199,7 @@ def test_photos_outlast_a_restart_even_on_another_port(visit, tmp_path, trouble)
         expect(opened.value.locator(".trained output")).to_have_text("7 of 7 photos right")
     finally:
         third.__exit__(None, None, None)
-    trouble[:] = [line for line in trouble if not re.search(r"Failed to load|^http://127\.0\.0\.1", line)]
+    harmless += ["Failed to load", "http://127.0.0.1"]
 
 
 def test_tabs_share_their_photos_and_a_dismissed_removal_is_for_good(visit):

@@ -16,10 +16,9 @@ from .acting import drop, expect, press
 
 
 @pytest.fixture(autouse=True)
-def failed_requests(visit, trouble):
+def failed_requests(harmless):
     """Chromium logs each one, and these tests cause them."""
-    yield
-    trouble[:] = [line for line in trouble if not str(line).startswith("Failed to load resource")]
+    harmless.append("Failed to load resource")
 
 
 def paste(page, text):
@@ -75,12 +74,13 @@ def test_a_bad_link_a_lost_token_and_a_stopped_server_get_plain_words(visit, tmp
 
 
 @pytest.mark.parametrize("same_port", [True, False])
-def test_a_restarted_lab_gets_the_setting_and_the_table(visit, tmp_path, trouble, same_port):
+def test_a_restarted_lab_gets_the_setting_and_the_table(visit, tmp_path, harmless, same_port):
     with running_lab(tmp_path) as lab:
         page = visit("#backprop?rate=2", lab)
         page.get_by_role("link", name="Your data").click()
         drop(page, "kinds.csv", table())
         page.get_by_label("Target", exact=True).select_option("kind")
+        expect(page.locator("#data-view .stale")).to_have_count(0)  # or the lab would stop while it reads
         expect(page.get_by_label("Use colour")).to_be_checked()
     page.get_by_label("Use colour").uncheck()
     expect(page.get_by_role("alert")).to_contain_text("The lab has stopped")
@@ -100,10 +100,10 @@ def test_a_restarted_lab_gets_the_setting_and_the_table(visit, tmp_path, trouble
         page.reload()
         expect(page.locator(".equation")).to_contain_text("= 0.45")
         assert page.url == f"http://127.0.0.1:{again.port}/#backprop?rate=3"
-    trouble[:] = [line for line in trouble if f"127.0.0.1:{again.port}/" not in line]
+    harmless.append(f"127.0.0.1:{again.port}/")
 
 
-def test_the_new_token_goes_only_to_the_new_lab(visit, tmp_path, trouble):
+def test_the_new_token_goes_only_to_the_new_lab(visit, tmp_path, harmless):
     with running_lab(tmp_path) as lab:
         page = visit("#backprop", lab)
         expect(page.locator(".equation")).to_contain_text("= 0.45")
@@ -116,10 +116,10 @@ def test_the_new_token_goes_only_to_the_new_lab(visit, tmp_path, trouble):
             paste(page, again.address)
         expect(opened.value.locator(".equation")).to_contain_text("= 0.3")
     assert again.token not in str(heard)
-    trouble[:] = [line for line in trouble if f"127.0.0.1:{again.port}/" not in line]
+    harmless.append(f"127.0.0.1:{again.port}/")
 
 
-def test_a_page_on_another_port_cannot_hand_over_settings_or_files(visit, lab, trouble):
+def test_a_page_on_another_port_cannot_hand_over_settings_or_files(visit, lab, harmless):
     page = visit("#runs")
     hand_over = """([address, token]) => {
         const tab = open(address);
@@ -136,7 +136,7 @@ def test_a_page_on_another_port_cannot_hand_over_settings_or_files(visit, lab, t
             page.evaluate(hand_over, [f"http://127.0.0.1:{lab.port}/#runs", lab.token])
         expect(opened.value.locator("nav a[href='#backprop?rate=3']")).to_be_attached()
         expect(opened.value.locator("nav a").first).to_have_attribute("href", "#tanh")
-    trouble[:] = [line for line in trouble if f"127.0.0.1:{port}/" not in line]
+    harmless.append(f"127.0.0.1:{port}/")
 
 
 def test_training_that_met_a_stopped_lab_is_tried_again(visit, tmp_path):

@@ -38,7 +38,7 @@ def test_every_view_fits_a_phone_and_takes_touch(visit):
         ("data?data=fishing", ".check td", "data?data=fishing&epochs=9999"),
     ],
 )
-def test_a_failed_request_leaves_no_old_code_and_a_banner_to_dismiss(visit, trouble, good, ready, bad):
+def test_a_failed_request_leaves_no_old_code_and_a_banner_to_dismiss(visit, harmless, good, ready, bad):
     page = visit(f"#{good}")
     expect(page.locator(ready).first).to_be_visible()
     page.evaluate("place => location.hash = place", bad)
@@ -49,7 +49,7 @@ def test_a_failed_request_leaves_no_old_code_and_a_banner_to_dismiss(visit, trou
     press(page, "Close")
     page.get_by_role("alert").get_by_label("Dismiss").click()
     expect(page.get_by_role("alert")).to_have_count(0)
-    trouble[:] = [line for line in trouble if "400 (Bad Request)" not in line]
+    harmless.append("400 (Bad Request)")
 
 
 def test_private_values_stay_out_of_every_address_and_outlast_a_reload(visit):

@@ -38,7 +38,7 @@ def test_a_tanh_setting_made_by_keyboard_can_be_handed_out(visit, lab):
     expect(other.locator(".score")).to_contain_text("Lower the rate")
 
 
-def test_a_failed_setting_gets_no_score_or_code_of_another(visit, trouble):
+def test_a_failed_setting_gets_no_score_or_code_of_another(visit, harmless):
     page = visit("#tanh?epochs=2")
     expect(page.locator(".score")).to_be_visible()
     page.evaluate("location.hash = 'tanh?epochs=2&hidden=99999'")
@@ -52,4 +52,4 @@ def test_a_failed_setting_gets_no_score_or_code_of_another(visit, trouble):
     expect(page.locator(".facts")).to_contain_text("1 epoch")
     expect(page.locator(".stale")).to_have_count(0)
     assert len(copied_script(page)["history"].loss) == 1
-    trouble[:] = [line for line in trouble if not line.startswith("Failed to load resource")]  # Chromium's own note
+    harmless.append("Failed to load resource")  # Chromium's own note

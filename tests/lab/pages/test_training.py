@@ -103,7 +103,7 @@ def test_a_network_wider_than_a_phone_says_so(visit):
     expect(hint).to_be_hidden()
 
 
-def test_without_its_server_the_old_frame_is_out_of_date_and_gives_no_code(visit, tmp_path, trouble):
+def test_without_its_server_the_old_frame_is_out_of_date_and_gives_no_code(visit, tmp_path, harmless):
     with running_lab(tmp_path) as lab:
         page = visit(SMALL + "&epoch=30", lab)
         expect(page.locator(".losses output")).to_have_count(2)
@@ -122,4 +122,4 @@ def test_without_its_server_the_old_frame_is_out_of_date_and_gives_no_code(visit
         expect(page.get_by_label("Epoch", exact=True)).to_have_text("0")
         expect(page.locator(".stale")).to_have_count(0)
         assert page.locator(".losses output").all_inner_texts() != shown
-    trouble[:] = [line for line in trouble if not line.startswith("Failed to load resource")]  # Chromium's own note
+    harmless.append("Failed to load resource")  # Chromium's own note
